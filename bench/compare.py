@@ -1,0 +1,85 @@
+#!/usr/bin/env python3
+"""Runs the yardstick on Unisono and on MPI libraries in turn, and prints the medians as a Markdown table."""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+from peers import PEERS, Contender, peer
+
+Case = tuple[str, int]
+Times = dict[str, dict[Case, float]]
+
+
+def run_once(contender: Contender, cases: list[str]) -> dict[Case, float]:
+    result = subprocess.run(
+        contender.command + cases,
+        env=os.environ | contender.environment,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=900,
+        check=False,
+    )
+    if result.returncode != 0:
+        sys.exit(f"{contender.name} failed:\n{result.stdout}{result.stderr}")
+    names = {case.partition(":")[0] for case in cases}
+    rows = [row for row in map(str.split, result.stdout.splitlines()) if row and row[0] in names]
+    return {(collective, int(size)): float(time) for collective, size, time in rows}
+
+
+def measure(contenders: list[Contender], cases: list[str], runs: int) -> Times:
+    samples: dict[str, dict[Case, list[float]]] = {contender.name: defaultdict(list) for contender in contenders}
+    for _ in range(runs):
+        for contender in contenders:
+            for case, time in run_once(contender, cases).items():
+                samples[contender.name][case].append(time)
+    return {name: {case: statistics.median(times) for case, times in own.items()} for name, own in samples.items()}
+
+
+def name_size(size: int) -> str:
+    for unit, name in ((1 << 20, "MiB"), (1 << 10, "KiB")):
+        if size >= unit and size % unit == 0:
+            return f"{size // unit} {name}"
+    return f"{size} B"
+
+
+def print_table(collective: str, times: Times) -> None:
+    cases = [case for case in times["unisono"] if case[0] == collective]
+    fastest = {case: min(own[case] for name, own in times.items() if name != "unisono") for case in cases}
+    ratios = [fastest[case] / times["unisono"][case] for case in cases]
+    rows = [[f"{collective}, µs"] + [name_size(size) for _, size in cases], ["---"] * (len(cases) + 1)]
+    for name, own in times.items():
+        rows.append([name] + [f"{own[case]:,.0f}" if own[case] >= 100 else f"{own[case]:.3g}" for case in cases])
+    rows.append(["fastest peer / unisono"] + [f"{ratio:.2f}" for ratio in ratios])
+    for row in rows:
+        print("| " + " | ".join(row) + " |")
+    print(f"\nGeometric mean: {statistics.geometric_mean(ratios):.2f}\n")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=["all_reduce:8,1024,65536,1048576,16777216,134217728"])
+    parser.add_argument("-n", "--ranks", type=int, default=2)
+    parser.add_argument("--build", type=Path, default=Path("build"), help="Unisono's build folder")
+    parser.add_argument("--peers", type=Path, help="where the peers are, or will be installed (default: BUILD/peers)")
+    parser.add_argument("--against", action="append", choices=PEERS, help="may be repeated (default: all)")
+    parser.add_argument("--runs", type=int, default=5)
+    options = parser.parse_args()
+
+    folder = (options.peers or options.build / "peers").resolve()
+    crowded = options.ranks > len(os.sched_getaffinity(0))
+    programs = options.build.resolve() / "bin"
+    ours = Contender("unisono", [str(programs / "unisono"), "run", f"-n{options.ranks}", str(programs / "yardstick")])
+    peers = [peer(folder, name, options.ranks, crowded, False) for name in options.against or PEERS]
+    times = measure([ours, *peers], options.cases, options.runs)
+    for collective in dict.fromkeys(collective for collective, _ in times["unisono"]):
+        print_table(collective, times)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,23 @@
+# Builds as part of Unisono, or by itself against an installed copy: cmake -S . -B build -DCMAKE_PREFIX_PATH=PREFIX
+cmake_minimum_required(VERSION 3.22)
+if(NOT TARGET unisono::unisono)
+  project(unisono_examples LANGUAGES C CXX)
+  find_package(unisono REQUIRED)
+  option(UNISONO_CUDA "Build the solver's GPU form too" OFF)
+  if(UNISONO_CUDA)
+    enable_language(CUDA)
+  endif()
+endif()
+
+add_executable(first_c first.c)
+add_executable(first_cpp first.cpp)
+add_executable(poisson poisson/main.cpp poisson/host_strip.cpp)
+foreach(example first_c first_cpp poisson)
+  target_link_libraries(${example} PRIVATE unisono::unisono)
+endforeach()
+
+set_target_properties(poisson PROPERTIES OUTPUT_NAME unisono-poisson)
+if(UNISONO_CUDA)
+  target_sources(poisson PRIVATE poisson/cuda_strip.cu)
+  target_compile_definitions(poisson PRIVATE UNISONO_CUDA)
+endif()

@@ -1,0 +1,63 @@
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+
+# A layer is a folder. Its include path holds links to itself and to the layers that it USES, and nothing else, so
+# including any other folder fails to compile.
+function(unisono_layer folder)
+  cmake_parse_arguments(LAYER "" "" "SOURCES;USES" ${ARGN})
+  get_filename_component(name ${folder} NAME)
+  set(view ${CMAKE_CURRENT_BINARY_DIR}/views/${name})
+  get_filename_component(parent ${view}/${folder} DIRECTORY)
+  file(MAKE_DIRECTORY ${parent})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${folder} ${view}/${folder} SYMBOLIC)
+  list(TRANSFORM LAYER_SOURCES PREPEND ${folder}/)
+  list(TRANSFORM LAYER_USES PREPEND unisono_)
+  add_library(unisono_${name} STATIC ${LAYER_SOURCES})
+  target_include_directories(unisono_${name} PUBLIC ${view})
+  target_link_libraries(unisono_${name} PUBLIC ${LAYER_USES})
+endfunction()
+
+unisono_layer(base SOURCES call.cpp error.cpp keyed_hash.cpp log.cpp settings.cpp text.cpp)
+target_include_directories(unisono_base PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(unisono_base PUBLIC fmt::fmt)
+
+unisono_layer(os USES base
+  SOURCES address.cpp descriptor.cpp library.cpp process.cpp shared_mapping.cpp socket.cpp)
+target_link_libraries(unisono_os PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+
+unisono_layer(reduce USES base SOURCES reduce.cpp simd_kernels.cpp)
+target_link_libraries(unisono_reduce PUBLIC hwy::hwy)
+# Each target costs build time and code. Processors without AVX2 take the portable kernels.
+target_compile_definitions(unisono_reduce PRIVATE "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4)")
+
+unisono_layer(transport USES os SOURCES handshake.cpp message_stream.cpp)
+
+unisono_layer(control USES os transport
+  SOURCES exchange.cpp health.cpp launch.cpp meeting.cpp meeting_server.cpp monitor.cpp roster.cpp)
+
+unisono_layer(engine USES control reduce SOURCES backoff.cpp watchdog.cpp)
+
+unisono_layer(paths/shared_memory USES engine
+  SOURCES copying.cpp lockstep.cpp peer_buffers.cpp shared_memory_path.cpp)
+
+if(UNISONO_CUDA)
+  unisono_layer(paths/cuda USES shared_memory
+    SOURCES allocation.cpp driver.cpp exports.cpp flag_page.cpp gpu.cpp imports.cpp launcher.cpp shared_gpu_path.cpp
+            stream_flags.cpp workspace.cpp)
+  target_include_directories(unisono_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+  unisono_embed_kernels(unisono_cuda paths/cuda/kernels.cu unisono_kernel_image)
+else()
+  unisono_layer(paths/cuda USES shared_memory SOURCES absent.cpp flag_page.cpp)
+endif()
+
+unisono_layer(comm USES cuda shared_memory SOURCES arguments.cpp communicator.cpp)
+
+add_library(unisono SHARED capi/collectives.cpp capi/communicators.cpp capi/library.cpp)
+add_library(unisono::unisono ALIAS unisono)
+target_include_directories(unisono PRIVATE . INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_compile_definitions(unisono PRIVATE UNISONO_VERSION_TEXT="${PROJECT_VERSION}")
+target_compile_features(unisono INTERFACE cxx_std_20)
+target_link_libraries(unisono PRIVATE unisono_comm)
+# The library has threads and fork handlers, so it must never be unloaded.
+target_link_options(unisono PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/capi/exports.map LINKER:-z,nodelete)
+set_target_properties(unisono PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)

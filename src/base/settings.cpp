@@ -1,0 +1,153 @@
+#include "base/settings.h"
+
+#include <unistd.h>
+
+#include <limits>
+
+#include "base/text.h"
+
+namespace unisono::impl {
+namespace {
+
+constexpr std::array<std::string_view, 6> kTransportNames{"shm", "tcp", "ucx", "multicast", "cuda", "nccl"};
+constexpr std::array<std::string_view, 3> kLogLevelNames{"off", "warn", "info"};
+
+size_t parse_choice(std::string_view text, std::span<const std::string_view> choices) {
+  const auto found = std::find(choices.begin(), choices.end(), lowercase(text));
+  if (found == choices.end()) fail(UNISONO_INVALID_SETTING, "{} is not one of {}", quote(text), join(choices));
+  return size_t(found - choices.begin());
+}
+
+int parse_between(std::string_view text, int least, int most, std::string_view what = "a whole number") {
+  const std::optional<int> number = parse_number<int>(text);
+  if (!number || *number < least || *number > most) {
+    fail(UNISONO_INVALID_SETTING, "expected {} from {} to {}", what, least, most);
+  }
+  return *number;
+}
+
+void parse_address(std::string_view text, Settings& settings) {
+  constexpr size_t kLongestLocalName = 100;
+  if (text.size() > 1 && text.size() <= kLongestLocalName && text.front() == '@') {
+    settings.address = {std::string(text.substr(1)), std::nullopt};
+    return;
+  }
+  const size_t colon = text.rfind(':');
+  std::string_view host = trim(text.substr(0, colon));
+  const bool bracketed = host.starts_with('[') && host.ends_with(']');
+  if (bracketed) host = host.substr(1, host.size() - 2);
+  if (colon == std::string_view::npos || host.empty() || host.find_first_of(bracketed ? "[]" : ":[]") < host.size()) {
+    fail(UNISONO_INVALID_SETTING, "expected host:port, [IPv6 address]:port or @name");
+  }
+  settings.address = {std::string(host), uint16_t(parse_between(trim(text.substr(colon + 1)), 1, 65535, "a port"))};
+}
+
+void parse_transports(std::string_view text, Settings& settings) {
+  std::bitset<kTransportNames.size()> chosen;
+  for (const std::string_view name : split(text, ", \t")) chosen.set(parse_choice(name, kTransportNames));
+  if (chosen.none()) fail(UNISONO_INVALID_SETTING, "expected some of {}", join(kTransportNames));
+  settings.transports = chosen;
+}
+
+void parse_timeout(std::string_view text, Settings& settings) {
+  static const std::map<std::string_view, Seconds> units{{"", 1s},    {"ms", 1ms},   {"s", 1s}, {"sec", 1s},
+                                                         {"m", 1min}, {"min", 1min}, {"h", 1h}};
+  const std::string lower = lowercase(text);
+  if (lower == "never" || lower == "inf") {
+    settings.timeout = Seconds(std::numeric_limits<double>::infinity());
+    return;
+  }
+  const size_t unit_start = lower.find_last_of("0123456789.") + 1;
+  const std::optional<double> number = parse_number<double>(std::string_view(lower).substr(0, unit_start));
+  const auto unit = units.find(trim(std::string_view(lower).substr(unit_start)));
+  // Zero means "never" in some libraries and "at once" in others.
+  if (!number || !(*number > 0) || unit == units.end()) {
+    fail(UNISONO_INVALID_SETTING, "expected seconds above zero (90, 0.5), a time with a unit (500ms, 10min) or never");
+  }
+  settings.timeout = *number * unit->second;
+}
+
+struct Entry {
+  std::string_view name;
+  std::string_view fallback;
+  std::string_view meaning;
+  void (*parse)(std::string_view text, Settings& settings);
+  bool secret = false;
+};
+
+constexpr std::array kEntries{
+    Entry{"RANK", "", "This process's rank, when starting by hand.",
+          [](std::string_view text, Settings& settings) { settings.rank = parse_between(text, 0, kMostRanks - 1); }},
+    Entry{"WORLD_SIZE", "", "The number of ranks, when starting by hand.",
+          [](std::string_view text, Settings& settings) { settings.world_size = parse_between(text, 1, kMostRanks); }},
+    Entry{"UNISONO_ADDRESS", "", "Where rank 0 listens for the others: host:port, or @name on one host.",
+          parse_address},
+    Entry{"UNISONO_TOKEN", "", "The job's secret. Needed when the address is not loopback.",
+          [](std::string_view text, Settings& settings) { settings.token = text; }, true},
+    Entry{"UNISONO_TRANSPORTS", "shm,tcp,ucx,multicast,cuda,nccl", "Which paths may be used.", parse_transports},
+    Entry{"UNISONO_TIMEOUT", "1800", "Seconds without progress before a call fails, or never.", parse_timeout},
+    Entry{
+        "UNISONO_LOG", "warn", "What goes to standard error: off, warn or info.",
+        [](std::string_view text, Settings& settings) { settings.log = LogLevel(parse_choice(text, kLogLevelNames)); }},
+};
+
+}  // namespace
+
+Environment process_environment() {
+  Environment environment;
+  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    const size_t equals = text.find('=');
+    if (equals == std::string_view::npos) continue;
+    const std::string_view value = trim(text.substr(equals + 1));
+    if (!value.empty()) environment.emplace(text.substr(0, equals), value);
+  }
+  return environment;
+}
+
+Settings read_settings(const Environment& environment) {
+  Settings settings;
+  for (const Entry& entry : kEntries) {
+    if (!entry.fallback.empty()) entry.parse(entry.fallback, settings);
+    const auto found = environment.find(entry.name);
+    if (found == environment.end()) continue;
+    try {
+      entry.parse(found->second, settings);
+    } catch (const Error& error) {
+      const std::string earlier = settings.error ? std::string(settings.error->what()) + '\n' : "";
+      settings.error =
+          Error(error.status(), fmt::format("{}{}={}: {}", earlier, entry.name, quote(found->second), error.what()));
+    }
+  }
+  for (const auto& variable : environment) {
+    const auto is_it = [&](const Entry& entry) { return entry.name == variable.first; };
+    if (lowercase(variable.first).starts_with("unisono_") && std::none_of(kEntries.begin(), kEntries.end(), is_it)) {
+      settings.unknown_names.push_back(variable.first);
+    }
+  }
+  return settings;
+}
+
+std::string shared_settings(const Settings& settings) {
+  std::vector<std::string_view> transports;
+  for (size_t kind = 0; kind < kTransportNames.size(); ++kind) {
+    if (settings.transports[kind]) transports.push_back(kTransportNames[kind]);
+  }
+  return fmt::format("UNISONO_TRANSPORTS={}", join(transports, ","));
+}
+
+std::string describe_settings(const Environment& environment) {
+  std::string table;
+  for (const Entry& entry : kEntries) {
+    const auto found = environment.find(entry.name);
+    std::string value = entry.fallback.empty() ? "(not set)" : fmt::format("{} (default)", entry.fallback);
+    if (found != environment.end()) value = entry.secret ? "(set, hidden)" : quote(found->second);
+    table += fmt::format("  {:<20} {}\n  {:<20} {}\n", entry.name, value, "", entry.meaning);
+  }
+  for (const std::string& name : read_settings(environment).unknown_names) {
+    table += fmt::format("  {} is set, but is not a setting.\n", quote(name));
+  }
+  return table;
+}
+
+}  // namespace unisono::impl

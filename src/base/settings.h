@@ -1,0 +1,55 @@
+// Every environment variable that the library reads as a setting. Launchers' own variables are in control/.
+#pragma once
+
+#include <bitset>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/time.h"
+
+namespace unisono::impl {
+
+inline constexpr int kMostRanks = 16384;
+
+enum class TransportKind { shm, tcp, ucx, multicast, cuda, nccl };
+
+// A host and port, or (with no port) the name of a socket that only this host sees.
+struct MeetingAddress {
+  std::string host;
+  std::optional<uint16_t> port;
+};
+
+struct Settings {
+  std::optional<int> rank;
+  std::optional<int> world_size;
+  std::optional<MeetingAddress> address;
+  std::string token;
+  std::bitset<6> transports;
+  Seconds timeout{};
+  LogLevel log = LogLevel::warn;
+
+  // A bad value leaves its default in place and is kept here, so that the rank can still meet the others and tell them.
+  std::optional<Error> error;
+  std::vector<std::string> unknown_names;
+
+  [[nodiscard]] bool allows(TransportKind kind) const { return transports[size_t(kind)]; }
+};
+
+// Values are trimmed, and empty ones are left out.
+using Environment = std::map<std::string, std::string, std::less<>>;
+
+Environment process_environment();
+Settings read_settings(const Environment& environment);
+
+// The settings on which all ranks must agree, in one spelling.
+std::string shared_settings(const Settings& settings);
+
+// The table that `unisono info` prints.
+std::string describe_settings(const Environment& environment);
+
+}  // namespace unisono::impl

@@ -1,0 +1,44 @@
+#include "control/exchange.h"
+
+#include "base/settings.h"
+#include "transport/handshake.h"
+
+namespace unisono::impl {
+namespace {
+
+enum class Kind : uint8_t { contribution, withdrawal };
+
+}  // namespace
+
+Exchange::Exchange(int rank, int size) : rank_(rank), size_(size) {
+  if (size < 1 || size > kMostRanks) {
+    fail(UNISONO_INVALID_ARGUMENT, "the rank count is {}, but must be from 1 to {}", size, kMostRanks);
+  }
+  if (rank < 0 || rank >= size) fail(UNISONO_INVALID_ARGUMENT, "rank {} is not from 0 to {}", rank, size - 1);
+}
+
+std::vector<std::string> Exchange::all_gather(std::string_view mine) {
+  over_ = true;  // Whatever is thrown from here, the others learn it for themselves.
+  std::vector<std::string> messages = trade(pack(kProtocol, Kind::contribution).append(mine));
+  for (int rank = 0; rank < size_; ++rank) {
+    Reader reader(messages.at(rank));
+    if (reader.take<uint64_t>() != kProtocol) fail(UNISONO_MISMATCH, "rank {} runs another version of Unisono", rank);
+    if (reader.take<Kind>() != Kind::contribution) {
+      const Error reason = unpack_error(reader);
+      fail(reason.status(), "rank {} failed during set-up: {}", rank, reason.what());
+    }
+    messages[rank] = std::string(reader.rest());
+  }
+  over_ = false;
+  return messages;
+}
+
+void Exchange::withdraw(const Error& reason) noexcept {
+  if (std::exchange(over_, true)) return;
+  try {
+    trade((pack(kProtocol, Kind::withdrawal) + pack_error(reason)).substr(0, kLongestMessage));
+  } catch (...) {  // NOLINT(bugprone-empty-catch): the caller is about to report `reason`, which matters more.
+  }
+}
+
+}  // namespace unisono::impl

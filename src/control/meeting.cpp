@@ -1,0 +1,70 @@
+#include "control/meeting.h"
+
+namespace unisono::impl {
+namespace {
+
+// The server knows who is missing, so its timeout should come first.
+constexpr Seconds kServerGrace = 2s;
+
+Dial::State complete(Dial& dial, Seconds limit) {
+  const Stopwatch stopwatch;
+  Dial::State state = dial.advance();
+  for (; state == Dial::State::pending && stopwatch.elapsed() < limit; state = dial.advance()) {
+    pollfd interest = dial.interest();
+    wait_for_any({&interest, 1}, limit - stopwatch.elapsed());
+  }
+  return state;
+}
+
+}  // namespace
+
+Meeting::Meeting(int rank, int size, const MeetingPlace& place, Seconds timeout, Log log)
+    : Exchange(rank, size), timeout_(timeout) {
+  if (rank == 0 && place.listen) server_ = std::make_unique<MeetingServer>(*place.listen, place.secret, timeout, log);
+  stream_.emplace(reach(place, log), size_t(size) * (kLongestMessage + kCacheLine));
+}
+
+Socket Meeting::reach(const MeetingPlace& place, Log log) {
+  const Stopwatch stopwatch;
+  for (bool warned = false;;) {
+    std::string problems;
+    size_t refusals = 0;
+    for (const Address& address : place.addresses) {
+      Dial dial(address, place.secret, {Purpose::meeting, rank(), 0, size()});
+      const Dial::State state = complete(dial, std::min<Seconds>(timeout_, 1s + stopwatch.elapsed()));
+      if (state == Dial::State::connected) return dial.take_socket();
+      if (state == Dial::State::refused) ++refusals;
+      problems += fmt::format("\n  {}: {}", address.to_string(), dial.problem().empty() ? "no answer" : dial.problem());
+    }
+    if (refusals == place.addresses.size()) fail(UNISONO_INVALID_SETTING, "cannot join the job{}", problems);
+    const Seconds waited = stopwatch.elapsed();
+    if (waited >= timeout_) {
+      fail(UNISONO_TIMED_OUT, "could not reach rank 0 in {:.3g} s{}\nCheck that it has started, and the address.",
+           waited.count(), problems);
+    }
+    if (waited >= warning_delay(timeout_) && !std::exchange(warned, true))
+      log.warn("cannot reach rank 0 yet{}", problems);
+    std::this_thread::sleep_for(std::clamp<Seconds>(waited / 8, 200us, 200ms));
+  }
+}
+
+std::vector<std::string> Meeting::trade(std::string_view mine) {
+  stream_->send(mine);
+  const Stopwatch stopwatch;
+  const Seconds limit = timeout_ + kServerGrace;
+  std::optional<std::string> reply;
+  while (!(reply = stream_->receive())) {
+    if (stream_->closed()) fail(UNISONO_RANK_LOST, "rank 0 died or gave up during set-up");
+    if (stopwatch.elapsed() >= limit) fail(UNISONO_TIMED_OUT, "rank 0 stopped answering during set-up");
+    pollfd interest = stream_->interest();
+    wait_for_any({&interest, 1}, limit - stopwatch.elapsed());
+    stream_->flush();
+  }
+  Reader reader(*reply);
+  if (reader.take<MeetingReply>() != MeetingReply::round) throw unpack_error(reader);
+  std::vector<std::string> messages(size());
+  for (std::string& message : messages) message = reader.take(reader.take<uint64_t>());
+  return messages;
+}
+
+}  // namespace unisono::impl

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <memory>
+
+#include "control/exchange.h"
+#include "control/meeting_server.h"
+
+namespace unisono::impl {
+
+struct MeetingPlace {
+  std::vector<Address> addresses;  // Tried in turn.
+  std::optional<Address> listen;   // Where rank 0 starts the server, unless one runs already.
+  Secret secret{};
+};
+
+// An exchange through a MeetingServer.
+class Meeting final : public Exchange {
+ public:
+  Meeting(int rank, int size, const MeetingPlace& place, Seconds timeout, Log log);
+
+ private:
+  std::vector<std::string> trade(std::string_view mine) override;
+  Socket reach(const MeetingPlace& place, Log log);
+
+  Seconds timeout_;
+  std::unique_ptr<MeetingServer> server_;
+  std::optional<MessageStream> stream_;
+};
+
+}  // namespace unisono::impl

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <thread>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "transport/handshake.h"
+#include "transport/message_stream.h"
+
+namespace unisono::impl {
+
+// What the server sends: every rank's message with its length before it, or the error that ended the meeting.
+enum class MeetingReply : uint8_t { round, failure };
+
+// A thread that serves the all-gathers of one set-up. It stops listening as soon as all ranks are in.
+class MeetingServer {
+ public:
+  MeetingServer(const Address& address, const Secret& secret, Seconds timeout, Log log);
+  MeetingServer(const MeetingServer&) = delete;
+  MeetingServer& operator=(const MeetingServer&) = delete;
+  // Stays until every rank has its last reply, or for a few seconds.
+  ~MeetingServer();
+
+ private:
+  struct Attendee {
+    MessageStream stream;
+    std::optional<std::string> message;
+  };
+
+  void serve();
+  void admit(Guest guest);
+  void collect();
+  void watch_time();
+  void end_with(const Error& error);
+  [[nodiscard]] bool everyone_is_served();
+
+  std::optional<Gate> gate_;
+  Seconds timeout_;
+  Log log_;
+  int size_ = 0;
+  std::map<int, Attendee> attendees_;
+  Stopwatch round_;
+  bool warned_ = false;
+  MessageStream::Framed failure_;
+  Alarm alarm_;
+  std::atomic<bool> closing_ = false;
+  std::thread thread_;
+};
+
+}  // namespace unisono::impl

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <functional>
+#include <future>
+#include <thread>
+
+#include "control/health.h"
+
+namespace unisono::impl {
+
+// A rank's control thread. It shows the neighbours that this rank lives, and reports the death of the next one.
+class Monitor {
+ public:
+  // `on_failure` runs once, on the control thread, when the communicator has failed.
+  Monitor(const Health& health, std::function<void()> on_failure);
+  Monitor(const Monitor&) = delete;
+  Monitor& operator=(const Monitor&) = delete;
+  // Marks this rank as having left in good order.
+  ~Monitor();
+
+ private:
+  void run();
+  void check_next_neighbour() const;
+
+  const Health& health_;
+  std::function<void()> on_failure_;
+  std::promise<void> started_;
+  std::atomic<uint32_t> stopping_ = 0;
+  std::thread thread_;
+};
+
+}  // namespace unisono::impl

@@ -1,0 +1,62 @@
+#include "os/address.h"
+
+#include <netdb.h>
+#include <netinet/in.h>
+#include <sys/un.h>
+
+#include <cstring>
+#include <memory>
+
+#include "base/error.h"
+#include "base/text.h"
+
+namespace unisono::impl {
+namespace {
+
+constexpr size_t kAbstractNameOffset = offsetof(sockaddr_un, sun_path) + 1;
+
+}  // namespace
+
+Address::Address(const sockaddr* address, socklen_t length) : length_(length) {
+  std::memcpy(&storage_, address, length);
+}
+
+Address Address::local(std::string_view name) {
+  sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
+  const size_t length = name.copy(address.sun_path + 1, sizeof address.sun_path - 1);
+  return {reinterpret_cast<const sockaddr*>(&address), socklen_t(kAbstractNameOffset + length)};
+}
+
+std::vector<Address> Address::resolve(const std::string& host, uint16_t port) {
+  addrinfo hints{};
+  hints.ai_socktype = SOCK_STREAM;
+  addrinfo* first = nullptr;
+  if (const int error = getaddrinfo(host.c_str(), std::to_string(port).c_str(), &hints, &first); error != 0) {
+    fail(UNISONO_INVALID_SETTING, "cannot find the host {}: {}", quote(host), gai_strerror(error));
+  }
+  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(first, freeaddrinfo);
+  std::vector<Address> addresses;
+  for (const addrinfo* entry = first; entry != nullptr; entry = entry->ai_next) {
+    addresses.emplace_back(entry->ai_addr, entry->ai_addrlen);
+  }
+  return addresses;
+}
+
+bool Address::stays_on_host() const {
+  if (family() == AF_INET) {
+    return ntohl(reinterpret_cast<const sockaddr_in*>(get())->sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+  }
+  return family() != AF_INET6 || IN6_IS_ADDR_LOOPBACK(&reinterpret_cast<const sockaddr_in6*>(get())->sin6_addr);
+}
+
+std::string Address::to_string() const {
+  if (family() == AF_UNIX) {
+    return '@' + std::string(reinterpret_cast<const char*>(get()) + kAbstractNameOffset, length_ - kAbstractNameOffset);
+  }
+  std::array<char, NI_MAXHOST> host{};
+  std::array<char, NI_MAXSERV> port{};
+  getnameinfo(get(), length_, host.data(), host.size(), port.data(), port.size(), NI_NUMERICHOST | NI_NUMERICSERV);
+  return fmt::format(fmt::runtime(family() == AF_INET6 ? "[{}]:{}" : "{}:{}"), host.data(), port.data());
+}
+
+}  // namespace unisono::impl

@@ -1,0 +1,45 @@
+// Libraries that are loaded at run time. They stay loaded, since such libraries keep threads and exit handlers.
+#pragma once
+
+#include <dlfcn.h>
+
+#include <atomic>
+#include <cstdint>
+
+#include "base/error.h"
+
+struct link_map;
+
+namespace unisono::impl {
+
+class Library {
+ public:
+  explicit Library(const char* name);
+
+  template <class Function>
+  void find(Function*& function, const char* symbol) const {
+    function = reinterpret_cast<Function*>(dlsym(handle_, symbol));
+    if (function == nullptr) fail(UNISONO_UNSUPPORTED, "{} is too old: it lacks {}", name_, symbol);
+  }
+
+ private:
+  const char* name_;
+  void* handle_;
+};
+
+// Tells whether the program has loaded a library, without loading it, and cheaply enough to ask in every call.
+class LibraryWatch {
+ public:
+  explicit LibraryWatch(const char* file_prefix);
+  [[nodiscard]] bool loaded();
+
+ private:
+  bool search();
+
+  const char* file_prefix_;
+  const link_map* last_at_start_ = nullptr;
+  std::atomic<uint64_t> loads_searched_ = 0;
+  std::atomic<bool> found_ = false;
+};
+
+}  // namespace unisono::impl

@@ -1,0 +1,34 @@
+// Facts about this process and the machine under it.
+#pragma once
+
+#include <bitset>
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <thread>
+
+namespace unisono::impl {
+
+using CpuSet = std::bitset<1024>;
+
+// The CPUs that the calling thread may run on.
+CpuSet usable_cpus();
+
+size_t last_level_cache_bytes();
+std::string host_name();
+
+// Equal for processes under one running kernel, whatever their containers and host names.
+uint64_t machine_identity();
+
+// Equal for processes that see the same local sockets.
+uint64_t network_identity();
+
+// Random, so that it tells processes apart across pid namespaces. A forked child gets a new one.
+uint64_t process_identity();
+
+uint64_t random_word();
+
+// Starts a thread that takes no signals, so that they reach the program's own threads.
+std::thread start_thread(const char* name, std::function<void()> body);
+
+}  // namespace unisono::impl

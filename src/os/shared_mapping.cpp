@@ -1,0 +1,38 @@
+#include "os/shared_mapping.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <map>
+#include <mutex>
+
+#include "base/error.h"
+
+namespace unisono::impl {
+
+Descriptor create_shared_file(size_t bytes) {
+  Descriptor file([] { return memfd_create("unisono", MFD_CLOEXEC); });
+  if (!file || ftruncate(file.get(), off_t(bytes)) != 0) fail_system("create shared memory");
+  return file;
+}
+
+std::shared_ptr<SharedMapping> SharedMapping::map(const Descriptor& file, size_t bytes, uint64_t identity) {
+  static std::mutex mutex;
+  static std::map<uint64_t, std::weak_ptr<SharedMapping>> mappings;
+  const std::scoped_lock lock(mutex);
+  std::erase_if(mappings, [](const auto& entry) { return entry.second.expired(); });
+  std::shared_ptr<SharedMapping> mapping = mappings[identity].lock();
+  if (!mapping) mappings[identity] = mapping = std::make_shared<SharedMapping>(file, bytes);
+  return mapping;
+}
+
+SharedMapping::SharedMapping(const Descriptor& file, size_t bytes)
+    : data_(static_cast<std::byte*>(mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0))),
+      bytes_(bytes) {
+  if (data_ == MAP_FAILED) fail_system("map shared memory");
+  madvise(data_, bytes_, MADV_DONTFORK);
+}
+
+SharedMapping::~SharedMapping() { munmap(data_, bytes_); }
+
+}  // namespace unisono::impl

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+#include "os/descriptor.h"
+
+namespace unisono::impl {
+
+// Zeroed memory with no name in any file system: it ignores the size of /dev/shm, and goes with its last user.
+Descriptor create_shared_file(size_t bytes);
+
+class SharedMapping {
+ public:
+  // Ranks that are threads of one process get the same mapping, so that they agree on addresses. `identity` is unique
+  // to the file.
+  static std::shared_ptr<SharedMapping> map(const Descriptor& file, size_t bytes, uint64_t identity);
+
+  SharedMapping(const Descriptor& file, size_t bytes);
+  SharedMapping(const SharedMapping&) = delete;
+  SharedMapping& operator=(const SharedMapping&) = delete;
+  ~SharedMapping();
+
+  [[nodiscard]] std::byte* data() const { return data_; }
+
+ private:
+  std::byte* data_;
+  size_t bytes_;
+};
+
+}  // namespace unisono::impl

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <sys/uio.h>
+
+#include <span>
+#include <string_view>
+
+#include "os/address.h"
+#include "os/descriptor.h"
+
+namespace unisono::impl {
+
+// A stream socket that never blocks and never raises SIGPIPE. A broken connection is a state, not an exception, since
+// only the caller knows whether it matters.
+class Socket {
+ public:
+  Socket() = default;
+  static Socket listen(const Address& address);
+  // Starts to connect. A failure shows in closed(), at once or at the first transfer.
+  static Socket connect(const Address& address);
+
+  // Empty if nobody is waiting.
+  [[nodiscard]] Socket accept() const;
+
+  // Both return the bytes moved, which may be none.
+  size_t send(std::span<const iovec> parts);
+  size_t send(std::string_view bytes);
+  size_t receive(void* data, size_t capacity);
+
+  [[nodiscard]] bool closed() const { return closed_; }
+  [[nodiscard]] std::string why_closed() const;
+  [[nodiscard]] Address own_address() const;
+  [[nodiscard]] pollfd interest(bool writing = false) const;
+  explicit operator bool() const { return bool(descriptor_); }
+
+ private:
+  explicit Socket(Descriptor descriptor) : descriptor_(std::move(descriptor)) {}
+  size_t account(ssize_t result);
+
+  Descriptor descriptor_;
+  bool closed_ = false;
+  int error_ = 0;
+};
+
+// Receives one descriptor from a process on this host that knows the box's name and key.
+class DescriptorBox {
+ public:
+  struct Label {
+    uint64_t name;
+    uint64_t key;
+  };
+
+  DescriptorBox();
+  [[nodiscard]] Label label() const { return label_; }
+
+  // False if the box cannot be reached from here.
+  static bool deliver(const Label& label, const Descriptor& content);
+  Descriptor take();
+
+ private:
+  Label label_;
+  Descriptor socket_;
+};
+
+}  // namespace unisono::impl

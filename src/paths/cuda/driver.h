@@ -1,0 +1,122 @@
+// The CUDA driver, loaded at run time, and owners for what it hands out.
+#pragma once
+
+#include <cuda.h>
+
+#include <memory>
+
+#include "base/error.h"
+
+namespace unisono::impl {
+
+#define UNISONO_DRIVER_FUNCTIONS(X) \
+  X(cuCtxGetCurrent)                \
+  X(cuCtxGetDevice)                 \
+  X(cuCtxGetId)                     \
+  X(cuCtxPopCurrent)                \
+  X(cuCtxPushCurrent)               \
+  X(cuDeviceGetAttribute)           \
+  X(cuDeviceGetCount)               \
+  X(cuDeviceGetName)                \
+  X(cuDeviceGetUuid)                \
+  X(cuDriverGetVersion)             \
+  X(cuEventCreate)                  \
+  X(cuEventDestroy)                 \
+  X(cuEventQuery)                   \
+  X(cuEventRecord)                  \
+  X(cuEventSynchronize)             \
+  X(cuFuncGetAttribute)             \
+  X(cuGetErrorString)               \
+  X(cuInit)                         \
+  X(cuIpcCloseMemHandle)            \
+  X(cuIpcGetMemHandle)              \
+  X(cuIpcOpenMemHandle)             \
+  X(cuLaunchKernel)                 \
+  X(cuMemAlloc)                     \
+  X(cuMemcpyAsync)                  \
+  X(cuMemFree)                      \
+  X(cuMemHostGetDevicePointer)      \
+  X(cuMemHostRegister)              \
+  X(cuMemHostUnregister)            \
+  X(cuModuleGetFunction)            \
+  X(cuModuleLoadData)               \
+  X(cuModuleUnload)                 \
+  X(cuPointerGetAttributes)         \
+  X(cuStreamBatchMemOp)             \
+  X(cuStreamCreate)                 \
+  X(cuStreamDestroy)                \
+  X(cuStreamGetCtx)                 \
+  X(cuStreamIsCapturing)            \
+  X(cuStreamWaitEvent)
+
+struct Driver {
+#define UNISONO_MEMBER(name) decltype(&::name) name;  // NOLINT(bugprone-macro-parentheses)
+  UNISONO_DRIVER_FUNCTIONS(UNISONO_MEMBER)
+#undef UNISONO_MEMBER
+};
+
+// Loads the library on first use, but does not initialize CUDA.
+const Driver& driver();
+
+[[noreturn]] void fail_cuda(CUresult result, const char* action);
+
+inline void check(CUresult result, const char* action) {
+  if (result != CUDA_SUCCESS) fail_cuda(result, action);
+}
+
+// A handle is used again after its context is destroyed, but an id is not.
+struct ContextIdentity {
+  static ContextIdentity current();
+  // False once the program has destroyed the context, and with it all that we made there.
+  [[nodiscard]] bool alive() const;
+
+  CUcontext handle = nullptr;
+  unsigned long long id = 0;  // NOLINT(google-runtime-int): the driver's type.
+};
+
+// Makes `context` current, and puts the caller's back.
+class ContextScope {
+ public:
+  explicit ContextScope(CUcontext context);
+  ContextScope(const ContextScope&) = delete;
+  ContextScope& operator=(const ContextScope&) = delete;
+  ~ContextScope();
+
+ private:
+  bool pushed_;
+};
+
+template <auto Release>
+struct Releaser {
+  template <class T>
+  void operator()(T* handle) const {
+    if constexpr (std::is_same_v<T, std::byte>) {
+      (driver().*Release)(reinterpret_cast<CUdeviceptr>(handle));
+    } else {
+      (driver().*Release)(handle);
+    }
+  }
+};
+
+// Each must be destroyed while its context is current.
+using Event = std::unique_ptr<CUevent_st, Releaser<&Driver::cuEventDestroy>>;
+using Stream = std::unique_ptr<CUstream_st, Releaser<&Driver::cuStreamDestroy>>;
+using Module = std::unique_ptr<CUmod_st, Releaser<&Driver::cuModuleUnload>>;
+using DeviceMemory = std::unique_ptr<std::byte, Releaser<&Driver::cuMemFree>>;
+using ImportedMemory = std::unique_ptr<std::byte, Releaser<&Driver::cuIpcCloseMemHandle>>;
+using HostRegistration = std::unique_ptr<void, Releaser<&Driver::cuMemHostUnregister>>;
+
+Event create_event();
+Stream create_stream();
+DeviceMemory allocate_device_memory(size_t bytes);
+
+inline CUdeviceptr address_of(const void* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
+inline std::byte* pointer_to(CUdeviceptr address) {
+  return reinterpret_cast<std::byte*>(address);  // NOLINT(performance-no-int-to-ptr): the driver's form of a pointer.
+}
+
+void record(CUevent event, CUstream stream);
+void wait_on(CUstream stream, CUevent event);
+void copy_on(CUstream stream, CUdeviceptr to, CUdeviceptr from, size_t bytes);
+
+}  // namespace unisono::impl

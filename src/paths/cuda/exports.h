@@ -1,0 +1,54 @@
+// The leader's kernel reaches other processes' buffers through CUDA IPC. Opening a handle takes about 100 microseconds,
+// so mappings are kept. The owner of the memory decides what is kept, since only it can see that a buffer was freed.
+#pragma once
+
+#include <array>
+#include <bitset>
+#include <optional>
+#include <vector>
+
+#include "paths/cuda/allocation.h"
+
+namespace unisono::impl {
+
+inline constexpr size_t kExportSlots = 256;
+
+// What the leader must do to its copy of a rank's table before a call: close, then open.
+struct ExportChanges {
+  struct Opening {
+    int slot;
+    CUipcMemHandle handle;
+    Region buffer;
+    Region block;
+  };
+
+  std::bitset<kExportSlots> closed;
+  size_t opened_count = 0;
+  std::array<Opening, 2> opened{};
+
+  [[nodiscard]] bool any() const { return opened_count != 0 || closed.any(); }
+};
+
+class ExportTable {
+ public:
+  // The slot of `allocation`, or nothing if it cannot be exported. At most twice per `changes`.
+  std::optional<int> slot_for(const Allocation& allocation, ExportChanges& changes);
+
+  // Looks at one slot per call. Freed memory stays in use until the leader has closed it.
+  void retire_freed(ExportChanges& changes);
+
+ private:
+  struct Entry {
+    uint64_t id = 0;
+    CUdeviceptr base = 0;
+    uint64_t last_use = 0;  // Zero: the slot is free.
+  };
+
+  void retire_if_freed(size_t slot, ExportChanges& changes);
+
+  std::vector<Entry> entries_;
+  uint64_t uses_ = 0;
+  size_t next_to_check_ = 0;
+};
+
+}  // namespace unisono::impl

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "paths/cuda/exports.h"
+
+namespace unisono::impl {
+
+// The leader's copy of one rank's export table.
+class ImportTable {
+ public:
+  struct Mapping;
+
+  // `last_kernel` completes when nothing uses the present mappings.
+  void apply(const ExportChanges& changes, uint64_t owner_process, CUevent last_kernel);
+  [[nodiscard]] CUdeviceptr base(int slot) const;
+
+ private:
+  std::array<std::shared_ptr<Mapping>, kExportSlots> mappings_;
+};
+
+}  // namespace unisono::impl

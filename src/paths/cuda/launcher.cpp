@@ -1,0 +1,85 @@
+#include "paths/cuda/launcher.h"
+
+#include <algorithm>
+
+#include "base/bytes.h"
+#include "reduce/operators.h"
+
+// The build compiles kernels.cu and embeds it under this name.
+extern "C" const unsigned char unisono_kernel_image;
+
+namespace unisono::impl {
+namespace {
+
+struct Shape {
+  Pattern pattern;
+  int tasks;
+};
+
+Shape shape_of(Collective collective, int ranks) {
+  switch (collective) {
+    case Collective::all_reduce: return {Pattern::all_reduce, 1};
+    case Collective::reduce_scatter: return {Pattern::reduce_scatter, ranks};
+    case Collective::broadcast: return {Pattern::broadcast, 1};
+    case Collective::all_gather: return {Pattern::all_gather, ranks};
+    case Collective::all_to_all: return {Pattern::all_to_all, ranks * (ranks + 1) / 2};
+    default: fail(UNISONO_INTERNAL_ERROR, "{} has no kernel", info(collective).name);
+  }
+}
+
+uint32_t common_alignment(const KernelArguments& arguments) {
+  uint64_t bits = kVectorBytes;
+  for (int rank = 0; rank < arguments.ranks; ++rank) {
+    bits |= arguments.in[rank].address | arguments.in[rank].stride;
+    bits |= arguments.out[rank].address | arguments.out[rank].stride;
+  }
+  return uint32_t(bits & -bits);
+}
+
+}  // namespace
+
+Launcher::Launcher(CUdevice device) {
+  CUmodule module = nullptr;
+  check(driver().cuModuleLoadData(&module, &unisono_kernel_image), "load Unisono's kernels");
+  module_.reset(module);
+  check(driver().cuDeviceGetAttribute(&resident_blocks_, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device),
+        "count the multiprocessors");
+  resident_blocks_ *= kBlocksPerMultiprocessor;
+  move_ = load("unisono_move");
+  for (size_t type = 0; type < kTypes.size(); ++type) {
+    std::string prefix = fmt::format("unisono_{}_", kTypes[type].name);
+    for (char& letter : prefix) letter = letter >= 'a' && letter <= 'z' ? char(letter - 'a' + 'A') : letter;
+    for (size_t op = 0; op < kOpNames.size(); ++op) {
+      if (has_kernel(unisono_type(type), unisono_op(op))) reductions_[type][op] = load(prefix + std::to_string(op));
+    }
+  }
+}
+
+CUfunction Launcher::load(const std::string& name) const {
+  CUfunction function = nullptr;
+  check(driver().cuModuleGetFunction(&function, module_.get(), name.c_str()), "find a kernel");
+  int registers = 0;  // Asking for an attribute completes a lazy load.
+  check(driver().cuFuncGetAttribute(&registers, CU_FUNC_ATTRIBUTE_NUM_REGS, function), "load a kernel");
+  return function;
+}
+
+void Launcher::launch(const Call& call, KernelArguments& arguments, CUstream stream) const {
+  const Shape shape = shape_of(call.collective, arguments.ranks);
+  arguments.pattern = shape.pattern;
+  arguments.root = call.root;
+  arguments.alignment = common_alignment(arguments);
+  CUfunction function = move_;
+  if (info(call.collective).reduces) {
+    const KernelKey key = kernel_key(call.type, call.op);
+    function = reductions_[key.type][key.op];
+  }
+  // One wave of blocks, which loop: a second, partial wave would leave most of the GPU idle.
+  const size_t useful = divide_up(arguments.bytes, size_t{kThreadsPerBlock} * arguments.alignment);
+  const size_t blocks = std::min<size_t>(useful, std::max(1, resident_blocks_ / shape.tasks));
+  void* parameters = &arguments;
+  check(driver().cuLaunchKernel(function, blocks, shape.tasks, 1, kThreadsPerBlock, 1, 1, 0, stream, &parameters,
+                                nullptr),
+        "launch a kernel");
+}
+
+}  // namespace unisono::impl

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <bit>
+#include <cstring>
+#include <vector>
+
+#include "paths/shared_memory/lockstep.h"
+#include "reduce/reduce.h"
+
+namespace unisono::impl {
+
+// A call in progress on the shared-memory path, with what its algorithm needs.
+struct Job {
+  Job(Lockstep& steps, const Health& host_health)
+      : lockstep(steps), health(host_health), rank(steps.rank()), size(steps.size()), sources(size), targets(size) {}
+
+  // Copies into the caller's output.
+  void deliver(std::byte* to, const std::byte* from, size_t bytes) const {
+    if (to == from) return;
+    if (streaming) {
+      copy_streaming(to, from, bytes);
+    } else {
+      std::memcpy(to, from, bytes);
+    }
+  }
+
+  // Reduces `sources`, one per rank, into the first `target_count` of `targets`.
+  void reduce_into_targets(size_t target_count, size_t bytes) const {
+    reduce({.type = call->type,
+            .op = call->op,
+            .sources = sources,
+            .targets = std::span(targets).first(target_count),
+            .count = bytes >> std::countr_zero(call->element_size()),
+            .divisor = size});
+  }
+
+  Lockstep& lockstep;
+  const Health& health;
+  int rank;
+  int size;
+  std::vector<const std::byte*> sources;
+  std::vector<std::byte*> targets;
+
+  const Call* call = nullptr;
+  size_t block = 0;        // Bytes of `count` elements.
+  size_t piece = 0;        // Bytes of a block that move in one step; whole cache lines.
+  bool streaming = false;  // The output would not stay in the cache anyway.
+};
+
+// Does the work before post number `step` of a call, using what the others posted in the step before. Returns false,
+// with nothing left to post, when the call is complete.
+using Algorithm = bool (*)(Job& job, size_t step);
+
+struct Span {
+  size_t offset;
+  size_t bytes;
+};
+
+// Part `index` of `total` bytes that are cut every `length` bytes; empty past the end.
+inline Span part_of(size_t total, size_t length, size_t index) {
+  const size_t offset = std::min(total, index * length);
+  return {offset, std::min(length, total - offset)};
+}
+
+}  // namespace unisono::impl

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <atomic>
+#include <vector>
+
+#include "control/health.h"
+
+namespace unisono::impl {
+
+// The ranks of one host move through numbered steps. In each, a rank fills its outbox, posts, and waits until all have
+// posted; then it may read their outboxes, or answer in a part that is meant for it alone. Every post carries the
+// call's signature, so ranks that disagree find out in the first step, whichever algorithm each chose.
+//
+// Two outboxes per rank suffice: nobody fills the one for step n+2 until all have posted n+1, and so have read n.
+class Lockstep {
+ public:
+  static constexpr size_t kNoteBytes = 32;
+  static constexpr size_t kAreaBytes = 512 * kKiB;
+
+  static size_t bytes_for(int seats) { return size_t(seats) * kSeatBytes; }
+  Lockstep(std::byte* memory, const Health& health);
+
+  [[nodiscard]] int rank() const { return rank_; }
+  [[nodiscard]] int size() const { return size_; }
+
+  void begin(const Call& call) {
+    call_number_ = call.number;
+    signature_ = call.signature();
+  }
+
+  // A payload of `bytes` that fits rides in the same cache line as the post. Readers pass the same `bytes`.
+  [[nodiscard]] std::byte* outbox(size_t bytes) const { return box(rank_, step_ + 1, bytes); }
+  [[nodiscard]] std::byte* inbox(int from, size_t bytes) const { return box(from, step_, bytes); }
+
+  void post() {
+    Post& own = post_of(rank_, ++step_);
+    own.call_number = call_number_;
+    own.signature = signature_;
+    own.step.store(step_, std::memory_order_release);
+  }
+
+  // Throws if the ranks are in different calls.
+  [[nodiscard]] bool all_posted() const {
+    // No early exit, so that the cache misses overlap.
+    bool all = true;
+    for (int from = 0; from < size_; ++from) all &= has_posted(from);
+    if (!all) return false;
+    for (int from = 0; from < size_; ++from) {
+      const Post& post = post_of(from, step_);
+      if (post.signature != signature_ || post.call_number != call_number_) throw_mismatch();
+    }
+    health_.doorbells().ring_all();
+    return true;
+  }
+
+  [[nodiscard]] std::vector<int> missing() const;
+
+ private:
+  // Processors fetch lines in pairs.
+  struct alignas(2 * kCacheLine) Post {
+    std::atomic<uint64_t> step;
+    uint64_t call_number;
+    Signature signature;
+    std::array<std::byte, kNoteBytes> note;
+  };
+
+  // The odd lines keep the seats' posts, and the areas that one reduction reads side by side, in different cache sets.
+  static constexpr size_t kSeatBytes = 2 * (sizeof(Post) + kAreaBytes) + 2 * kCacheLine;
+
+  [[nodiscard]] Post& post_of(int rank, uint64_t step) const {
+    return reinterpret_cast<Post*>(memory_ + size_t(rank) * kSeatBytes)[step % 2];
+  }
+  [[nodiscard]] bool has_posted(int rank) const {
+    return post_of(rank, step_).step.load(std::memory_order_acquire) == step_;
+  }
+  [[nodiscard]] std::byte* box(int rank, uint64_t step, size_t bytes) const {
+    if (bytes <= kNoteBytes) return post_of(rank, step).note.data();
+    return memory_ + size_t(rank) * kSeatBytes + 2 * sizeof(Post) + step % 2 * kAreaBytes;
+  }
+  [[noreturn]] void throw_mismatch() const;
+
+  std::byte* memory_;
+  const Health& health_;
+  int rank_;
+  int size_;
+  uint64_t step_ = 0;
+  uint64_t call_number_ = 0;
+  Signature signature_;
+};
+
+}  // namespace unisono::impl

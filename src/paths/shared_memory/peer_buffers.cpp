@@ -1,0 +1,102 @@
+#include <algorithm>
+
+#include "paths/shared_memory/algorithms.h"
+#include "paths/shared_memory/loan.h"
+
+namespace unisono::impl {
+namespace {
+
+constexpr size_t kTileBytes = 8 * kKiB;
+
+struct Buffers {
+  const std::byte* in;
+  std::byte* out;
+};
+
+const Buffers& buffers_of(const Job& job, int rank) {
+  return *reinterpret_cast<const Buffers*>(job.lockstep.inbox(rank, sizeof(Buffers)));
+}
+
+Span share_of(size_t bytes, int shares, int index) {
+  return part_of(bytes, round_up(divide_up(bytes, shares), kCacheLine), index);
+}
+
+// Each rank reduces its share of all inputs into all outputs. Nobody else touches that share, so in place is safe.
+void all_reduce(Job& job) {
+  const Span share = share_of(job.block, job.size, job.rank);
+  for (int rank = 0; rank < job.size; ++rank) {
+    job.sources[rank] = buffers_of(job, rank).in + share.offset;
+    job.targets[rank] = buffers_of(job, rank).out + share.offset;
+  }
+  if (!job.streaming) return job.reduce_into_targets(job.size, share.bytes);
+  alignas(kCacheLine) std::array<std::byte, kTileBytes> tile;
+  job.targets[0] = tile.data();
+  for (size_t done = 0; done < share.bytes; done += kTileBytes) {
+    const size_t bytes = std::min(kTileBytes, share.bytes - done);
+    job.reduce_into_targets(1, bytes);
+    for (int rank = 0; rank < job.size; ++rank) {
+      job.deliver(buffers_of(job, rank).out + share.offset + done, tile.data(), bytes);
+      job.sources[rank] += bytes;
+    }
+  }
+}
+
+void reduce_scatter(Job& job) {
+  for (int rank = 0; rank < job.size; ++rank) job.sources[rank] = buffers_of(job, rank).in + job.rank * job.block;
+  job.targets[0] = job.call->out;
+  job.reduce_into_targets(1, job.block);
+}
+
+void all_gather(const Job& job) {
+  for (int distance = 0; distance < job.size; ++distance) {
+    const int from = (job.rank + distance) % job.size;
+    job.deliver(job.call->out + from * job.block, buffers_of(job, from).in, job.block);
+  }
+}
+
+// Two ranks of which either works in place must swap their blocks. Each takes one half of that swap.
+void swap_blocks(const Job& job, int other) {
+  const Span half = share_of(job.block, 2, job.rank < other ? 0 : 1);
+  const Buffers& theirs = buffers_of(job, other);
+  alignas(kCacheLine) std::array<std::byte, kTileBytes> tile;
+  for (size_t done = 0; done < half.bytes; done += kTileBytes) {
+    const size_t bytes = std::min(kTileBytes, half.bytes - done);
+    const size_t here = other * job.block + half.offset + done;
+    const size_t there = job.rank * job.block + half.offset + done;
+    std::memcpy(tile.data(), job.call->in + here, bytes);
+    std::memcpy(job.call->out + here, theirs.in + there, bytes);
+    std::memcpy(theirs.out + there, tile.data(), bytes);
+  }
+}
+
+void all_to_all(const Job& job) {
+  for (int distance = 0; distance < job.size; ++distance) {
+    const int from = (job.rank + distance) % job.size;
+    const Buffers& theirs = buffers_of(job, from);
+    if (from != job.rank && (theirs.in == theirs.out || job.call->in == job.call->out)) {
+      swap_blocks(job, from);
+    } else {
+      job.deliver(job.call->out + from * job.block, theirs.in + job.rank * job.block, job.block);
+    }
+  }
+}
+
+}  // namespace
+
+// The first post says that the buffers are ready, and the second that this rank has let go of the others'.
+bool run_in_peer_buffers(Job& job, size_t step) {
+  if (step == 0) new (job.lockstep.outbox(sizeof(Buffers))) Buffers{job.call->in, job.call->out};
+  if (step != 1) return step == 0;
+  const Loan loan(job.health);
+  switch (job.call->collective) {
+    case Collective::all_reduce: all_reduce(job); break;
+    case Collective::reduce_scatter: reduce_scatter(job); break;
+    case Collective::all_gather: all_gather(job); break;
+    case Collective::all_to_all: all_to_all(job); break;
+    case Collective::broadcast: job.deliver(job.call->out, buffers_of(job, job.call->root).in, job.block); break;
+    default: break;
+  }
+  return true;
+}
+
+}  // namespace unisono::impl

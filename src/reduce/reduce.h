@@ -1,0 +1,28 @@
+#pragma once
+
+#include "reduce/simd_kernels.h"
+
+namespace unisono::impl {
+
+struct Reduction {
+  unisono_type type;
+  unisono_op op;
+  // Neighbouring subtrees of the reduction order, lowest ranks first: single ranks, or partial results.
+  std::span<const std::byte* const> sources;
+  // Each gets the result. A target may be one of the sources, but must not partly overlap one.
+  std::span<std::byte* const> targets;
+  size_t count;
+  int divisor = 1;  // An average's rank count, in the step that completes the sum.
+  Partials partials{};
+};
+
+// The result does not depend on the instruction set, nor on the calling thread's rounding or flush-to-zero mode.
+void reduce(const Reduction& reduction);
+
+// Bytes per element of a partial result.
+constexpr size_t partial_size(unisono_type type) {
+  const bool narrow = kTypes[type].ops == kFloatOps && kTypes[type].size < sizeof(float);
+  return narrow ? sizeof(float) : kTypes[type].size;
+}
+
+}  // namespace unisono::impl

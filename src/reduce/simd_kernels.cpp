@@ -1,0 +1,149 @@
+#include "reduce/simd_kernels.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <utility>
+
+#include "base/bytes.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "reduce/simd_kernels.cpp"
+#include <hwy/foreach_target.h>
+
+#include <hwy/cache_control.h>
+#include <hwy/highway.h>
+
+#include "reduce/simd_lanes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace unisono::impl::HWY_NAMESPACE {
+namespace {
+
+// reduce_in_order, on vectors. It cannot be shared: each instruction set needs functions of its own.
+template <unisono_op Op, int Width, class In>
+HWY_INLINE Vector<In> reduce_lanes(const In* const* sources, int count, size_t index) {
+  if constexpr (Width == 1) {
+    return load_wide(sources[0] + index);
+  } else {
+    const auto left = reduce_lanes<Op, Width / 2>(sources, count, index);
+    if (count <= Width / 2) return left;
+    return combine_lanes<Op>(left, reduce_lanes<Op, Width / 2>(sources + Width / 2, count - Width / 2, index));
+  }
+}
+
+// Returns how many elements it did.
+template <unisono_op Op, int Width, class In, class Out>
+HWY_INLINE size_t reduce_vectors(const KernelJob& job, int source_count) {
+  // Local copies, because the compiler must assume that a store may change `job`.
+  std::array<const In*, Width> sources{};
+  for (int i = 0; i < source_count; ++i) sources[i] = reinterpret_cast<const In*>(job.sources[i]);
+  auto* const first_target = reinterpret_cast<Out*>(job.targets.front());
+  const auto other_targets = job.targets.subspan(1);
+  const int divisor = job.divisor;
+  const size_t lanes = hn::Lanes(Tag<In>());
+  const size_t end = round_down(job.count, lanes);
+  for (size_t index = 0; index < end; index += lanes) {
+    auto value = reduce_lanes<Op, Width>(sources.data(), source_count, index);
+    if constexpr (Op == UNISONO_AVERAGE) value = hn::Div(value, hn::Set(Tag<In>(), Wide<In>(divisor)));
+    store_narrow(value, first_target + index);
+    for (std::byte* target : other_targets) store_narrow(value, reinterpret_cast<Out*>(target) + index);
+  }
+  return end;
+}
+
+template <class In>
+struct ElementOfSource {
+  const std::byte* const* sources;
+  size_t index;
+  Wide<In> operator()(int source) const { return widen(reinterpret_cast<const In*>(sources[source])[index]); }
+};
+
+template <unisono_op Op, class In, class Out>
+void reduce_kernel(const KernelJob& job) {
+  constexpr bool kHasVectors =
+      HWY_TARGET != HWY_SCALAR && std::is_arithmetic_v<Wide<In>> && !(Op == UNISONO_AVERAGE && std::is_integral_v<In>);
+  const int source_count = int(job.sources.size());
+  size_t index = 0;
+  if constexpr (kHasVectors) {
+    if (job.count >= hn::Lanes(Tag<In>())) {
+      index = source_count == 2 ? reduce_vectors<Op, 2, In, Out>(job, 2)
+                                : reduce_vectors<Op, kMostKernelSources, In, Out>(job, source_count);
+    }
+  }
+  for (; index < job.count; ++index) {
+    auto value =
+        reduce_in_order<Op, kMostKernelSources>(ElementOfSource<In>{job.sources.data(), index}, 0, source_count);
+    if constexpr (Op == UNISONO_AVERAGE) value = divide(value, job.divisor);
+    const Out result = narrow<Out>(value);
+    for (std::byte* target : job.targets) reinterpret_cast<Out*>(target)[index] = result;
+  }
+}
+
+// Indexed by Partials, as sources * 2 + targets.
+using KernelVariants = std::array<Kernel, 4>;
+
+template <unisono_type Type, class T, unisono_op Op>
+constexpr KernelVariants kernel_variants() {
+  if constexpr (has_kernel(Type, Op)) {
+    return {reduce_kernel<Op, T, T>, reduce_kernel<Op, T, Wide<T>>, reduce_kernel<Op, Wide<T>, T>,
+            reduce_kernel<Op, Wide<T>, Wide<T>>};
+  } else {
+    return {};
+  }
+}
+
+template <int... Op>
+constexpr auto kernel_table(std::integer_sequence<int, Op...> /*operators*/) {
+  std::array<std::array<KernelVariants, sizeof...(Op)>, kTypes.size()> table{};
+#define UNISONO_ROW(type, T) table[type] = {kernel_variants<type, T, unisono_op(Op)>()...};
+  UNISONO_FOR_EACH_ELEMENT(UNISONO_ROW)
+#undef UNISONO_ROW
+  return table;
+}
+
+Kernel look_up_kernel(const KernelKey& key, Partials partials) {
+  static constexpr auto kTable = kernel_table(std::make_integer_sequence<int, kOpNames.size()>());
+  return kTable[key.type][key.op][2 * size_t(partials.sources) + size_t(partials.targets)];
+}
+
+void stream_bytes(std::byte* to, const std::byte* from, size_t bytes) {
+  const hn::ScalableTag<uint8_t> tag;
+  const size_t lanes = hn::Lanes(tag);
+  // Only whole lines are streamed: a partly written line costs a trip to memory of its own.
+  const size_t line = std::max(kCacheLine, lanes);
+  const size_t head = std::min(bytes, -reinterpret_cast<uintptr_t>(to) % line);
+  const size_t tail = head + round_down(bytes - head, line);
+  std::memcpy(to, from, head);
+  for (size_t i = head; i < tail; i += lanes) {
+    hn::Stream(hn::LoadU(tag, reinterpret_cast<const uint8_t*>(from + i)), tag, reinterpret_cast<uint8_t*>(to + i));
+  }
+  std::memcpy(to + tail, from + tail, bytes - tail);
+  hwy::FlushStream();
+}
+
+const char* target_name() { return hwy::TargetName(HWY_TARGET); }
+
+}  // namespace
+}  // namespace unisono::impl::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace unisono::impl {
+
+HWY_EXPORT(look_up_kernel);
+HWY_EXPORT(stream_bytes);
+HWY_EXPORT(target_name);
+
+Kernel find_kernel(const KernelKey& key, Partials partials) {
+  return HWY_DYNAMIC_DISPATCH(look_up_kernel)(key, partials);
+}
+
+void copy_streaming(std::byte* to, const std::byte* from, size_t bytes) {
+  HWY_DYNAMIC_DISPATCH(stream_bytes)(to, from, bytes);
+}
+
+const char* instruction_set() { return HWY_DYNAMIC_DISPATCH(target_name)(); }
+
+}  // namespace unisono::impl
+#endif

@@ -1,0 +1,37 @@
+include(GoogleTest)
+
+# The tests spend their time in the library, so they are optimised lightly to build quickly.
+add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-O1>)
+
+add_library(test_support STATIC support/conformance.cpp support/job.cpp support/reference.cpp support/shell.cpp)
+target_include_directories(test_support PUBLIC .)
+target_link_libraries(test_support PUBLIC unisono::unisono GTest::gtest_main GTest::gmock fmt::fmt Threads::Threads)
+
+function(unisono_test_program name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE test_support)
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)
+endfunction()
+
+# Tests of single layers.
+unisono_test_program(unit_tests base/keyed_hash_test.cpp base/settings_test.cpp base/text_test.cpp reduce/reduce_test.cpp)
+target_link_libraries(unit_tests PRIVATE unisono_comm)
+
+# Tests through the public headers. Suites named Thread* never fork, so ThreadSanitizer can run them.
+unisono_test_program(library_tests capi/arguments_test.cpp capi/cpp_header_test.cpp control/failure_test.cpp
+  control/set_up_test.cpp paths/shared_memory_test.cpp)
+
+unisono_test_program(program_tests tools/bench_test.cpp tools/examples_test.cpp tools/run_test.cpp)
+target_link_libraries(program_tests PRIVATE nlohmann_json::nlohmann_json)
+add_dependencies(program_tests unisono_command poisson first_c first_cpp)
+
+if(UNISONO_CUDA)
+  unisono_test_program(gpu_tests paths/cuda_test.cpp support/gpu.cpp)
+  target_link_libraries(gpu_tests PRIVATE CUDA::cudart_static)
+  add_dependencies(gpu_tests unisono_command poisson)
+endif()
+
+if(NOT UNISONO_SANITIZE)
+  add_test(NAME Package.InstalledCopyBuildsAndRunsPrograms
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/install_test.sh ${CMAKE_COMMAND} ${PROJECT_BINARY_DIR} ${PROJECT_SOURCE_DIR})
+endif()

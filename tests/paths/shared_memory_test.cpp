@@ -1,0 +1,116 @@
+#include <cfenv>
+#include <fstream>
+#include <thread>
+
+#include "support/conformance.h"
+
+namespace unisono::testing {
+namespace {
+
+using ::testing::Each;
+
+constexpr size_t kMiB = size_t{1} << 20;
+
+void random_calls(Communicator& world) { expect_random_calls_conform(world, world.size() <= 8 ? 240 : 48, 2 * kMiB); }
+
+class ThreadRanks : public ::testing::TestWithParam<int> {};
+class ProcessRanks : public ::testing::TestWithParam<int> {};
+INSTANTIATE_TEST_SUITE_P(, ThreadRanks, ::testing::Values(1, 2, 3, 5, 6, 8, 13, 64),
+                         ::testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(, ProcessRanks, ::testing::Values(2, 3, 4, 7, 8, 17, 64), ::testing::PrintToStringParamName());
+
+TEST_P(ThreadRanks, RandomCallsConform) { run_threads(GetParam(), random_calls); }
+TEST_P(ProcessRanks, RandomCallsConform) { run_processes(GetParam(), random_calls); }
+
+TEST(SharedMemory, ThreadsOfSeveralProcessesConform) { run_processes(2, random_calls, 3); }
+
+void every_short_count(Communicator& world) {
+  for (const Kind kind : kBasicKinds) {
+    for (size_t count = 0; count <= 70; ++count)
+      expect_conforms(world, {kind, count, UNISONO_INT16, UNISONO_SUM, 4, count});
+  }
+}
+
+TEST(ThreadCollectives, EveryShortCountConforms) { run_threads(5, every_short_count); }
+TEST(SharedMemory, EveryShortCountConforms) { run_processes(5, every_short_count); }
+
+void beyond_the_cache(Communicator& world) {
+  for (const Kind kind : kBasicKinds) expect_conforms(world, {kind, 3 * kMiB + 5, UNISONO_FLOAT32, UNISONO_AVERAGE, 1});
+}
+
+TEST(SharedMemory, MessagesBeyondTheCacheConform) {
+  run_processes(3, beyond_the_cache);
+  run_threads(3, beyond_the_cache);
+}
+
+TEST(SharedMemory, CountsAbove2To31AreWhole) {
+  run_processes(2, [](Communicator& world) {
+    std::vector<uint8_t> data((size_t{1} << 31) + 1001, uint8_t(world.rank() + 1));
+    data.back() = 100;
+    world.all_reduce(data, Op::sum);
+    EXPECT_EQ(std::count(data.begin(), data.end(), 3), data.size() - 1);
+    EXPECT_EQ(data.back(), 200);
+
+    const std::span words(reinterpret_cast<int32_t*>(data.data()), size_t{1} << 29);
+    if (world.rank() == 1) std::fill(words.begin(), words.end(), -7);
+    world.broadcast(words, 1);
+    EXPECT_EQ(std::count(words.begin(), words.end(), -7), words.size());
+  });
+}
+
+TEST(ThreadCollectives, BarrierWaitsForTheLastRank) {
+  std::atomic<int> arrived = 0;
+  run_threads(4, [&](Communicator& world) {
+    for (int round = 1; round <= 8; ++round) {
+      if (world.rank() == round % 4) std::this_thread::sleep_for(5ms);
+      ++arrived;
+      world.barrier();
+      EXPECT_GE(arrived, 4 * round);
+    }
+  });
+}
+
+TEST(ThreadCollectives, BFloat16IsRoundedOnceAtTheEnd) {
+  run_threads(9, [](Communicator& world) {
+    // 256 + 1 is 256 in bfloat16, so rounding along the way would lose the ones.
+    const BFloat16 sum = world.all_reduce(BFloat16{uint16_t(world.rank() == 0 ? 0x4380 : 0x3f80)}, Op::sum);
+    EXPECT_EQ(sum.bits, 0x4384);  // 264
+  });
+}
+
+TEST(ThreadCollectives, CallersRoundingModeNeitherMattersNorChanges) {
+  run_threads(2, [](Communicator& world) {
+    std::vector<float> data(5000, world.rank() == 0 ? 1 : 0x1p-30F);
+    std::fesetround(FE_UPWARD);
+    world.all_reduce(data, Op::sum);
+    EXPECT_EQ(std::fegetround(), FE_UPWARD);
+    EXPECT_THAT(data, Each(1));
+  });
+}
+
+size_t proportional_memory() {
+  std::ifstream summary("/proc/self/smaps_rollup");
+  size_t kibibytes = 0;
+  for (std::string word; summary >> word && word != "Pss:";) {
+  }
+  summary >> kibibytes;
+  return kibibytes << 10;
+}
+
+TEST(SharedMemory, OwnMemoryStaysSmallWhateverTheMessage) {
+  const Id id = create_id();
+  expect_success(in_processes(8, [&](int rank) {
+    std::vector<float> data(16 * kMiB, 1);
+    const size_t before = proportional_memory();
+    Communicator world(id, rank, 8);
+    world.all_reduce(data, Op::sum);
+    world.all_to_all(data, data);
+    world.broadcast(data, 0);
+    EXPECT_GT(before, 64 * kMiB);
+    EXPECT_LT(proportional_memory(), before + 16 * kMiB);
+    world.barrier();
+  }));
+}
+
+}  // namespace
+}  // namespace unisono::testing

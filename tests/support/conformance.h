@@ -1,0 +1,44 @@
+// The one check that every path passes: a call's output equals the scalar reference, and nothing else is written.
+#pragma once
+
+#include <memory>
+
+#include "support/job.h"
+#include "support/reference.h"
+
+namespace unisono::testing {
+
+enum class Kind { all_reduce, reduce_scatter, all_gather, all_to_all, broadcast, barrier };
+inline constexpr std::array kBasicKinds{Kind::all_reduce, Kind::reduce_scatter, Kind::all_gather,
+                                        Kind::all_to_all, Kind::broadcast,      Kind::barrier};
+
+// The same on all ranks. From `seed`, each rank draws its values, its offsets, and whether it works in place.
+struct Scenario {
+  Kind kind = Kind::all_reduce;
+  size_t count = 0;
+  unisono_type type = UNISONO_FLOAT32;
+  unisono_op op = UNISONO_SUM;
+  int root = 0;
+  uint64_t seed = 0;
+  bool aligned = false;
+};
+
+// Host memory, unless a subclass knows another.
+class Buffers {
+ public:
+  virtual ~Buffers() = default;
+  virtual std::shared_ptr<std::byte> allocate(size_t bytes);
+  // Ordered with the calls; complete after synchronize().
+  virtual void copy(std::byte* to, const std::byte* from, size_t bytes);
+  virtual void synchronize() {}
+  virtual unisono_options options() { return {.size = sizeof(unisono_options)}; }
+};
+
+void expect_conforms(Communicator& world, const Scenario& scenario, Buffers& buffers);
+void expect_conforms(Communicator& world, const Scenario& scenario);
+
+// Sizes are spread evenly over the powers of two up to `most_bytes` of a rank's larger buffer.
+void expect_random_calls_conform(Communicator& world, int calls, size_t most_bytes, Buffers& buffers);
+void expect_random_calls_conform(Communicator& world, int calls, size_t most_bytes);
+
+}  // namespace unisono::testing

@@ -1,0 +1,58 @@
+#include <nlohmann/json.hpp>
+
+#include "support/job.h"
+#include "support/shell.h"
+
+namespace unisono::testing {
+namespace {
+
+nlohmann::json bench(const std::string& flags) {
+  const Outcome outcome = shell("unisono bench --json -i 2 " + flags);
+  EXPECT_EQ(outcome.status, 0) << outcome.output;
+  return nlohmann::json::parse(outcome.output);
+}
+
+TEST(Bench, TableHasTheColumnsOfNcclTests) {
+  const Outcome outcome = shell("unisono bench -b 1K -e 4K -f 2 -i 2");
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_THAT(outcome.output, ContainsRegex("size +count +type +redop +root( +time +algbw +busbw +#wrong){2}"));
+  EXPECT_THAT(outcome.output, ContainsRegex("\n +4096 +1024 +float32 +sum +-1(( +[0-9.]+){3} +0){2}\n$"));
+}
+
+TEST(Bench, EveryCollectiveIsRightAsProcessesAndThreads) {
+  for (const std::string mode : {"", "--threads --compute"}) {
+    const nlohmann::json report =
+        bench(mode + " -n 3 -r 2 -s 0,100,60K all_reduce reduce_scatter all_gather all_to_all broadcast barrier");
+    ASSERT_EQ(report["results"].size(), 16);
+    for (const nlohmann::json& result : report["results"]) EXPECT_EQ(result["in_place"]["wrong"], 0) << result;
+    const nlohmann::json& timing = report["results"][2]["out_of_place"];
+    EXPECT_DOUBLE_EQ(timing["algbw_gb_per_s"], 61440 / double(timing["time_us"]) / 1e3);
+    EXPECT_DOUBLE_EQ(timing["busbw_gb_per_s"], double(timing["algbw_gb_per_s"]) * 4 / 3);
+  }
+}
+
+TEST(Bench, EveryTypeAndOperatorIsRight) {
+  for (const std::string type : {"int8", "uint64", "float16", "bfloat16", "float64", "float8_e4m3", "float8_e5m2"}) {
+    for (const std::string op : {"sum", "product", "min", "max", "average"}) {
+      EXPECT_EQ(
+          bench(std::string("--threads -n 5 -s 4K -d ").append(type).append(" -o ").append(op))["results"][0]["op"],
+          op);
+    }
+  }
+}
+
+TEST(Bench, FlagsAreReadAsPeopleTypeThem) {
+  const nlohmann::json results = bench("AllReduce -d Float32 -m HOST -s '1M,1MiB, 1 mb,1048576'")["results"];
+  ASSERT_EQ(results.size(), 4);
+  for (const nlohmann::json& result : results) EXPECT_EQ(result["bytes"], 1 << 20);
+}
+
+TEST(Bench, BadFlagsAreRefused) {
+  for (const std::string flags : {"-s 1X", "-s -1", "-d float", "gossip", "-b 2K -e 1K", "-f 1"}) {
+    EXPECT_EQ(shell("unisono bench " + flags).status, 2) << flags;
+  }
+  EXPECT_THAT(shell("unisono bench broadcast -r 5 -s 8").output, HasSubstr("the root is 5"));
+}
+
+}  // namespace
+}  // namespace unisono::testing

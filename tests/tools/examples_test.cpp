@@ -1,0 +1,30 @@
+#include "support/job.h"
+#include "support/shell.h"
+
+namespace unisono::testing {
+namespace {
+
+TEST(Examples, FirstProgramsRunAloneAndUnderTheLauncher) {
+  for (const std::string program : {"first_c", "first_cpp"}) {
+    EXPECT_EQ(shell(program).output, "rank 0: the sum is 1\n");
+    EXPECT_EQ(shell("unisono run -n 2 -- " + program + " | sort").output,
+              "rank 0: the sum is 3\nrank 1: the sum is 3\n");
+  }
+}
+
+TEST(Examples, SolverReachesTheKnownSolutionWithAnyRankCount) {
+  for (const std::string ranks : {"1", "2", "7"}) {
+    const Outcome outcome = shell("unisono run -n " + ranks + " -- unisono-poisson --grid 50");
+    EXPECT_EQ(outcome.status, 0);
+    EXPECT_THAT(outcome.output, ContainsRegex("largest error 2.8[0-9]*e-05 .*: right"));
+  }
+}
+
+TEST(Examples, HostProgramsNeverLookForCuda) {
+  const Outcome outcome =
+      shell("LD_DEBUG=libs unisono run -n 2 -- unisono-poisson --grid 8 2>&1 | grep 'find library'");
+  EXPECT_THAT(outcome.output, AllOf(HasSubstr("libunisono"), Not(HasSubstr("libcuda"))));
+}
+
+}  // namespace
+}  // namespace unisono::testing

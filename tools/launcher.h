@@ -1,0 +1,18 @@
+#pragma once
+
+#include <functional>
+
+namespace unisono::tools {
+
+inline constexpr int kMostLocalRanks = 1024;
+
+struct LaunchOptions {
+  int ranks = 1;
+  bool bind = true;
+};
+
+// Forks the ranks of a job and looks after them until all have ended. Each runs `body(rank)` and exits with its result.
+// Returns the status of the first that failed, as a shell reports it.
+int launch(const LaunchOptions& options, const std::function<int(int rank)>& body);
+
+}  // namespace unisono::tools
