@@ -68,6 +68,7 @@ def main() -> None:
     parser.add_argument("--build", type=Path, default=Path("build"), help="Unisono's build folder")
     parser.add_argument("--peers", type=Path, help="where the peers are, or will be installed (default: BUILD/peers)")
     parser.add_argument("--against", action="append", choices=PEERS, help="may be repeated (default: all)")
+    parser.add_argument("--tcp", action="store_true", help="compare over TCP on loopback, with Open MPI")
     parser.add_argument("--runs", type=int, default=5)
     options = parser.parse_args()
 
@@ -75,7 +76,10 @@ def main() -> None:
     crowded = options.ranks > len(os.sched_getaffinity(0))
     programs = options.build.resolve() / "bin"
     ours = Contender("unisono", [str(programs / "unisono"), "run", f"-n{options.ranks}", str(programs / "yardstick")])
-    peers = [peer(folder, name, options.ranks, crowded, False) for name in options.against or PEERS]
+    if options.tcp:
+        ours.environment["UNISONO_TRANSPORTS"] = "tcp"
+    names = ["openmpi"] if options.tcp else options.against or PEERS
+    peers = [peer(folder, name, options.ranks, crowded, options.tcp) for name in names]
     times = measure([ours, *peers], options.cases, options.runs)
     for collective in dict.fromkeys(collective for collective, _ in times["unisono"]):
         print_table(collective, times)

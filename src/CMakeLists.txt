@@ -22,20 +22,43 @@ target_include_directories(unisono_base PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(unisono_base PUBLIC fmt::fmt)
 
 unisono_layer(os USES base
-  SOURCES address.cpp descriptor.cpp library.cpp process.cpp shared_mapping.cpp socket.cpp)
+  SOURCES address.cpp descriptor.cpp interfaces.cpp library.cpp process.cpp shared_mapping.cpp socket.cpp)
 target_link_libraries(unisono_os PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
-unisono_layer(reduce USES base SOURCES reduce.cpp simd_kernels.cpp)
+unisono_layer(reduce USES base SOURCES combiner.cpp reduce.cpp simd_kernels.cpp)
 target_link_libraries(unisono_reduce PUBLIC hwy::hwy)
 # Each target costs build time and code. Processors without AVX2 take the portable kernels.
 target_compile_definitions(unisono_reduce PRIVATE "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4)")
 
-unisono_layer(transport USES os SOURCES handshake.cpp message_stream.cpp)
+unisono_layer(schedule USES base
+  SOURCES catalog.cpp direct.cpp doubling.cpp group.cpp plan.cpp trees.cpp tuning.cpp two_level.cpp)
+
+# A library that is loaded at run time needs only its headers here. Without them, a file that says so takes its place.
+function(unisono_optional target source package)
+  string(TOUPPER ${package} name)
+  pkg_check_modules(${name} QUIET ${package})
+  option(UNISONO_${name} "Build with ${package} (needs its headers)" ${${name}_FOUND})
+  message(STATUS "Unisono: ${package}: ${UNISONO_${name}}")
+  if(UNISONO_${name})
+    target_sources(${target} PRIVATE ${source}.cpp)
+    target_include_directories(${target} SYSTEM PRIVATE ${${name}_INCLUDE_DIRS})
+  else()
+    target_sources(${target} PRIVATE ${source}_absent.cpp)
+  endif()
+endfunction()
+
+unisono_layer(transport USES os SOURCES handshake.cpp message_stream.cpp ring_channel.cpp switchboard.cpp tcp_channel.cpp)
+unisono_optional(unisono_transport transport/ucx ucx)
 
 unisono_layer(control USES os transport
-  SOURCES exchange.cpp health.cpp launch.cpp meeting.cpp meeting_server.cpp monitor.cpp roster.cpp)
+  SOURCES callback_exchange.cpp exchange.cpp health.cpp id.cpp inquiry.cpp launch.cpp launchers/pmi.cpp
+          launchers/torchrun.cpp meeting.cpp meeting_server.cpp monitor.cpp network.cpp roster.cpp)
+unisono_optional(unisono_control control/launchers/pmix pmix)
 
-unisono_layer(engine USES control reduce SOURCES backoff.cpp watchdog.cpp)
+unisono_layer(engine USES control reduce schedule
+  SOURCES backoff.cpp executor.cpp message_queue.cpp request.cpp scheduler.cpp watchdog.cpp)
+
+unisono_layer(paths/planned USES engine SOURCES planned_path.cpp)
 
 unisono_layer(paths/shared_memory USES engine
   SOURCES copying.cpp lockstep.cpp peer_buffers.cpp shared_memory_path.cpp)
@@ -50,9 +73,10 @@ else()
   unisono_layer(paths/cuda USES shared_memory SOURCES absent.cpp flag_page.cpp)
 endif()
 
-unisono_layer(comm USES cuda shared_memory SOURCES arguments.cpp communicator.cpp)
+unisono_layer(comm USES cuda planned shared_memory SOURCES arguments.cpp communicator.cpp derive.cpp)
 
-add_library(unisono SHARED capi/collectives.cpp capi/communicators.cpp capi/library.cpp)
+add_library(unisono SHARED capi/collectives.cpp capi/communicators.cpp capi/groups.cpp capi/library.cpp
+  capi/operators.cpp capi/requests.cpp capi/submit.cpp)
 add_library(unisono::unisono ALIAS unisono)
 target_include_directories(unisono PRIVATE . INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_definitions(unisono PRIVATE UNISONO_VERSION_TEXT="${PROJECT_VERSION}")

@@ -3,7 +3,7 @@ include(GoogleTest)
 # The tests spend their time in the library, so they are optimised lightly to build quickly.
 add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-O1>)
 
-add_library(test_support STATIC support/conformance.cpp support/job.cpp support/reference.cpp support/shell.cpp)
+add_library(test_support STATIC support/conformance.cpp support/hosts.cpp support/job.cpp support/reference.cpp support/shell.cpp)
 target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC unisono::unisono GTest::gtest_main GTest::gmock fmt::fmt Threads::Threads)
 
@@ -14,16 +14,23 @@ function(unisono_test_program name)
 endfunction()
 
 # Tests of single layers.
-unisono_test_program(unit_tests base/keyed_hash_test.cpp base/settings_test.cpp base/text_test.cpp reduce/reduce_test.cpp)
+unisono_test_program(unit_tests base/keyed_hash_test.cpp base/settings_test.cpp base/text_test.cpp reduce/reduce_test.cpp
+  schedule/plans_test.cpp schedule/tuning_test.cpp schedule/verifier.cpp)
 target_link_libraries(unit_tests PRIVATE unisono_comm)
 
 # Tests through the public headers. Suites named Thread* never fork, so ThreadSanitizer can run them.
-unisono_test_program(library_tests capi/arguments_test.cpp capi/cpp_header_test.cpp control/failure_test.cpp
-  control/set_up_test.cpp paths/shared_memory_test.cpp)
+unisono_test_program(library_tests capi/arguments_test.cpp capi/communicators_test.cpp capi/cpp_header_test.cpp
+  capi/messages_test.cpp capi/operators_test.cpp capi/requests_test.cpp control/failure_test.cpp control/set_up_test.cpp
+  paths/shared_memory_test.cpp)
 
-unisono_test_program(program_tests tools/bench_test.cpp tools/examples_test.cpp tools/run_test.cpp)
+unisono_test_program(network_tests transport/conformance_test.cpp transport/hosts_test.cpp)
+target_compile_definitions(network_tests PRIVATE HAS_UCX=$<BOOL:${UNISONO_UCX}>)
+
+unisono_test_program(program_tests tools/bench_test.cpp tools/examples_test.cpp tools/launchers_test.cpp tools/run_test.cpp)
 target_link_libraries(program_tests PRIVATE nlohmann_json::nlohmann_json)
-add_dependencies(program_tests unisono_command poisson first_c first_cpp)
+add_dependencies(program_tests unisono_command poisson first_c first_cpp several_worlds)
+add_executable(several_worlds tools/several_worlds.cpp)
+target_link_libraries(several_worlds PRIVATE unisono::unisono)
 
 if(UNISONO_CUDA)
   unisono_test_program(gpu_tests paths/cuda_test.cpp support/gpu.cpp)

@@ -93,6 +93,20 @@ UNISONO_API size_t unisono_type_size(unisono_type type);
 UNISONO_API const char* unisono_type_name(unisono_type type);
 UNISONO_API const char* unisono_op_name(unisono_op op);
 
+/* Sets right[i] = left[i] op right[i] for `count` items; `left` stands for the lower ranks. It is applied in the
+ * reduction order, so it need not commute. It may run on a thread of the library, and must not call Unisono. */
+typedef void (*unisono_op_function)(const void* left, void* right, size_t count, unisono_type type, void* context);
+
+/* `item_size` is the bytes that the function treats as one item, such as a struct's. 0 is one element of the call. */
+UNISONO_API unisono_status unisono_op_create(unisono_op_function function, void* context, size_t item_size,
+                                             unisono_op* op);
+
+/* A sum for which this rank first multiplies its input by `*factor`, one element of `type` in host memory. */
+UNISONO_API unisono_status unisono_op_create_scaled_sum(const void* factor, unisono_type type, unisono_op* op);
+
+/* Calls that were made with it are not affected. */
+UNISONO_API unisono_status unisono_op_destroy(unisono_op op);
+
 /* Communicators */
 
 typedef struct unisono_comm unisono_comm;
@@ -102,24 +116,69 @@ typedef struct unisono_id {
   unsigned char bytes[128];
 } unisono_id;
 
-typedef enum unisono_reach UNISONO_ENUM_BASE { UNISONO_THIS_HOST = 0 } unisono_reach;
+typedef enum unisono_reach UNISONO_ENUM_BASE {
+  UNISONO_THIS_HOST = 0,
+  UNISONO_ANY_HOST = 1 /* The caller's process listens on the network, and must live, until the ranks have met. */
+} unisono_reach;
 
 UNISONO_API unisono_status unisono_id_create(unisono_reach reach, unisono_id* id);
+
+/* The caller's own ways for ranks to meet. Each returns 0 on success, and is called only during creation. They carry
+ * the communicator's secret. */
+
+/* Block r of `all` becomes rank r's `mine`. */
+typedef int (*unisono_all_gather_function)(const void* mine, void* all, size_t bytes_per_rank, void* context);
+/* Each key is set once. Give every communicator a store, or a prefix, of its own. */
+typedef int (*unisono_store_set_function)(const char* key, const void* value, size_t size, void* context);
+/* `*size` comes as the room in `value`. Set it to the value's size, and copy the value if it fits. If the key is not
+ * set yet, wait for it or set `*size` to 0. */
+typedef int (*unisono_store_get_function)(const char* key, void* value, size_t* size, void* context);
 
 /* In every options struct, set `size` to the struct's sizeof and leave zero whatever should keep its default. */
 typedef struct unisono_comm_options {
   size_t size;
-  const char* name; /* For messages. Default: "world". */
+  const char* name; /* For messages. Default: "world", or a name made from the parent's. */
   double timeout;   /* Seconds without progress before a call fails; INFINITY for never. Default: UNISONO_TIMEOUT. */
-  int rank;         /* With `id`: this rank, */
-  int rank_count;   /* and how many there are. */
-  const unisono_id* id; /* Default: the ranks are those that the launcher started. */
+  /* By default the ranks are those that the launcher started. Otherwise give these two, and one of the ways to meet. */
+  int rank;
+  int rank_count;
+  const unisono_id* id;
+  unisono_all_gather_function all_gather;
+  unisono_store_set_function store_set;
+  unisono_store_get_function store_get;
+  void* context; /* For the functions above. */
 } unisono_comm_options;
 
 /* Collective. `options` may be NULL. A program that no launcher started gets one rank. */
 UNISONO_API unisono_status unisono_comm_create(const unisono_comm_options* options, unisono_comm** comm);
 
-/* Frees the communicator, whatever it returns. GPU work that is already enqueued still completes. Accepts NULL. */
+/* All `rank_count` ranks of a new communicator, for the threads of this process. One thread can drive them in groups.
+ */
+UNISONO_API unisono_status unisono_comm_create_all(int rank_count, const unisono_comm_options* options,
+                                                   unisono_comm** comms);
+
+/* Where a communicator comes from others, the options may give its name and its timeout. */
+
+#define UNISONO_NO_COLOR (-1)
+
+/* Collective. Ranks of one color form a communicator, ordered by key and then by rank. UNISONO_NO_COLOR gets NULL. */
+UNISONO_API unisono_status unisono_comm_split(unisono_comm* comm, int color, int key,
+                                              const unisono_comm_options* options, unisono_comm** part);
+
+/* Collective. */
+UNISONO_API unisono_status unisono_comm_duplicate(unisono_comm* comm, const unisono_comm_options* options,
+                                                  unisono_comm** copy);
+
+/* ranks[i] becomes rank i. Only the listed ranks need call, all with the same list; any other gets NULL. */
+UNISONO_API unisono_status unisono_comm_subset(unisono_comm* comm, const int* ranks, int rank_count,
+                                               const unisono_comm_options* options, unisono_comm** subset);
+
+/* Ends the communicator on all ranks: their calls, present and future, fail with UNISONO_ABORTED and `reason`, which
+ * may be NULL. It waits for nobody, and any thread may call it. */
+UNISONO_API unisono_status unisono_comm_abort(unisono_comm* comm, const char* reason);
+
+/* Frees the communicator, whatever it returns. GPU work that is already enqueued still completes, but a nonblocking
+ * call that is still in flight aborts the communicator. Accepts NULL. */
 UNISONO_API unisono_status unisono_comm_destroy(unisono_comm* comm);
 
 /* Both return -1 for NULL. */
@@ -130,7 +189,13 @@ UNISONO_API int unisono_comm_size(const unisono_comm* comm);
  * synchronizing a stream and before trusting its results. Any thread may call it. */
 UNISONO_API unisono_status unisono_comm_check(const unisono_comm* comm);
 
-/* Collectives */
+/* Options of a call */
+
+typedef struct unisono_request unisono_request;
+
+/* Runs once per completion, on a thread of the library or inside a call to it. If `status` is a failure,
+ * unisono_last_error() has the message. It must not wait for Unisono, nor destroy a communicator. */
+typedef void (*unisono_callback)(unisono_status status, void* context);
 
 typedef enum unisono_memory UNISONO_ENUM_BASE {
   UNISONO_MEMORY_DETECT = 0,
@@ -146,7 +211,15 @@ typedef struct unisono_options {
   void* stream;
   double timeout; /* Default: the communicator's. */
   unisono_memory memory;
+  int persistent; /* Nonzero: only prepares the call, for unisono_request_start. Needs `request`. */
+  /* With either of these the call does not block, and advances while the caller computes. Its buffers must stay until
+   * it is complete; arrays of counts and offsets need not. */
+  unisono_request** request;
+  unisono_callback callback;
+  void* context; /* For `callback`. */
 } unisono_options;
+
+/* Collectives */
 
 /* out[i] = op over all ranks' in[i]. In place: in == out. */
 UNISONO_API unisono_status unisono_all_reduce(unisono_comm* comm, const void* in, void* out, size_t count,
@@ -170,6 +243,90 @@ UNISONO_API unisono_status unisono_broadcast(unisono_comm* comm, void* data, siz
 
 /* With a stream, it is the ranks' streams that wait for each other. */
 UNISONO_API unisono_status unisono_barrier(unisono_comm* comm, const unisono_options* options);
+
+/* In the rooted calls, a buffer that only the root uses may be NULL on the other ranks. In place is as for all_reduce,
+ * all_gather and reduce_scatter, in this order. */
+UNISONO_API unisono_status unisono_reduce(unisono_comm* comm, const void* in, void* out, size_t count,
+                                          unisono_type type, unisono_op op, int root, const unisono_options* options);
+UNISONO_API unisono_status unisono_gather(unisono_comm* comm, const void* in, void* out, size_t count_per_rank,
+                                          unisono_type type, int root, const unisono_options* options);
+UNISONO_API unisono_status unisono_scatter(unisono_comm* comm, const void* in, void* out, size_t count_per_rank,
+                                           unisono_type type, int root, const unisono_options* options);
+
+/* Rank r gets the reduction over ranks 0 to r. */
+UNISONO_API unisono_status unisono_scan(unisono_comm* comm, const void* in, void* out, size_t count, unisono_type type,
+                                        unisono_op op, const unisono_options* options);
+/* Over ranks 0 to r - 1. Rank 0's output is left as it is. */
+UNISONO_API unisono_status unisono_exscan(unisono_comm* comm, const void* in, void* out, size_t count,
+                                          unisono_type type, unisono_op op, const unisono_options* options);
+
+/* The halves of a barrier: the root returns once all have called; all return once the root has called. */
+UNISONO_API unisono_status unisono_fan_in(unisono_comm* comm, int root, const unisono_options* options);
+UNISONO_API unisono_status unisono_fan_out(unisono_comm* comm, int root, const unisono_options* options);
+
+/* Blocks of varying length. Block r has counts[r] elements and begins at element offsets[r]; with NULL offsets the
+ * blocks follow each other. The arrays are in host memory. In place, the single block is this rank's block of the other
+ * buffer. */
+
+/* Only the root uses `out`, `counts` and `offsets`. */
+UNISONO_API unisono_status unisono_gatherv(unisono_comm* comm, const void* in, size_t in_count, void* out,
+                                           const size_t* counts, const size_t* offsets, unisono_type type, int root,
+                                           const unisono_options* options);
+/* Only the root uses `in`, `counts` and `offsets`. */
+UNISONO_API unisono_status unisono_scatterv(unisono_comm* comm, const void* in, const size_t* counts,
+                                            const size_t* offsets, void* out, size_t out_count, unisono_type type,
+                                            int root, const unisono_options* options);
+UNISONO_API unisono_status unisono_all_gatherv(unisono_comm* comm, const void* in, void* out, const size_t* counts,
+                                               const size_t* offsets, unisono_type type,
+                                               const unisono_options* options);
+UNISONO_API unisono_status unisono_reduce_scatterv(unisono_comm* comm, const void* in, const size_t* counts,
+                                                   const size_t* offsets, void* out, unisono_type type, unisono_op op,
+                                                   const unisono_options* options);
+/* In place: the same buffer, counts and offsets on both sides. */
+UNISONO_API unisono_status unisono_all_to_allv(unisono_comm* comm, const void* in, const size_t* in_counts,
+                                               const size_t* in_offsets, void* out, const size_t* out_counts,
+                                               const size_t* out_offsets, unisono_type type,
+                                               const unisono_options* options);
+
+/* right[i] = left[i] op right[i], as two ranks would compute it. The thread that starts it does the work. */
+UNISONO_API unisono_status unisono_reduce_local(const void* left, void* right, size_t count, unisono_type type,
+                                                unisono_op op, const unisono_options* options);
+
+/* Messages
+ *
+ * A receive takes the earliest message from `peer` with its tag, which is 0 or more. Count and type must be the
+ * sender's. A send may wait for its receive. A rank may be its own peer. Messages are not ordered with collectives, and
+ * any number of threads may send and receive at once. */
+
+UNISONO_API unisono_status unisono_send(unisono_comm* comm, const void* data, size_t count, unisono_type type, int peer,
+                                        int tag, const unisono_options* options);
+UNISONO_API unisono_status unisono_receive(unisono_comm* comm, void* data, size_t count, unisono_type type, int peer,
+                                           int tag, const unisono_options* options);
+
+/* Requests */
+
+/* Begins a persistent request that is not in flight. */
+UNISONO_API unisono_status unisono_request_start(unisono_request* request);
+
+/* Once the request is complete, both return its status, as often as they are asked. */
+UNISONO_API unisono_status unisono_request_test(unisono_request* request, int* complete);
+UNISONO_API unisono_status unisono_request_wait(unisono_request* request);
+
+/* Frees the handle. A call in flight goes on. Accepts NULL. */
+UNISONO_API unisono_status unisono_request_destroy(unisono_request* request);
+
+/* Groups
+ *
+ * Between begin and end, this thread's collectives and messages are only checked and noted. The end runs them all at
+ * once, on any number of communicators, so their order cannot cause a deadlock. Its options make the whole group
+ * nonblocking or persistent. Groups nest; the outermost end counts. */
+
+UNISONO_API unisono_status unisono_group_begin(void);
+UNISONO_API unisono_status unisono_group_end(const unisono_options* options);
+/* Ends the innermost group and forgets its calls. */
+UNISONO_API unisono_status unisono_group_cancel(void);
+/* How many groups this thread has open. */
+UNISONO_API int unisono_group_depth(void);
 
 /* The library */
 

@@ -6,126 +6,12 @@
 // A buffer is any contiguous range. For GPU memory, pass std::span(pointer, count).
 #pragma once
 
-#include <unisono/unisono.h>
-
-#include <bit>
-#include <chrono>
-#include <complex>
-#include <concepts>
-#include <cstddef>
-#include <cstdint>
-#include <memory>
-#include <ranges>
+#include <functional>
 #include <span>
-#include <stdexcept>
-#include <string>
+#include <unisono/calls.hpp>
+#include <vector>
 
 namespace unisono {
-
-class Error : public std::runtime_error {
- public:
-  Error(unisono_status status, const std::string& message) : std::runtime_error(message), status_(status) {}
-  [[nodiscard]] unisono_status status() const noexcept { return status_; }
-
- private:
-  unisono_status status_;
-};
-
-// Throws if a function of unisono.h failed.
-inline void check(unisono_status status) {
-  if (status != UNISONO_OK) throw Error(status, unisono_last_error());
-}
-
-enum class Op : int {
-  sum = UNISONO_SUM,
-  product = UNISONO_PRODUCT,
-  min = UNISONO_MIN,
-  max = UNISONO_MAX,
-  average = UNISONO_AVERAGE,
-  logical_and = UNISONO_LOGICAL_AND,
-  logical_or = UNISONO_LOGICAL_OR,
-  logical_xor = UNISONO_LOGICAL_XOR,
-  bitwise_and = UNISONO_BITWISE_AND,
-  bitwise_or = UNISONO_BITWISE_OR,
-  bitwise_xor = UNISONO_BITWISE_XOR,
-  minloc = UNISONO_MINLOC,
-  maxloc = UNISONO_MAXLOC,
-};
-
-// Element types that C++20 lacks, as plain storage.
-struct Float16 {
-  std::uint16_t bits;
-};
-struct BFloat16 {
-  std::uint16_t bits;
-};
-struct Float8E4M3 {
-  std::uint8_t bits;
-};
-struct Float8E5M2 {
-  std::uint8_t bits;
-};
-template <class T>
-struct Indexed {
-  T value;
-  std::int32_t index;
-};
-
-// Specialize this for a type of your own:
-//   template <> struct unisono::TypeOf<__half> : unisono::TypeIs<UNISONO_FLOAT16> {};
-template <class T>
-struct TypeOf {};
-
-template <unisono_type Type>
-using TypeIs = std::integral_constant<unisono_type, Type>;
-
-template <std::integral T>
-struct TypeOf<T>
-    : TypeIs<unisono_type((std::is_signed_v<T> ? UNISONO_INT8 : UNISONO_UINT8) + 2 * std::countr_zero(sizeof(T)))> {
-  static_assert(sizeof(T) <= sizeof(std::int64_t));
-};
-// clang-format off
-template <> struct TypeOf<bool> : TypeIs<UNISONO_BOOL> {};
-template <> struct TypeOf<std::byte> : TypeIs<UNISONO_UINT8> {};
-template <> struct TypeOf<float> : TypeIs<UNISONO_FLOAT32> {};
-template <> struct TypeOf<double> : TypeIs<UNISONO_FLOAT64> {};
-template <> struct TypeOf<Float16> : TypeIs<UNISONO_FLOAT16> {};
-template <> struct TypeOf<BFloat16> : TypeIs<UNISONO_BFLOAT16> {};
-template <> struct TypeOf<Float8E4M3> : TypeIs<UNISONO_FLOAT8_E4M3> {};
-template <> struct TypeOf<Float8E5M2> : TypeIs<UNISONO_FLOAT8_E5M2> {};
-template <> struct TypeOf<std::complex<float>> : TypeIs<UNISONO_COMPLEX64> {};
-template <> struct TypeOf<std::complex<double>> : TypeIs<UNISONO_COMPLEX128> {};
-template <> struct TypeOf<Indexed<float>> : TypeIs<UNISONO_FLOAT32_INDEXED> {};
-template <> struct TypeOf<Indexed<double>> : TypeIs<UNISONO_FLOAT64_INDEXED> {};
-template <> struct TypeOf<Indexed<std::int32_t>> : TypeIs<UNISONO_INT32_INDEXED> {};
-template <> struct TypeOf<Indexed<std::int64_t>> : TypeIs<UNISONO_INT64_INDEXED> {};
-// clang-format on
-
-template <class T>
-concept Element = requires { TypeOf<T>::value; };
-
-template <class R>
-concept Buffer =
-    std::ranges::contiguous_range<R> && std::ranges::sized_range<R> && Element<std::ranges::range_value_t<R>>;
-
-// A buffer that is written. A temporary container is none, since the result would go with it.
-template <class R>
-concept Output =
-    Buffer<R> && std::ranges::borrowed_range<R> && std::ranges::output_range<R, std::ranges::range_value_t<R>>;
-
-template <class R, class Out>
-concept InputFor = Buffer<R> && std::same_as<std::ranges::range_value_t<R>, std::ranges::range_value_t<Out>>;
-
-using Seconds = std::chrono::duration<double>;
-
-enum class Memory : int { detect = UNISONO_MEMORY_DETECT, host = UNISONO_MEMORY_HOST, cuda = UNISONO_MEMORY_CUDA };
-
-// See unisono_options.
-struct Options {
-  void* stream = nullptr;
-  Seconds timeout{};
-  Memory memory = Memory::detect;
-};
 
 // See unisono_comm_options.
 struct CommunicatorOptions {
@@ -135,7 +21,7 @@ struct CommunicatorOptions {
 
 using Id = unisono_id;
 
-enum class Reach : int { this_host = UNISONO_THIS_HOST };
+enum class Reach : int { this_host = UNISONO_THIS_HOST, any_host = UNISONO_ANY_HOST };
 
 inline Id create_id(Reach reach = Reach::this_host) {
   Id id;
@@ -143,51 +29,96 @@ inline Id create_id(Reach reach = Reach::this_host) {
   return id;
 }
 
-namespace detail {
-
-template <class R>
-inline constexpr unisono_type kTypeOf = TypeOf<std::ranges::range_value_t<R>>::value;
-
-// Lives to the end of the full expression that makes the call.
-class NativeOptions {
- public:
-  explicit NativeOptions(const Options& options)
-      : native_{sizeof native_, options.stream, options.timeout.count(), unisono_memory(options.memory)} {}
-  [[nodiscard]] const unisono_options* get() const { return &native_; }
-
- private:
-  unisono_options native_;
+// Your own ways for ranks to meet. See unisono_all_gather_function and the store's functions.
+using AllGather = std::function<void(std::span<const std::byte> mine, std::span<std::byte> all)>;
+struct Store {
+  std::function<void(const std::string& key, const std::string& value)> set;
+  std::function<std::string(const std::string& key)> get;  // Empty while the key is not set.
 };
 
-inline void require_length(const char* buffer, std::size_t length, std::size_t needed) {
-  if (length == needed) return;
-  throw Error(UNISONO_INVALID_ARGUMENT, std::string("unisono: the ") + buffer + " has " + std::to_string(length) +
-                                            " elements, but the call needs " + std::to_string(needed));
-}
+// Blocks of varying length, in elements. Without offsets they follow each other.
+struct Blocks {
+  std::span<const std::size_t> counts{};
+  std::span<const std::size_t> offsets{};
 
-}  // namespace detail
+  [[nodiscard]] const std::size_t* offsets_or_null() const { return offsets.empty() ? nullptr : offsets.data(); }
+};
+
+inline constexpr int kNoColor = UNISONO_NO_COLOR;
 
 // NOLINTBEGIN(readability-make-member-function-const): a call changes the state behind the handle.
 class Communicator {
  public:
-  // The ranks that the launcher started. Collective, as are the next.
+  // The ranks that the launcher started. Collective, as are the next three.
   Communicator() : Communicator(CommunicatorOptions{}) {}
   explicit Communicator(const CommunicatorOptions& options) { create(native(options)); }
 
   Communicator(const Id& id, int rank, int size, const CommunicatorOptions& options = {}) {
-    unisono_comm_options chosen = native(options);
-    chosen.rank = rank;
-    chosen.rank_count = size;
+    unisono_comm_options chosen = native(options, rank, size);
     chosen.id = &id;
     create(chosen);
   }
 
+  Communicator(const AllGather& all_gather, int rank, int size, const CommunicatorOptions& options = {}) {
+    std::pair context{&all_gather, size};
+    unisono_comm_options chosen = native(options, rank, size);
+    chosen.context = &context;
+    chosen.all_gather = [](const void* mine, void* all, std::size_t bytes, void* given) {
+      const auto [function, ranks] = *static_cast<decltype(context)*>(given);
+      (*function)({static_cast<const std::byte*>(mine), bytes}, {static_cast<std::byte*>(all), bytes * ranks});
+      return 0;
+    };
+    create(chosen);
+  }
+
+  Communicator(Store store, int rank, int size, const CommunicatorOptions& options = {}) {
+    unisono_comm_options chosen = native(options, rank, size);
+    chosen.context = &store;
+    chosen.store_set = [](const char* key, const void* value, std::size_t bytes, void* given) {
+      static_cast<Store*>(given)->set(key, {static_cast<const char*>(value), bytes});
+      return 0;
+    };
+    chosen.store_get = [](const char* key, void* value, std::size_t* bytes, void* given) {
+      const std::string found = static_cast<Store*>(given)->get(key);
+      found.copy(static_cast<char*>(value), std::exchange(*bytes, found.size()));
+      return 0;
+    };
+    create(chosen);
+  }
+
+  // Takes over a handle from unisono.h, which may be null.
+  static Communicator adopt(unisono_comm* comm) noexcept { return Communicator(Handle(comm)); }
+
+  // All ranks of a new communicator, for the threads of this process.
+  static std::vector<Communicator> create_all(int size, const CommunicatorOptions& options = {}) {
+    std::vector<unisono_comm*> handles(size > 0 ? size : 1);
+    std::vector<Communicator> all;
+    all.reserve(handles.size());
+    const unisono_comm_options chosen = native(options);
+    unisono::check(unisono_comm_create_all(size, &chosen, handles.data()));
+    for (unisono_comm* handle : handles) all.push_back(adopt(handle));
+    return all;
+  }
+
+  // A rank that is left out gets an empty communicator.
+  [[nodiscard]] Communicator split(int color, int key = 0, const CommunicatorOptions& options = {}) {
+    return derive(options, unisono_comm_split, color, key);
+  }
+  [[nodiscard]] Communicator subset(std::span<const int> ranks, const CommunicatorOptions& options = {}) {
+    return derive(options, unisono_comm_subset, ranks.data(), int(ranks.size()));
+  }
+  [[nodiscard]] Communicator duplicate(const CommunicatorOptions& options = {}) {
+    return derive(options, unisono_comm_duplicate);
+  }
+
+  explicit operator bool() const noexcept { return comm_ != nullptr; }
   [[nodiscard]] unisono_comm* get() const noexcept { return comm_.get(); }
   [[nodiscard]] int rank() const noexcept { return unisono_comm_rank(get()); }
   [[nodiscard]] int size() const noexcept { return unisono_comm_size(get()); }
 
   // Throws the failure that ended the communicator, if any. See unisono_comm_check.
   void check() const { unisono::check(unisono_comm_check(get())); }
+  void abort(const char* reason = nullptr) { unisono::check(unisono_comm_abort(get(), reason)); }
 
   // Destroys it now, and throws what the destructor would drop.
   void close() { unisono::check(unisono_comm_destroy(comm_.release())); }
@@ -195,8 +126,8 @@ class Communicator {
   template <Output Out, InputFor<Out> In>
   void all_reduce(const In& in, Out&& out, Op op, const Options& options = {}) {
     detail::require_length("output", std::ranges::size(out), std::ranges::size(in));
-    unisono::check(unisono_all_reduce(get(), std::ranges::data(in), std::ranges::data(out), std::ranges::size(in),
-                                      detail::kTypeOf<In>, unisono_op(op), detail::NativeOptions(options).get()));
+    detail::call(options, unisono_all_reduce, get(), std::ranges::data(in), std::ranges::data(out),
+                 std::ranges::size(in), detail::kTypeOf<In>, unisono_op(op));
   }
 
   template <Output Data>
@@ -206,59 +137,167 @@ class Communicator {
 
   template <Element T>
   [[nodiscard]] T all_reduce(T value, Op op) {
-    all_reduce(std::span(&value, 1), op, {.memory = Memory::host});
+    all_reduce(std::span(&value, 1), op, for_one_value());
     return value;
   }
 
   template <Output Out, InputFor<Out> In>
   void reduce_scatter(const In& in, Out&& out, Op op, const Options& options = {}) {
     detail::require_length("input", std::ranges::size(in), std::ranges::size(out) * size());
-    unisono::check(unisono_reduce_scatter(get(), std::ranges::data(in), std::ranges::data(out), std::ranges::size(out),
-                                          detail::kTypeOf<In>, unisono_op(op), detail::NativeOptions(options).get()));
+    detail::call(options, unisono_reduce_scatter, get(), std::ranges::data(in), std::ranges::data(out),
+                 std::ranges::size(out), detail::kTypeOf<In>, unisono_op(op));
   }
 
   template <Output Out, InputFor<Out> In>
   void all_gather(const In& in, Out&& out, const Options& options = {}) {
     detail::require_length("output", std::ranges::size(out), std::ranges::size(in) * size());
-    unisono::check(unisono_all_gather(get(), std::ranges::data(in), std::ranges::data(out), std::ranges::size(in),
-                                      detail::kTypeOf<In>, detail::NativeOptions(options).get()));
+    detail::call(options, unisono_all_gather, get(), std::ranges::data(in), std::ranges::data(out),
+                 std::ranges::size(in), detail::kTypeOf<In>);
   }
 
   template <Output Out, InputFor<Out> In>
   void all_to_all(const In& in, Out&& out, const Options& options = {}) {
     const std::size_t count = std::ranges::size(in) / size();
     detail::require_length("input", std::ranges::size(in), count * size());
-    detail::require_length("output", std::ranges::size(out), count * size());
-    unisono::check(unisono_all_to_all(get(), std::ranges::data(in), std::ranges::data(out), count, detail::kTypeOf<In>,
-                                      detail::NativeOptions(options).get()));
+    detail::require_length("output", std::ranges::size(out), std::ranges::size(in));
+    detail::call(options, unisono_all_to_all, get(), std::ranges::data(in), std::ranges::data(out), count,
+                 detail::kTypeOf<In>);
   }
 
   template <Output Data>
   void broadcast(Data&& data, int root, const Options& options = {}) {
-    unisono::check(unisono_broadcast(get(), std::ranges::data(data), std::ranges::size(data), detail::kTypeOf<Data>,
-                                     root, detail::NativeOptions(options).get()));
+    detail::call(options, unisono_broadcast, get(), std::ranges::data(data), std::ranges::size(data),
+                 detail::kTypeOf<Data>, root);
   }
 
   template <Element T>
   [[nodiscard]] T broadcast(T value, int root) {
-    broadcast(std::span(&value, 1), root, {.memory = Memory::host});
+    broadcast(std::span(&value, 1), root, for_one_value());
     return value;
   }
 
-  void barrier(const Options& options = {}) {
-    unisono::check(unisono_barrier(get(), detail::NativeOptions(options).get()));
+  void barrier(const Options& options = {}) { detail::call(options, unisono_barrier, get()); }
+  void fan_in(int root, const Options& options = {}) { detail::call(options, unisono_fan_in, get(), root); }
+  void fan_out(int root, const Options& options = {}) { detail::call(options, unisono_fan_out, get(), root); }
+
+  // A buffer that only the root uses may be empty on the other ranks.
+  template <Output Out, InputFor<Out> In>
+  void reduce(const In& in, Out&& out, Op op, int root, const Options& options = {}) {
+    if (rank() == root) detail::require_length("output", std::ranges::size(out), std::ranges::size(in));
+    detail::call(options, unisono_reduce, get(), std::ranges::data(in), std::ranges::data(out), std::ranges::size(in),
+                 detail::kTypeOf<In>, unisono_op(op), root);
+  }
+
+  template <Output Data>
+  void reduce(Data&& data, Op op, int root, const Options& options = {}) {
+    reduce(data, data, op, root, options);
+  }
+
+  template <Output Out, InputFor<Out> In>
+  void gather(const In& in, Out&& out, int root, const Options& options = {}) {
+    if (rank() == root) detail::require_length("output", std::ranges::size(out), std::ranges::size(in) * size());
+    detail::call(options, unisono_gather, get(), std::ranges::data(in), std::ranges::data(out), std::ranges::size(in),
+                 detail::kTypeOf<In>, root);
+  }
+
+  template <Output Out, InputFor<Out> In>
+  void scatter(const In& in, Out&& out, int root, const Options& options = {}) {
+    if (rank() == root) detail::require_length("input", std::ranges::size(in), std::ranges::size(out) * size());
+    detail::call(options, unisono_scatter, get(), std::ranges::data(in), std::ranges::data(out), std::ranges::size(out),
+                 detail::kTypeOf<In>, root);
+  }
+
+  template <Output Out, InputFor<Out> In>
+  void scan(const In& in, Out&& out, Op op, const Options& options = {}) {
+    detail::require_length("output", std::ranges::size(out), std::ranges::size(in));
+    detail::call(options, unisono_scan, get(), std::ranges::data(in), std::ranges::data(out), std::ranges::size(in),
+                 detail::kTypeOf<In>, unisono_op(op));
+  }
+
+  template <Output Data>
+  void scan(Data&& data, Op op, const Options& options = {}) {
+    scan(data, data, op, options);
+  }
+
+  template <Output Out, InputFor<Out> In>
+  void exscan(const In& in, Out&& out, Op op, const Options& options = {}) {
+    detail::require_length("output", std::ranges::size(out), std::ranges::size(in));
+    detail::call(options, unisono_exscan, get(), std::ranges::data(in), std::ranges::data(out), std::ranges::size(in),
+                 detail::kTypeOf<In>, unisono_op(op));
+  }
+
+  template <Output Data>
+  void exscan(Data&& data, Op op, const Options& options = {}) {
+    exscan(data, data, op, options);
+  }
+
+  template <Output Out, InputFor<Out> In>
+  void gatherv(const In& in, Out&& out, const Blocks& blocks, int root, const Options& options = {}) {
+    if (rank() == root) require_fit("output", std::ranges::size(out), blocks);
+    detail::call(options, unisono_gatherv, get(), std::ranges::data(in), std::ranges::size(in), std::ranges::data(out),
+                 blocks.counts.data(), blocks.offsets_or_null(), detail::kTypeOf<In>, root);
+  }
+
+  template <Output Out, InputFor<Out> In>
+  void scatterv(const In& in, const Blocks& blocks, Out&& out, int root, const Options& options = {}) {
+    if (rank() == root) require_fit("input", std::ranges::size(in), blocks);
+    detail::call(options, unisono_scatterv, get(), std::ranges::data(in), blocks.counts.data(),
+                 blocks.offsets_or_null(), std::ranges::data(out), std::ranges::size(out), detail::kTypeOf<In>, root);
+  }
+
+  template <Output Out, InputFor<Out> In>
+  void all_gatherv(const In& in, Out&& out, const Blocks& blocks, const Options& options = {}) {
+    require_fit("output", std::ranges::size(out), blocks);
+    detail::require_length("input", std::ranges::size(in), blocks.counts[rank()]);
+    detail::call(options, unisono_all_gatherv, get(), std::ranges::data(in), std::ranges::data(out),
+                 blocks.counts.data(), blocks.offsets_or_null(), detail::kTypeOf<In>);
+  }
+
+  template <Output Out, InputFor<Out> In>
+  void reduce_scatterv(const In& in, const Blocks& blocks, Out&& out, Op op, const Options& options = {}) {
+    require_fit("input", std::ranges::size(in), blocks);
+    detail::require_length("output", std::ranges::size(out), blocks.counts[rank()]);
+    detail::call(options, unisono_reduce_scatterv, get(), std::ranges::data(in), blocks.counts.data(),
+                 blocks.offsets_or_null(), std::ranges::data(out), detail::kTypeOf<In>, unisono_op(op));
+  }
+
+  template <Output Out, InputFor<Out> In>
+  void all_to_allv(const In& in, const Blocks& in_blocks, Out&& out, const Blocks& out_blocks,
+                   const Options& options = {}) {
+    require_fit("input", std::ranges::size(in), in_blocks);
+    require_fit("output", std::ranges::size(out), out_blocks);
+    detail::call(options, unisono_all_to_allv, get(), std::ranges::data(in), in_blocks.counts.data(),
+                 in_blocks.offsets_or_null(), std::ranges::data(out), out_blocks.counts.data(),
+                 out_blocks.offsets_or_null(), detail::kTypeOf<In>);
+  }
+
+  template <Buffer Data>
+  void send(const Data& data, int peer, int tag = 0, const Options& options = {}) {
+    detail::call(options, unisono_send, get(), std::ranges::data(data), std::ranges::size(data), detail::kTypeOf<Data>,
+                 peer, tag);
+  }
+
+  template <Output Data>
+  void receive(Data&& data, int peer, int tag = 0, const Options& options = {}) {
+    detail::call(options, unisono_receive, get(), std::ranges::data(data), std::ranges::size(data),
+                 detail::kTypeOf<Data>, peer, tag);
   }
 
  private:
   struct Destroyer {
     void operator()(unisono_comm* comm) const noexcept { unisono_comm_destroy(comm); }
   };
+  using Handle = std::unique_ptr<unisono_comm, Destroyer>;
 
-  static unisono_comm_options native(const CommunicatorOptions& options) {
+  explicit Communicator(Handle comm) noexcept : comm_(std::move(comm)) {}
+
+  static unisono_comm_options native(const CommunicatorOptions& options, int rank = 0, int size = 0) {
     unisono_comm_options result{};
     result.size = sizeof result;
     result.name = options.name;
     result.timeout = options.timeout.count();
+    result.rank = rank;
+    result.rank_count = size;
     return result;
   }
 
@@ -268,7 +307,29 @@ class Communicator {
     comm_.reset(comm);
   }
 
-  std::unique_ptr<unisono_comm, Destroyer> comm_;
+  template <class Function, class... Arguments>
+  Communicator derive(const CommunicatorOptions& options, Function* function, Arguments... arguments) {
+    const unisono_comm_options chosen = native(options);
+    unisono_comm* comm = nullptr;
+    unisono::check(function(get(), arguments..., &chosen, &comm));
+    return adopt(comm);
+  }
+
+  static Options for_one_value() {
+    if (unisono_group_depth() == 0) return {.memory = Memory::host};
+    throw Error(UNISONO_INVALID_ARGUMENT, "unisono: a call that returns its result cannot be part of a group");
+  }
+
+  void require_fit(const char* buffer, std::size_t length, const Blocks& blocks) const {
+    detail::require_length("array of counts", blocks.counts.size(), size());
+    if (!blocks.offsets.empty()) detail::require_length("array of offsets", blocks.offsets.size(), size());
+    for (std::size_t block = 0, end = 0; block < blocks.counts.size(); ++block) {
+      end = (blocks.offsets.empty() ? end : blocks.offsets[block]) + blocks.counts[block];
+      if (blocks.counts[block] != 0 && end > length) detail::require_length(buffer, length, end);
+    }
+  }
+
+  Handle comm_;
 };
 // NOLINTEND(readability-make-member-function-const)
 

@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 #include <type_traits>
+#include <vector>
 
 #include "base/error.h"
 
@@ -17,6 +18,12 @@ inline constexpr size_t kMiB = 1024 * kKiB;
 constexpr size_t divide_up(size_t value, size_t divisor) { return (value + divisor - 1) / divisor; }
 constexpr size_t round_up(size_t value, size_t step) { return divide_up(value, step) * step; }
 constexpr size_t round_down(size_t value, size_t step) { return value / step * step; }
+
+// At least `bytes` inside `storage`, from the start of a cache line. It only ever grows, and keeps no content.
+inline std::byte* aligned_room(std::vector<std::byte>& storage, size_t bytes) {
+  if (storage.size() < bytes + kCacheLine) storage = std::vector<std::byte>(bytes + kCacheLine);
+  return storage.data() + -reinterpret_cast<uintptr_t>(storage.data()) % kCacheLine;
+}
 
 template <class T>
 std::string_view bytes_of(const T& value) {

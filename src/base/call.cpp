@@ -1,20 +1,38 @@
 #include "base/call.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <vector>
 
 namespace unisono::impl {
+
+namespace {
+
+std::string_view name_op(uint8_t code) {
+  if (code == kScaledSumCode) return "scaled sum";
+  return code < kOpNames.size() ? kOpNames[code] : "the user's operator";
+}
+
+}  // namespace
 
 std::string describe(const Signature& signature) {
   if (size_t(signature.collective) >= kCollectives.size() || signature.type >= kTypes.size()) return "an unknown call";
   const CollectiveInfo& collective = info(signature.collective);
-  std::string text(collective.name);
-  text += '(';
-  if (collective.in != Extent::none) text += fmt::format("count={}, {}", signature.count, kTypes[signature.type].name);
-  if (collective.reduces) {
-    text += fmt::format(", {}", signature.op < kOpNames.size() ? kOpNames[signature.op] : "an unknown operator");
+  std::vector<std::string> parts;
+  if (collective.in != Extent::none || collective.out != Extent::none) {
+    if (collective.lengths == Lengths::equal) parts.push_back(fmt::format("count={}", signature.count));
+    if (collective.lengths == Lengths::shared) {
+      parts.push_back(fmt::format("counts with sum {} and hash {:08x}", signature.count, uint32_t(signature.root)));
+    }
+    parts.emplace_back(kTypes[signature.type].name);
   }
-  if (collective.rooted) text += fmt::format(", root={}", signature.root);
-  return text + (signature.placement == Placement::cuda ? ") on the GPU" : ")");
+  if (collective.reduces) parts.emplace_back(name_op(signature.op));
+  if (collective.root != Root::none) {
+    parts.push_back(fmt::format("{}={}", is_message(signature.collective) ? "peer" : "root", signature.root));
+  }
+  return fmt::format("{}({}){}", collective.name, fmt::join(parts, ", "),
+                     signature.placement == Placement::cuda ? " on the GPU" : "");
 }
 
 }  // namespace unisono::impl

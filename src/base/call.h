@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <exception>
 #include <span>
 #include <string>
 #include <string_view>
@@ -13,27 +14,73 @@
 
 namespace unisono::impl {
 
-enum class Collective : uint8_t { all_reduce, reduce_scatter, all_gather, all_to_all, broadcast, barrier };
+// Send and receive count as collectives here, since their arguments are checked and carried in the same way.
+enum class Collective : uint8_t {
+  all_reduce,
+  reduce_scatter,
+  all_gather,
+  all_to_all,
+  broadcast,
+  barrier,
+  reduce,
+  gather,
+  scatter,
+  scan,
+  exscan,
+  fan_in,
+  fan_out,
+  gatherv,
+  scatterv,
+  all_gatherv,
+  reduce_scatterv,
+  all_to_allv,
+  send,
+  receive,
+};
 
-// How much of a buffer a collective uses, in blocks of `count` elements.
+// Those with hand-written paths.
+constexpr bool is_basic(Collective collective) { return collective <= Collective::barrier; }
+constexpr bool is_message(Collective collective) { return collective >= Collective::send; }
+
+// How much of a buffer a collective uses.
 enum class Extent : uint8_t { none, one_block, block_per_rank };
+
+enum class Root : uint8_t { none, plain, has_the_input, has_the_output };
+
+// Blocks are `count` long, or have lengths that all ranks know, or that only sender and receiver know.
+enum class Lengths : uint8_t { equal, shared, pairwise };
 
 struct CollectiveInfo {
   std::string_view name;
   Extent in;
   Extent out;
-  bool reduces;
-  bool rooted;
+  bool reduces = false;
+  Root root = Root::none;
+  Lengths lengths = Lengths::equal;
 };
 
 // Indexed by Collective.
-inline constexpr std::array<CollectiveInfo, 6> kCollectives{{
-    {"all_reduce", Extent::one_block, Extent::one_block, true, false},
-    {"reduce_scatter", Extent::block_per_rank, Extent::one_block, true, false},
-    {"all_gather", Extent::one_block, Extent::block_per_rank, false, false},
-    {"all_to_all", Extent::block_per_rank, Extent::block_per_rank, false, false},
-    {"broadcast", Extent::one_block, Extent::one_block, false, true},
-    {"barrier", Extent::none, Extent::none, false, false},
+inline constexpr std::array<CollectiveInfo, 20> kCollectives{{
+    {"all_reduce", Extent::one_block, Extent::one_block, true},
+    {"reduce_scatter", Extent::block_per_rank, Extent::one_block, true},
+    {"all_gather", Extent::one_block, Extent::block_per_rank},
+    {"all_to_all", Extent::block_per_rank, Extent::block_per_rank},
+    {"broadcast", Extent::one_block, Extent::one_block, false, Root::plain},
+    {"barrier", Extent::none, Extent::none},
+    {"reduce", Extent::one_block, Extent::one_block, true, Root::has_the_output},
+    {"gather", Extent::one_block, Extent::block_per_rank, false, Root::has_the_output},
+    {"scatter", Extent::block_per_rank, Extent::one_block, false, Root::has_the_input},
+    {"scan", Extent::one_block, Extent::one_block, true},
+    {"exscan", Extent::one_block, Extent::one_block, true},
+    {"fan_in", Extent::none, Extent::none, false, Root::plain},
+    {"fan_out", Extent::none, Extent::none, false, Root::plain},
+    {"gatherv", Extent::one_block, Extent::block_per_rank, false, Root::has_the_output, Lengths::pairwise},
+    {"scatterv", Extent::block_per_rank, Extent::one_block, false, Root::has_the_input, Lengths::pairwise},
+    {"all_gatherv", Extent::one_block, Extent::block_per_rank, false, Root::none, Lengths::shared},
+    {"reduce_scatterv", Extent::block_per_rank, Extent::one_block, true, Root::none, Lengths::shared},
+    {"all_to_allv", Extent::block_per_rank, Extent::block_per_rank, false, Root::none, Lengths::pairwise},
+    {"send", Extent::one_block, Extent::none, false, Root::plain},
+    {"receive", Extent::none, Extent::one_block, false, Root::plain},
 }};
 
 constexpr const CollectiveInfo& info(Collective collective) { return kCollectives[size_t(collective)]; }
@@ -49,7 +96,7 @@ enum class Placement : uint8_t { host, cuda };
 // before any payload is used, and can be spelled out.
 struct Signature {
   uint64_t count = 0;
-  int32_t root = 0;
+  int32_t root = 0;  // Or a hash of the lengths, where all ranks know them.
   Collective collective = Collective::barrier;
   uint8_t type = 0;
   uint8_t op = 0;
@@ -62,23 +109,56 @@ static_assert(sizeof(Signature) == 16);
 // "all_reduce(count=1024, float32, sum)". Safe on a signature that came from elsewhere.
 std::string describe(const Signature& signature);
 
+// An operator that the user made: a function, or else a scaled sum.
+struct CustomOp {
+  unisono_op_function function = nullptr;
+  void* context = nullptr;
+  size_t item_size = 0;
+  unisono_type factor_type = UNISONO_FLOAT32;
+  std::array<std::byte, 16> factor{};
+};
+
+// How they appear in a signature.
+inline constexpr uint8_t kScaledSumCode = 254;
+inline constexpr uint8_t kFunctionCode = 255;
+
+// The blocks of a buffer whose lengths vary, in elements. No offsets means that they follow each other.
+struct Blocks {
+  const size_t* counts = nullptr;
+  const size_t* offsets = nullptr;
+};
+
 struct Call {
   Collective collective = Collective::barrier;
+  Placement placement = Placement::host;
+  unisono_memory memory = UNISONO_MEMORY_DETECT;
   const std::byte* in = nullptr;
   std::byte* out = nullptr;
-  size_t count = 0;
+  size_t count = 0;  // Of each block; where lengths vary, of the buffer that has only one.
   unisono_type type = UNISONO_UINT8;
   unisono_op op = UNISONO_SUM;
-  int root = 0;
+  int root = 0;  // Or a message's peer.
+  int tag = 0;
+  Blocks in_blocks{};
+  Blocks out_blocks{};
+  const CustomOp* custom = nullptr;
   void* stream = nullptr;
   Seconds timeout{};
-  unisono_memory memory = UNISONO_MEMORY_DETECT;
-  Placement placement = Placement::host;
+  Signature signature{};
   uint64_t number = 0;  // Its place among the communicator's collectives, from 1.
 
   [[nodiscard]] size_t element_size() const { return kTypes[type].size; }
   [[nodiscard]] size_t block_bytes() const { return count * element_size(); }
-  [[nodiscard]] Signature signature() const { return {count, root, collective, uint8_t(type), uint8_t(op), placement}; }
+};
+
+// Thrown by a path that sees another rank in a different call. The engine then finds out who called what.
+struct Disagreement : std::exception {
+  Disagreement(int other_rank, uint64_t other_number, Signature other_signature)
+      : rank(other_rank), number(other_number), signature(other_signature) {}
+
+  int rank;
+  uint64_t number;
+  Signature signature;
 };
 
 }  // namespace unisono::impl

@@ -12,12 +12,6 @@ namespace {
 constexpr std::array<std::string_view, 6> kTransportNames{"shm", "tcp", "ucx", "multicast", "cuda", "nccl"};
 constexpr std::array<std::string_view, 3> kLogLevelNames{"off", "warn", "info"};
 
-size_t parse_choice(std::string_view text, std::span<const std::string_view> choices) {
-  const auto found = std::find(choices.begin(), choices.end(), lowercase(text));
-  if (found == choices.end()) fail(UNISONO_INVALID_SETTING, "{} is not one of {}", quote(text), join(choices));
-  return size_t(found - choices.begin());
-}
-
 int parse_between(std::string_view text, int least, int most, std::string_view what = "a whole number") {
   const std::optional<int> number = parse_number<int>(text);
   if (!number || *number < least || *number > most) {
@@ -85,6 +79,12 @@ constexpr std::array kEntries{
     Entry{"UNISONO_TOKEN", "", "The job's secret. Needed when the address is not loopback.",
           [](std::string_view text, Settings& settings) { settings.token = text; }, true},
     Entry{"UNISONO_TRANSPORTS", "shm,tcp,ucx,multicast,cuda,nccl", "Which paths may be used.", parse_transports},
+    Entry{"UNISONO_INTERFACE", "", "Network interfaces to use, best first. Default: whichever reaches the peer.",
+          [](std::string_view text, Settings& settings) {
+            for (const std::string_view name : split(text, ", \t")) settings.interfaces.emplace_back(name);
+          }},
+    Entry{"UNISONO_TUNE", "", "Algorithms to use, such as all_reduce:bytes=0-64K:ranks=8-:doubling;broadcast:chain.",
+          [](std::string_view text, Settings& settings) { settings.tune = text; }},
     Entry{"UNISONO_TIMEOUT", "1800", "Seconds without progress before a call fails, or never.", parse_timeout},
     Entry{
         "UNISONO_LOG", "warn", "What goes to standard error: off, warn or info.",
@@ -92,6 +92,12 @@ constexpr std::array kEntries{
 };
 
 }  // namespace
+
+size_t parse_choice(std::string_view text, std::span<const std::string_view> choices) {
+  const auto found = std::find(choices.begin(), choices.end(), lowercase(text));
+  if (found == choices.end()) fail(UNISONO_INVALID_SETTING, "{} is not one of {}", quote(text), join(choices));
+  return size_t(found - choices.begin());
+}
 
 Environment process_environment() {
   Environment environment;
@@ -128,7 +134,7 @@ Settings read_settings(const Environment& environment) {
   return settings;
 }
 
-std::string shared_settings(const Settings& settings) {
+std::string describe_transports(const Settings& settings) {
   std::vector<std::string_view> transports;
   for (size_t kind = 0; kind < kTransportNames.size(); ++kind) {
     if (settings.transports[kind]) transports.push_back(kTransportNames[kind]);

@@ -5,6 +5,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -30,6 +31,8 @@ struct Settings {
   std::optional<MeetingAddress> address;
   std::string token;
   std::bitset<6> transports;
+  std::vector<std::string> interfaces;
+  std::string tune;  // Read by schedule/tuning.h, which knows the algorithms.
   Seconds timeout{};
   LogLevel log = LogLevel::warn;
 
@@ -43,11 +46,14 @@ struct Settings {
 // Values are trimmed, and empty ones are left out.
 using Environment = std::map<std::string, std::string, std::less<>>;
 
+// The place of `text` among `choices`, in any letter case.
+size_t parse_choice(std::string_view text, std::span<const std::string_view> choices);
+
 Environment process_environment();
 Settings read_settings(const Environment& environment);
 
-// The settings on which all ranks must agree, in one spelling.
-std::string shared_settings(const Settings& settings);
+// In one spelling, for ranks to compare.
+std::string describe_transports(const Settings& settings);
 
 // The table that `unisono info` prints.
 std::string describe_settings(const Environment& environment);

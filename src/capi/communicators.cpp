@@ -1,39 +1,127 @@
-#include "capi/boundary.h"
+#include <future>
+
+#include "capi/submit.h"
+#include "comm/derive.h"
+#include "control/callback_exchange.h"
+#include "control/id.h"
 #include "control/launch.h"
 
 using namespace unisono::impl;
 
 namespace {
 
+int ways_to_meet(const unisono_comm_options& options) {
+  const std::array given{options.id != nullptr, options.all_gather != nullptr,
+                         options.store_set != nullptr || options.store_get != nullptr};
+  return int(std::count(given.begin(), given.end(), true));
+}
+
 std::unique_ptr<Exchange> meet(const unisono_comm_options& options, const Environment& environment,
                                const Settings& settings) {
+  if (ways_to_meet(options) > 1) fail(UNISONO_INVALID_ARGUMENT, "give only one of an id, an all_gather and a store");
+  if (ways_to_meet(options) == 0 && (options.rank != 0 || options.rank_count != 0)) {
+    fail(UNISONO_INVALID_ARGUMENT, "rank and rank_count need an id, an all_gather or a store");
+  }
   try {
     if (options.id != nullptr) return meet_by_id(*options.id, options.rank, options.rank_count, settings);
-    if (options.rank != 0 || options.rank_count != 0) fail(UNISONO_INVALID_ARGUMENT, "rank and rank_count need an id");
-    return meet_by_environment(environment, settings);
+    return ways_to_meet(options) == 1 ? meet_by_callbacks(options, settings.timeout)
+                                      : meet_by_environment(environment, settings);
   } catch (const Error&) {
     if (settings.error) throw Error(*settings.error);  // The likely cause.
     throw;
   }
 }
 
+std::unique_ptr<Communicator> create(const unisono_comm_options& options) {
+  const Environment environment = process_environment();
+  Settings settings = read_settings(environment);
+  settings.timeout = read_timeout(options.timeout, settings.timeout);
+  return Communicator::create(*meet(options, environment, settings), settings,
+                              options.name != nullptr ? options.name : "world");
+}
+
+unisono_comm* handle_of(std::unique_ptr<Communicator> communicator) {
+  return reinterpret_cast<unisono_comm*>(communicator.release());
+}
+
+unisono_comm_options read_name_and_timeout(const unisono_comm_options* options) {
+  const unisono_comm_options chosen = read_options(options);
+  if (ways_to_meet(chosen) != 0 || chosen.rank != 0 || chosen.rank_count != 0) {
+    fail(UNISONO_INVALID_ARGUMENT, "here the options can give only a name and a timeout");
+  }
+  return chosen;
+}
+
+template <class Make>
+unisono_status derive(const char* function, unisono_comm* comm, const unisono_comm_options* options,
+                      const std::string& suffix, unisono_comm** result, const Make& make) {
+  return guarded(function, [&] {
+    required(result, "the place for the result") = nullptr;
+    Communicator& parent = communicator_of(comm);
+    if (open_group() != nullptr) fail(UNISONO_INVALID_ARGUMENT, "it cannot be part of a group");
+    const unisono_comm_options chosen = read_name_and_timeout(options);
+    *result = handle_of(make(parent, Offspring{chosen.name != nullptr ? chosen.name : parent.name() + '/' + suffix,
+                                               read_timeout(chosen.timeout, parent.settings().timeout)}));
+  });
+}
+
 }  // namespace
 
 unisono_status unisono_id_create(unisono_reach reach, unisono_id* id) {
-  return guarded(__func__, [&] { required(id, "id") = create_id(reach); });
+  return guarded(__func__, [&] {
+    unisono_id& result = required(id, "id");
+    result = create_id(reach, read_settings(process_environment()));
+  });
 }
 
 unisono_status unisono_comm_create(const unisono_comm_options* options, unisono_comm** comm) {
   return guarded(__func__, [&] {
     required(comm, "comm") = nullptr;
-    const unisono_comm_options chosen = read_options(options);
-    const Environment environment = process_environment();
-    Settings settings = read_settings(environment);
-    settings.timeout = read_timeout(chosen.timeout, settings.timeout);
-    const std::unique_ptr<Exchange> exchange = meet(chosen, environment, settings);
-    auto communicator = Communicator::create(*exchange, settings, chosen.name != nullptr ? chosen.name : "world");
-    *comm = reinterpret_cast<unisono_comm*>(communicator.release());
+    *comm = handle_of(create(read_options(options)));
   });
+}
+
+unisono_status unisono_comm_create_all(int rank_count, const unisono_comm_options* options, unisono_comm** comms) {
+  return guarded(__func__, [&] {
+    if (rank_count < 1 || rank_count > kMostNeighbours) {
+      fail(UNISONO_INVALID_ARGUMENT, "the rank count is {}, but must be from 1 to {}", rank_count, kMostNeighbours);
+    }
+    std::fill_n(&required(comms, "comms"), rank_count, nullptr);
+    unisono_comm_options each = read_name_and_timeout(options);
+    const unisono_id id = create_id(UNISONO_THIS_HOST, {});
+    each.id = &id;
+    each.rank_count = rank_count;
+    std::vector<std::future<std::unique_ptr<Communicator>>> creations(rank_count);
+    for (; each.rank < rank_count; ++each.rank) creations[each.rank] = std::async(std::launch::async, create, each);
+    std::vector<std::unique_ptr<Communicator>> created(rank_count);
+    std::transform(creations.begin(), creations.end(), created.begin(), [](auto& creation) { return creation.get(); });
+    std::transform(std::move_iterator(created.begin()), std::move_iterator(created.end()), comms, handle_of);
+  });
+}
+
+unisono_status unisono_comm_split(unisono_comm* comm, int color, int key, const unisono_comm_options* options,
+                                  unisono_comm** part) {
+  return derive(
+      __func__, comm, options, std::to_string(color), part,
+      [&](Communicator& parent, const Offspring& offspring) { return make_split(parent, color, key, offspring); });
+}
+
+unisono_status unisono_comm_duplicate(unisono_comm* comm, const unisono_comm_options* options, unisono_comm** copy) {
+  return derive(__func__, comm, options, "copy", copy,
+                [](Communicator& parent, const Offspring& offspring) { return make_split(parent, 0, 0, offspring); });
+}
+
+unisono_status unisono_comm_subset(unisono_comm* comm, const int* ranks, int rank_count,
+                                   const unisono_comm_options* options, unisono_comm** subset) {
+  return derive(__func__, comm, options, "subset", subset, [&](Communicator& parent, const Offspring& offspring) {
+    if (rank_count < 0 || (ranks == nullptr && rank_count != 0))
+      fail(UNISONO_INVALID_ARGUMENT, "the list of {} ranks is missing", rank_count);
+    return make_subset(parent, {ranks, size_t(rank_count)}, offspring);
+  });
+}
+
+unisono_status unisono_comm_abort(unisono_comm* comm, const char* reason) {
+  return guarded(__func__, [&] { communicator_of(comm).abort(reason != nullptr ? reason : ""); });
 }
 
 unisono_status unisono_comm_destroy(unisono_comm* comm) {

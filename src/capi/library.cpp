@@ -1,6 +1,7 @@
 // The entry points that need no communicator.
 
 #include "capi/boundary.h"
+#include "control/launchers/launcher.h"
 
 namespace unisono::impl {
 namespace {
@@ -8,12 +9,27 @@ namespace {
 // Of a fixed size, so that storing "out of memory" cannot fail.
 thread_local std::array<char, 4096> last_error;
 
+std::string describe_interfaces() {
+  std::string text = "loopback";
+  for (const Interface& interface : list_interfaces({})) {
+    const std::string endpoint = Address(interface.address, 0).to_string();
+    text += fmt::format("; {} {}", interface.name, endpoint.substr(0, endpoint.rfind(':')));
+  }
+  return text;
+}
+
 std::string describe_library(const Environment& environment) {
-  return fmt::format(
-      "Unisono {}\n\nFound\n  {:<20} {} usable cores, {} kernels, {} MiB of last-level cache\n  {:<20} "
-      "{}\n\nSettings\n{}",
-      unisono_version(), "CPU", usable_cpus().count(), instruction_set(), last_level_cache_bytes() / kMiB, "CUDA",
-      describe_gpus(), describe_settings(environment));
+  std::string text = fmt::format("Unisono {}\n\nFound\n", unisono_version());
+  const auto add = [&](const char* name, const std::string& found) {
+    text += fmt::format("  {:<20} {}\n", name, found);
+  };
+  add("CPU", fmt::format("{} usable cores, {} kernels, {} MiB of last-level cache", usable_cpus().count(),
+                         instruction_set(), last_level_cache_bytes() / kMiB));
+  add("CUDA", describe_gpus());
+  add("Network", describe_interfaces());
+  add("UCX", Ucx::describe());
+  add("PMIx", describe_pmix());
+  return text + "\nSettings\n" + describe_settings(environment);
 }
 
 }  // namespace
@@ -52,6 +68,9 @@ unisono_status unisono_info(const char** text) {
     const Environment environment = process_environment();
     report = describe_library(environment);
     *text = report.c_str();
-    if (const std::optional<Error> error = read_settings(environment).error) throw Error(*error);
+    const Settings settings = read_settings(environment);
+    if (settings.error) throw Error(*settings.error);
+    std::ignore = Tuning(settings.tune);
+    std::ignore = list_interfaces(settings.interfaces);
   });
 }

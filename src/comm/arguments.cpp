@@ -1,32 +1,60 @@
 #include "comm/arguments.h"
 
+#include <functional>
+#include <numeric>
+
 #include "base/error.h"
+#include "base/keyed_hash.h"
 #include "base/text.h"
 
 namespace unisono::impl {
 namespace {
 
-[[noreturn]] void reject_op(const Call& call) {
-  if (!is_builtin(call.op)) fail(UNISONO_INVALID_ARGUMENT, "{} is not an operator", int(call.op));
+[[noreturn]] void reject_op(unisono_type type, unisono_op op) {
+  if (!is_builtin(op)) fail(UNISONO_INVALID_ARGUMENT, "{} is not an operator", int(op));
   std::vector<std::string_view> choices;
-  for (size_t op = 0; op < kOpNames.size(); ++op) {
-    if (has_op(call.type, unisono_op(op))) choices.emplace_back(kOpNames[op]);
+  for (size_t known = 0; known < kOpNames.size(); ++known) {
+    if (has_op(type, unisono_op(known))) choices.emplace_back(kOpNames[known]);
   }
-  fail(UNISONO_INVALID_ARGUMENT, "{} has no {}. Its operators are {}.", kTypes[call.type].name, kOpNames[call.op],
-       join(choices));
+  fail(UNISONO_INVALID_ARGUMENT, "{} has no {}. Its operators are {}.", kTypes[type].name, kOpNames[op], join(choices));
+}
+
+// Returns the operator's code for the signature.
+uint8_t validate_custom_op(const Call& call, int ranks) {
+  const CustomOp& custom = *call.custom;
+  if (custom.function == nullptr) {
+    if (custom.factor_type == call.type) return kScaledSumCode;
+    fail(UNISONO_INVALID_ARGUMENT, "the scaled sum is for {}, but the call has {}", kTypes[custom.factor_type].name,
+         kTypes[call.type].name);
+  }
+  const size_t* const counts = call.in_blocks.counts;
+  for (const size_t count : counts != nullptr ? std::span(counts, ranks) : std::span(&call.count, 1)) {
+    if (custom.item_size == 0 ||
+        (custom.item_size % call.element_size() == 0 && count * call.element_size() % custom.item_size == 0))
+      continue;
+    fail(UNISONO_INVALID_ARGUMENT, "{} elements of {} do not divide into the operator's items of {} bytes", count,
+         kTypes[call.type].name, custom.item_size);
+  }
+  return kFunctionCode;
 }
 
 struct Range {
   uintptr_t begin;
   size_t bytes;
+
+  [[nodiscard]] uintptr_t end() const { return begin + bytes; }
+  [[nodiscard]] bool overlaps(const Range& other) const {
+    return std::max(begin, other.begin) < std::min(end(), other.end());
+  }
+  bool operator==(const Range&) const = default;
 };
 
-Range validate_buffer(const char* name, const void* pointer, const Call& call, size_t blocks) {
-  const TypeInfo& type = kTypes[call.type];
+Range validate_buffer(const char* name, const void* pointer, unisono_type type_code, size_t count, size_t blocks) {
+  const TypeInfo& type = kTypes[type_code];
   Range range{reinterpret_cast<uintptr_t>(pointer), 0};
   ptrdiff_t bytes = 0;
-  if (__builtin_mul_overflow(call.count, type.size * blocks, &bytes) || range.begin + size_t(bytes) < range.begin) {
-    fail(UNISONO_INVALID_ARGUMENT, "the {}'s size overflows: {} x {} elements of {} bytes", name, blocks, call.count,
+  if (__builtin_mul_overflow(count, type.size * blocks, &bytes) || range.begin + size_t(bytes) < range.begin) {
+    fail(UNISONO_INVALID_ARGUMENT, "the {}'s size overflows: {} x {} elements of {} bytes", name, blocks, count,
          type.size);
   }
   range.bytes = size_t(bytes);
@@ -40,8 +68,11 @@ Range validate_buffer(const char* name, const void* pointer, const Call& call, s
 }
 
 // In place, the shorter buffer is this rank's block of the longer one.
-void validate_overlap(const Range& in, const Range& out, int rank) {
-  if (in.begin >= out.begin + out.bytes || out.begin >= in.begin + in.bytes) return;
+void validate_equal_blocks(const Call& call, size_t in_blocks, size_t out_blocks, int rank) {
+  const bool one_buffer = call.collective == Collective::broadcast || is_message(call.collective);
+  const Range in = validate_buffer(one_buffer ? "buffer" : "input", call.in, call.type, call.count, in_blocks);
+  const Range out = validate_buffer(one_buffer ? "buffer" : "output", call.out, call.type, call.count, out_blocks);
+  if (!in.overlaps(out)) return;
   const char* rule = "in == out";
   bool in_place = in.begin == out.begin;
   if (in.bytes < out.bytes) {
@@ -54,19 +85,103 @@ void validate_overlap(const Range& in, const Range& out, int rank) {
   if (!in_place) fail(UNISONO_INVALID_ARGUMENT, "the input and the output partly overlap. In place means {}.", rule);
 }
 
+void list_blocks(const char* name, const void* pointer, const Call& call, const Blocks& layout, size_t blocks,
+                 std::vector<Range>& ranges) {
+  ranges.clear();
+  size_t end = 0;
+  for (size_t block = 0; block < blocks; ++block) {
+    const size_t count = layout.counts != nullptr ? layout.counts[block] : call.count;
+    const size_t offset = layout.offsets != nullptr && count != 0 ? layout.offsets[block] : end;
+    if (__builtin_add_overflow(offset, count, &end))
+      fail(UNISONO_INVALID_ARGUMENT, "the {}'s size overflows in block {}", name, block);
+    const Range so_far = validate_buffer(name, pointer, call.type, end, 1);
+    ranges.push_back(count == 0 ? Range{}
+                                : Range{so_far.begin + offset * call.element_size(), count * call.element_size()});
+  }
+}
+
+void validate_varied_blocks(const Call& call, size_t in_blocks, size_t out_blocks, int rank) {
+  thread_local std::vector<Range> inputs;
+  thread_local std::vector<Range> outputs;
+  list_blocks("input", call.in, call, call.in_blocks, in_blocks, inputs);
+  list_blocks("output", call.out, call, call.out_blocks, out_blocks, outputs);
+  if (!inputs.empty() && !outputs.empty()) {
+    Range& own_input = inputs[inputs.size() == 1 ? 0 : rank];
+    const Range& own_output = outputs[outputs.size() == 1 ? 0 : rank];
+    if (own_input.bytes != own_output.bytes) {
+      fail(UNISONO_INVALID_ARGUMENT, "this rank's own block has {} elements in the input, but {} in the output",
+           own_input.bytes / call.element_size(), own_output.bytes / call.element_size());
+    }
+    if (call.in == call.out && inputs == outputs) {
+      inputs.clear();
+    } else if (own_input == own_output) {
+      own_input = {};
+    }
+  }
+  std::erase(outputs, Range{});
+  const auto earlier = [](const Range& a, const Range& b) { return a.end() <= b.begin; };
+  std::sort(outputs.begin(), outputs.end(), [](const Range& a, const Range& b) { return a.begin < b.begin; });
+  if (std::adjacent_find(outputs.begin(), outputs.end(), std::mem_fn(&Range::overlaps)) != outputs.end()) {
+    fail(UNISONO_INVALID_ARGUMENT, "blocks of the output overlap each other");
+  }
+  for (const Range& input : inputs) {
+    const auto next = std::lower_bound(outputs.begin(), outputs.end(), input, earlier);
+    if (next != outputs.end() && next->overlaps(input))
+      fail(UNISONO_INVALID_ARGUMENT, "the input and the output partly overlap");
+  }
+}
+
+// Where all ranks know the lengths, the signature holds their sum and their hash.
+void admit_varied(Call& call, size_t in_blocks, size_t out_blocks, int rank, int ranks) {
+  const CollectiveInfo& collective = info(call.collective);
+  if ((collective.in == Extent::block_per_rank && in_blocks != 0 && call.in_blocks.counts == nullptr) ||
+      (collective.out == Extent::block_per_rank && out_blocks != 0 && call.out_blocks.counts == nullptr)) {
+    fail(UNISONO_INVALID_ARGUMENT, "the array of counts is null");
+  }
+  call.signature.count = 0;
+  if (collective.lengths == Lengths::shared) {
+    const size_t* const counts =
+        collective.in == Extent::block_per_rank ? call.in_blocks.counts : call.out_blocks.counts;
+    call.count = counts[rank];
+    call.signature.count = std::accumulate(counts, counts + ranks, size_t{0});
+    call.signature.root = int32_t(keyed_hash({}, {reinterpret_cast<const char*>(counts), ranks * sizeof(size_t)}));
+  }
+  validate_varied_blocks(call, in_blocks, out_blocks, rank);
+}
+
 }  // namespace
 
-void validate_arguments(const Call& call, int rank, int ranks) {
+void admit(Call& call, int rank, int ranks) {
   const CollectiveInfo& collective = info(call.collective);
   if (!is_type(call.type)) fail(UNISONO_INVALID_ARGUMENT, "{} is not a type", int(call.type));
-  if (collective.reduces && !(is_builtin(call.op) && has_op(call.type, call.op))) reject_op(call);
-  if (collective.rooted && (call.root < 0 || call.root >= ranks)) {
-    fail(UNISONO_INVALID_ARGUMENT, "the root is {}, but the ranks are 0 to {}", call.root, ranks - 1);
+  call.signature = {call.count, call.root, call.collective, uint8_t(call.type), uint8_t(call.op), Placement::host};
+  if (call.custom != nullptr) {
+    call.signature.op = validate_custom_op(call, ranks);
+  } else if (collective.reduces && !(is_builtin(call.op) && has_op(call.type, call.op))) {
+    reject_op(call.type, call.op);
   }
-  const bool one_buffer = call.collective == Collective::broadcast;
-  const Range in = validate_buffer(one_buffer ? "buffer" : "input", call.in, call, block_count(collective.in, ranks));
-  const Range out = validate_buffer("output", call.out, call, block_count(collective.out, ranks));
-  validate_overlap(in, out, rank);
+  if (call.root < 0 || call.root >= ranks) {
+    fail(UNISONO_INVALID_ARGUMENT, "the {} is {}, but the ranks are 0 to {}",
+         is_message(call.collective) ? "peer" : "root", call.root, ranks - 1);
+  }
+  size_t in_blocks = block_count(collective.in, ranks);
+  size_t out_blocks = block_count(collective.out, ranks);
+  if (collective.root == Root::has_the_input && rank != call.root) {
+    in_blocks = 0;
+    call.in = nullptr;
+    call.in_blocks = {};
+  }
+  if ((collective.root == Root::has_the_output && rank != call.root) ||
+      (call.collective == Collective::exscan && rank == 0)) {
+    out_blocks = 0;
+    call.out = nullptr;
+    call.out_blocks = {};
+  }
+  if (collective.lengths == Lengths::equal) {
+    validate_equal_blocks(call, in_blocks, out_blocks, rank);
+  } else {
+    admit_varied(call, in_blocks, out_blocks, rank, ranks);
+  }
 }
 
 }  // namespace unisono::impl

@@ -11,111 +11,119 @@ struct Communicator::Layout {
 
   explicit Layout(int seats)
       : lockstep(health + round_up(Health::bytes_for(seats), kLargestPage)),
-        end(lockstep + Lockstep::bytes_for(seats)) {}
+        rings(lockstep + round_up(Lockstep::bytes_for(seats), kLargestPage)),
+        end(rings + Rings::bytes_for(seats)) {}
 
   size_t flag_page = 0;
   size_t health = round_up(sizeof(FlagPage), kLargestPage);
   size_t lockstep;
+  size_t rings;
   size_t end;
 };
 
 std::unique_ptr<Communicator> Communicator::create(Exchange& exchange, const Settings& settings,
                                                    std::string_view name) {
+  std::unique_ptr<Communicator> communicator;
   try {
     if (settings.error) throw Error(*settings.error);
+    Tuning tuning(settings.tune);
+    require_agreement(exchange, describe_transports(settings) + (tuning.empty() ? "" : ' ' + tuning.describe()));
     Assembly assembly = assemble(exchange, settings, [](int seats) { return Layout(seats).end; });
     const Layout layout(int(assembly.roster.neighbours.size()));
-    std::unique_ptr<Communicator> communicator(new Communicator(std::move(assembly), layout, settings, name));
+    communicator.reset(new Communicator(exchange, std::move(assembly), layout, settings, std::move(tuning), name));
+    if (communicator->network_) communicator->network_->wait_until_linked(settings.timeout);
     exchange.all_gather({});  // From here on, every rank has a monitor that watches it.
-    return communicator;
   } catch (...) {
+    if (communicator) communicator->health_.report(current_error());
     exchange.withdraw(current_error());
     throw;
   }
+  if (communicator->rank() == 0) communicator->greet();
+  return communicator;
 }
 
-Communicator::Communicator(Assembly assembly, const Layout& layout, Settings settings, std::string_view name)
+Communicator::Communicator(Exchange& exchange, Assembly assembly, const Layout& layout, Settings settings,
+                           Tuning tuning, std::string_view name)
     : settings_(std::move(settings)),
+      name_(name),
+      tuning_(std::move(tuning)),
       log_(settings_.log, assembly.roster.rank),
       assembly_(std::move(assembly)),
-      health_(assembly_.memory->data() + layout.health, assembly_.roster, name),
+      health_(assembly_.memory->data() + layout.health, roster(), name),
+      network_(roster().on_one_host() ? nullptr : std::make_unique<Network>(exchange, settings_, health_)),
+      scheduler_(
+          std::make_shared<Scheduler>(health_,
+                                      Rings(assembly_.memory->data() + layout.rings, int(roster().neighbours.size()),
+                                            health_.own_seat(), health_.doorbells()),
+                                      network_.get(), log_)),
       flag_page_(*reinterpret_cast<FlagPage*>(assembly_.memory->data() + layout.flag_page)),
       lockstep_(assembly_.memory->data() + layout.lockstep, health_),
       shared_memory_(lockstep_, health_),
-      watchdog_(health_, log_),
-      monitor_(health_, [this] { release_streams(flag_page_, assembly_.roster); }) {
-  const Roster& roster = assembly_.roster;
-  if (!roster.on_one_host()) {
-    fail(UNISONO_UNSUPPORTED, "{}",
-         settings_.allows(TransportKind::shm) ? "the ranks do not all share memory; they must be on one host"
-                                              : "UNISONO_TRANSPORTS lacks shm, which several ranks need");
-  }
-  if (rank() != 0) return;
+      planned_(scheduler_->collective_channels(), health_, tuning_),
+      monitor_(health_, network_.get(), [this] { release_streams(flag_page_, roster()); }) {}
+
+void Communicator::greet() const {
   for (const std::string& unknown : settings_.unknown_names) {
     log_.warn("{} is not a setting; `unisono info` lists them", quote(unknown));
   }
-  log_.info("{} has {} ranks in {}, and uses {} kernels{}", health_.quoted_name(), size(),
-            roster.in_one_process() ? "one process" : "shared memory", instruction_set(),
-            roster.crowded ? "; ranks outnumber cores, so they do not spin" : "");
+  std::string where = roster().in_one_process() ? "in one process" : "in shared memory";
+  if (network_)
+    where =
+        fmt::format("on {} hosts joined by {}", Topology(roster().host_of).host_count(), network_->transport_name());
+  log_.info("{} has {} ranks {}, and uses {} kernels{}", health_.quoted_name(), size(), where, instruction_set(),
+            roster().crowded ? "; ranks outnumber cores, so they do not spin" : "");
 }
 
-void Communicator::check() const {
-  if (inherited()) fail(UNISONO_INVALID_ARGUMENT, "a forked child cannot use its parent's communicator");
-  health_.throw_if_failed();
+void Communicator::abort(std::string_view reason) const {
+  health_.throw_if_inherited();
+  health_.report({UNISONO_ABORTED, fmt::format("{} aborted {}{}", roster().describe(rank()), health_.quoted_name(),
+                                               reason.empty() ? "" : ": " + quote(reason))});
+  if (network_) network_->wake();
 }
 
-Path& Communicator::choose_path(Call& call) {
-  const bool has_data = call.block_bytes() != 0;
-  const bool on_gpu = call.stream != nullptr || (has_data && call.memory == UNISONO_MEMORY_CUDA) ||
-                      (has_data && call.memory == UNISONO_MEMORY_DETECT && cuda_is_loaded() &&
-                       (is_gpu_memory(call.in) || (call.out != call.in && is_gpu_memory(call.out))));
-  if (!on_gpu) return shared_memory_;
+bool wants_gpu(const Call& call) {
+  if (call.stream != nullptr) return true;
+  const bool has_data = call.block_bytes() != 0 || info(call.collective).lengths != Lengths::equal;
+  if (!has_data || call.memory != UNISONO_MEMORY_DETECT) return has_data && call.memory == UNISONO_MEMORY_CUDA;
+  return cuda_is_loaded() && (is_gpu_memory(call.in) || (call.out != call.in && is_gpu_memory(call.out)));
+}
+
+Path& Communicator::prepare_gpu(Call& call) {
   if (!cuda_is_loaded())
     fail(UNISONO_INVALID_ARGUMENT, "the options ask for the GPU, but this program has not started CUDA");
   if (!settings_.allows(TransportKind::cuda))
     fail(UNISONO_UNSUPPORTED, "the call is for the GPU, but UNISONO_TRANSPORTS lacks cuda");
+  if (!roster().on_one_host()) fail(UNISONO_UNSUPPORTED, "GPU calls need all ranks to share memory on one host");
+  if (!is_basic(call.collective)) fail(UNISONO_UNSUPPORTED, "{} takes only host memory", info(call.collective).name);
+  if (call.custom != nullptr) fail(UNISONO_UNSUPPORTED, "GPU calls take only the built-in operators");
   if (!gpu_) gpu_ = make_shared_gpu_path(lockstep_, health_, flag_page_);
   gpu_->validate(call);
-  call.placement = Placement::cuda;
+  call.placement = call.signature.placement = Placement::cuda;
   return *gpu_;
 }
 
-void Communicator::run(Call& call) {
+// The choice rests only on the signature, the roster and the tuning, which all ranks share. Messages have no path.
+Path* Communicator::prepare(Call& call) {
   check();
-  validate_arguments(call, rank(), size());
-  Path& path = choose_path(call);
-  call.number = ++calls_;
-  health_.own().calls_begun.store(calls_, std::memory_order_relaxed);
-  try {
-    path.start(call);
-    drive(call, path);
-  } catch (...) {
-    // The others are in this call too, so whatever went wrong here ends it for them as well.
-    const Error error = current_error();
-    const bool names_ranks = error.status() == UNISONO_MISMATCH || error.status() == UNISONO_RANK_LOST ||
-                             error.status() == UNISONO_TIMED_OUT;
-    health_.report(names_ranks
-                       ? error
-                       : Error(error.status(), fmt::format("{} failed in {}: {}", assembly_.roster.describe(rank()),
-                                                           health_.name_call(call.number), error.what())));
-    path.abandon();
-    throw health_.failure();
-  }
+  admit(call, rank(), size());
+  if (wants_gpu(call)) return &prepare_gpu(call);
+  if (is_message(call.collective)) return nullptr;
+  if (network_ || !is_basic(call.collective) || call.custom != nullptr) return &planned_;
+  if (!tuning_.empty() && tuning_.find(call.signature, size()) != nullptr) return &planned_;
+  return &shared_memory_;
 }
 
-void Communicator::drive(const Call& call, Path& path) {
-  Backoff backoff(health_);
-  std::optional<Error> verdict;
-  for (Progress progress = path.advance(); progress != Progress::done; progress = path.advance()) {
-    if (progress == Progress::moved) {
-      backoff.reset();
-      verdict.reset();
-    } else if (verdict) {
-      throw Error(*verdict);
-    } else if (backoff.pause()) {
-      verdict = watchdog_.examine(call, path, backoff.stalled());
-    }
-  }
+void Communicator::run(Call& call) {
+  Path* const path = prepare(call);
+  if (path != nullptr && !scheduler_->has_queued_collectives()) return scheduler_->run_now(call, *path);
+  const auto request = std::make_shared<Request>();
+  request->add(scheduler_, call, path);
+  request->start_and_wait();
+}
+
+void Communicator::defer(Call& call, Request& request) {
+  Path* const path = prepare(call);
+  request.add(scheduler_, call, path);
 }
 
 bool Communicator::wait_for_gpu(Seconds limit) {
@@ -126,23 +134,34 @@ bool Communicator::wait_for_gpu(Seconds limit) {
   return true;
 }
 
+void Communicator::finish_gpu_work() {
+  if (wait_for_gpu(settings_.timeout)) return;
+  health_.report(
+      {UNISONO_TIMED_OUT, fmt::format("the GPU work of rank {} on {} did not finish", rank(), health_.quoted_name())});
+  if (wait_for_gpu(1s)) return;
+  // Freeing what a busy stream still refers to would wait for that stream.
+  std::ignore = gpu_.release();
+  std::ignore = new std::shared_ptr(assembly_.memory);
+}
+
 void Communicator::destroy(std::unique_ptr<Communicator> communicator) {
-  if (communicator->inherited()) {
+  const Health& health = communicator->health_;
+  if (health.inherited()) {
     std::ignore = communicator.release();
     return;
   }
-  if (!communicator->gpu_ || communicator->gpu_->idle()) return;
-  const Health& health = communicator->health_;
-  if (!communicator->wait_for_gpu(communicator->timeout())) {
-    health.report({UNISONO_TIMED_OUT, fmt::format("the GPU work of rank {} on {} did not finish", communicator->rank(),
-                                                  health.quoted_name())});
-    // Freeing what a busy stream still refers to would wait for that stream.
-    if (!communicator->wait_for_gpu(1s)) {
-      std::ignore = communicator->gpu_.release();
-      std::ignore = new std::shared_ptr(communicator->assembly_.memory);
-    }
+  if (in_callback()) {
+    std::ignore = communicator.release();
+    fail(UNISONO_INVALID_ARGUMENT, "a callback must not destroy a communicator");
   }
-  health.throw_if_failed();
+  const bool gpu_busy = communicator->gpu_ && !communicator->gpu_->idle();
+  const bool failed_before = health.failed();
+  communicator->scheduler_->shut_down(communicator->settings_.timeout);
+  if (gpu_busy) communicator->finish_gpu_work();
+  // A rank that only sent may not have heard of a mismatch yet. Another rank's death after the last call is no fault of
+  // ours.
+  if (health.failed() && (gpu_busy || !failed_before || health.failure().status() == UNISONO_MISMATCH))
+    throw health.failure();
 }
 
 }  // namespace unisono::impl

@@ -3,8 +3,9 @@
 #include <memory>
 
 #include "control/monitor.h"
-#include "engine/watchdog.h"
+#include "engine/request.h"
 #include "paths/cuda/gpu.h"
+#include "paths/planned/planned_path.h"
 #include "paths/shared_memory/shared_memory_path.h"
 
 namespace unisono::impl {
@@ -15,39 +16,51 @@ class Communicator {
   // Collective. A failure on any rank is thrown on all.
   static std::unique_ptr<Communicator> create(Exchange& exchange, const Settings& settings, std::string_view name);
 
-  [[nodiscard]] int rank() const { return assembly_.roster.rank; }
-  [[nodiscard]] int size() const { return assembly_.roster.size(); }
-  [[nodiscard]] Seconds timeout() const { return settings_.timeout; }
+  [[nodiscard]] const Roster& roster() const { return assembly_.roster; }
+  [[nodiscard]] int rank() const { return roster().rank; }
+  [[nodiscard]] int size() const { return roster().size(); }
+  [[nodiscard]] const Settings& settings() const { return settings_; }
+  [[nodiscard]] const std::string& name() const { return name_; }
 
-  // A forked child has the object, but neither its threads nor its shared memory.
-  [[nodiscard]] bool inherited() const { return process_ != process_identity(); }
-  void check() const;
+  void check() const { health_.throw_if_unusable(); }
+  void abort(std::string_view reason) const;
 
+  // Blocks until the call is complete.
   void run(Call& call);
+  // Checks the call, and adds it to `request`.
+  void defer(Call& call, Request& request);
 
-  // Waits for enqueued GPU work, frees the communicator, and throws if that work failed.
+  // Waits for enqueued GPU work and for sent data, frees the communicator, and throws if anything in it went wrong.
   static void destroy(std::unique_ptr<Communicator> communicator);
 
  private:
   struct Layout;
 
-  Communicator(Assembly assembly, const Layout& layout, Settings settings, std::string_view name);
-  Path& choose_path(Call& call);
-  void drive(const Call& call, Path& path);
+  Communicator(Exchange& exchange, Assembly assembly, const Layout& layout, Settings settings, Tuning tuning,
+               std::string_view name);
+  void greet() const;
+  Path* prepare(Call& call);
+  Path& prepare_gpu(Call& call);
+  void finish_gpu_work();
   bool wait_for_gpu(Seconds limit);
 
   Settings settings_;
+  std::string name_;
+  Tuning tuning_;
   Log log_;
-  uint64_t process_ = process_identity();
   Assembly assembly_;
   Health health_;
+  std::unique_ptr<Network> network_;
+  std::shared_ptr<Scheduler> scheduler_;
   FlagPage& flag_page_;
   Lockstep lockstep_;
   SharedMemoryPath shared_memory_;
+  PlannedPath planned_;
   std::unique_ptr<GpuPath> gpu_;
-  Watchdog watchdog_;
-  uint64_t calls_ = 0;
   Monitor monitor_;
 };
+
+// Whether the call is for the GPU, by its options and its buffers.
+bool wants_gpu(const Call& call);
 
 }  // namespace unisono::impl

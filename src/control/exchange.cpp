@@ -33,6 +33,22 @@ std::vector<std::string> Exchange::all_gather(std::string_view mine) {
   return messages;
 }
 
+std::string pack_round(const std::vector<std::string>& messages) {
+  std::string round = pack(Kind::contribution);
+  for (const std::string& message : messages) round += pack(uint64_t{message.size()}) + message;
+  return round;
+}
+
+std::string pack_failed_round(const Error& error) { return pack(Kind::withdrawal) + pack_error(error); }
+
+std::vector<std::string> unpack_round(std::string_view round, int size) {
+  Reader reader(round);
+  if (reader.take<Kind>() != Kind::contribution) throw unpack_error(reader);
+  std::vector<std::string> messages(size);
+  for (std::string& message : messages) message = reader.take(reader.take<uint64_t>());
+  return messages;
+}
+
 void Exchange::withdraw(const Error& reason) noexcept {
   if (std::exchange(over_, true)) return;
   try {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/bytes.h"
+#include "base/keyed_hash.h"
 
 namespace unisono::impl {
 
@@ -18,6 +19,9 @@ class Exchange {
 
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int size() const { return size_; }
+
+  // What all ranks knew before they met, and did not send. Zero where the caller's own means carry the messages.
+  [[nodiscard]] virtual Secret secret() const { return {}; }
 
   // Throws the reason of a rank that withdrew.
   std::vector<std::string> all_gather(std::string_view mine);
@@ -40,6 +44,12 @@ class Exchange {
   int size_;
   bool over_ = false;
 };
+
+// What the ranks get from whoever collects a round: all messages, or the error that ended set-up.
+std::string pack_round(const std::vector<std::string>& messages);
+std::string pack_failed_round(const Error& error);
+std::vector<std::string> unpack_round(std::string_view round, int size);
+constexpr size_t longest_round(int size) { return size_t(size) * (Exchange::kLongestMessage + kCacheLine); }
 
 class SoloExchange final : public Exchange {
  public:

@@ -32,17 +32,23 @@ void Health::report(const Error& error) const {
 
 std::string Health::name_call(uint64_t number) const { return fmt::format("call {} on {}", number, quoted_name_); }
 
-Error mismatch_error(const Health& health, uint64_t call_number, std::span<const std::optional<Signature>> calls) {
-  std::vector<std::string> texts;
-  for (const auto& call : calls) texts.push_back(call ? describe(*call) : "");
-  for (size_t rank = 0; rank < calls.size(); ++rank) {
-    if (!calls[rank] || std::count(calls.begin(), calls.end(), calls[rank]) > 1) continue;
-    const Member& loner = health.roster().members[rank];
-    texts[rank] += fmt::format("    host {}, pid {}", loner.host_name.view(), loner.pid);
-  }
-  return {UNISONO_MISMATCH,
-          fmt::format("{} differs between ranks{}\nEvery rank must make the same calls in the same order.",
-                      health.name_call(call_number), tabulate_by_rank(texts))};
+Error Health::death_of(int rank) const {
+  return {UNISONO_RANK_LOST,
+          fmt::format("{} died, or exited without destroying {}", roster_.describe(rank), quoted_name_)};
+}
+
+Standing Health::standing(int seat, uint64_t call_number) const {
+  constexpr Seconds kLongestSilence = 250ms;
+  const Seat& other = seats_[seat];
+  const Seconds silent = Clock::now().time_since_epoch() - Clock::duration(other.heartbeat);
+  Standing standing{silent > kLongestSilence ? Presence::stopped : Presence::alive, 0, std::nullopt};
+  if (other.stage == Stage::left) standing.presence = Presence::left;
+  standing.calls_begun = other.calls_begun;
+  const PastCall& entry = other.history[call_number % other.history.size()];
+  if (call_number == 0 || entry.number != call_number) return standing;
+  const std::array<uint64_t, 2> words{entry.signature[0], entry.signature[1]};
+  if (entry.number == call_number) standing.signature = std::bit_cast<Signature>(words);
+  return standing;
 }
 
 }  // namespace unisono::impl

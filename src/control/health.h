@@ -1,26 +1,43 @@
 #pragma once
 
 #include <atomic>
+#include <bit>
 #include <optional>
 
 #include "base/call.h"
-#include "control/doorbells.h"
 #include "control/roster.h"
 #include "os/life_lock.h"
+#include "transport/doorbells.h"
 
 namespace unisono::impl {
+
+enum class Presence : uint8_t { alive, left, stopped, unreachable };
+
+// How a rank stands with regard to one call.
+struct Standing {
+  Presence presence;
+  uint64_t calls_begun;
+  std::optional<Signature> signature;  // If it has made the call, and lately enough to remember it.
+};
 
 // What the ranks of a host know of each other, in shared memory: who is alive, how far each has come, and the first
 // failure, which ends the communicator for all. Any thread may use it.
 class Health {
  public:
-  enum class Presence : uint32_t { arriving, present, left };
+  enum class Stage : uint32_t { arriving, present, left };
+
+  // Readers take an entry only if its number is the same before and after.
+  struct PastCall {
+    std::atomic<uint64_t> number;
+    std::array<std::atomic<uint64_t>, 2> signature;
+  };
 
   // Written only by its own rank.
   struct Seat {
     alignas(kCacheLine) std::atomic<uint64_t> calls_begun;
     std::atomic<uint32_t> using_peer_buffers;
-    alignas(kCacheLine) std::atomic<Presence> presence;
+    std::array<PastCall, 32> history;
+    alignas(kCacheLine) std::atomic<Stage> stage;
     std::atomic<Clock::rep> heartbeat;
     LifeLock life;
     std::atomic<bool> failure_claimed;
@@ -37,13 +54,34 @@ class Health {
   [[nodiscard]] Seat& seat(int index) const { return seats_[index]; }
   [[nodiscard]] Seat& own() const { return seats_[own_seat_]; }
 
+  void begin(const Call& call) const {
+    PastCall& entry = own().history[call.number % own().history.size()];
+    const auto words = std::bit_cast<std::array<uint64_t, 2>>(call.signature);
+    entry.number.store(0, std::memory_order_relaxed);
+    for (size_t i = 0; i < words.size(); ++i) entry.signature[i].store(words[i], std::memory_order_release);
+    entry.number.store(call.number, std::memory_order_release);
+    own().calls_begun.store(call.number, std::memory_order_release);
+  }
+  [[nodiscard]] Standing standing(int seat, uint64_t call_number) const;
+
   [[nodiscard]] bool failed() const { return failed_seat_->load() != 0; }
   void throw_if_failed() const {
     if (failed()) throw failure();
   }
+  // A forked child has the communicator's objects, but neither its threads nor its shared memory.
+  [[nodiscard]] bool inherited() const { return roster_.members[roster_.rank].process != process_identity(); }
+  void throw_if_inherited() const {
+    if (inherited()) fail(UNISONO_INVALID_ARGUMENT, "a forked child cannot use its parent's communicator");
+  }
+  void throw_if_unusable() const {
+    throw_if_inherited();
+    throw_if_failed();
+  }
   [[nodiscard]] Error failure() const;
   // Only the first failure is kept. Wakes every sleeper.
   void report(const Error& error) const;
+
+  [[nodiscard]] Error death_of(int rank) const;
 
   // `call 412 on "world"`
   [[nodiscard]] std::string name_call(uint64_t number) const;
@@ -57,8 +95,5 @@ class Health {
   Seat* seats_;
   Doorbells doorbells_;
 };
-
-// `calls` holds, by rank, the signatures that are known.
-Error mismatch_error(const Health& health, uint64_t call_number, std::span<const std::optional<Signature>> calls);
 
 }  // namespace unisono::impl

@@ -1,70 +1,45 @@
 #include "control/launch.h"
 
 #include "base/text.h"
+#include "control/id.h"
+#include "control/launchers/launcher.h"
 #include "control/meeting.h"
+#include "os/interfaces.h"
 #include "os/process.h"
 
 namespace unisono::impl {
 namespace {
 
-struct IdContent {
-  uint64_t protocol;
-  Secret secret;
-  uint64_t name;
-};
-static_assert(sizeof(IdContent) <= sizeof(unisono_id));
-
-MeetingPlace local_place(std::string_view name, const Secret& secret) {
-  const Address address = Address::local(name);
-  return {{address}, address, secret};
+std::string_view value_of(const Environment& environment, const char* name) {
+  const auto found = environment.find(name);
+  return found != environment.end() ? std::string_view(found->second) : "";
 }
 
-MeetingPlace place_from_settings(const Settings& settings) {
-  const MeetingAddress& address = settings.address.value();
-  const Secret secret = derive_secret(settings.token);
-  if (!address.port) return local_place(address.host, secret);
-  const std::vector<Address> addresses = Address::resolve(address.host, *address.port);
-  if (settings.token.empty() &&
-      !std::all_of(addresses.begin(), addresses.end(), std::mem_fn(&Address::stays_on_host))) {
-    fail(UNISONO_INVALID_SETTING,
-         "UNISONO_ADDRESS names {}, which other hosts can reach. Set UNISONO_TOKEN to the same secret on every rank.",
-         quote(address.host));
+MeetingPlace place_at(const MeetingAddress& address, const std::string& token) {
+  MeetingPlace place{.secret = derive_secret(token)};
+  place.addresses =
+      address.port ? Address::resolve(address.host, *address.port) : std::vector{Address::local(address.host)};
+  place.listen = place.addresses.front();
+  const bool stays = std::all_of(place.addresses.begin(), place.addresses.end(), std::mem_fn(&Address::stays_on_host));
+  if (token.empty() && !stays) {
+    fail(
+        UNISONO_INVALID_SETTING,
+        "the ranks are to meet at {}, which other hosts can reach. Set UNISONO_TOKEN to the same secret on every rank.",
+        quote(address.host));
   }
-  return {addresses, addresses.front(), secret};
-}
-
-}  // namespace
-
-unisono_id create_id(unisono_reach reach) {
-  if (reach != UNISONO_THIS_HOST) fail(UNISONO_INVALID_ARGUMENT, "{} is not a unisono_reach", int(reach));
-  const IdContent content{kProtocol, {random_word(), random_word()}, random_word()};
-  unisono_id id{};
-  std::memcpy(&id, &content, sizeof content);
-  return id;
-}
-
-std::unique_ptr<Exchange> meet_by_id(const unisono_id& id, int rank, int size, const Settings& settings) {
-  const auto content = Reader(bytes_of(id)).take<IdContent>();
-  if (content.protocol != kProtocol) {
-    fail(UNISONO_INVALID_ARGUMENT, "the id did not come from unisono_id_create of this version of Unisono");
+  // Many systems give their own name a loopback address, under which other hosts would never find them.
+  if (address.port && stays && !token.empty() && lowercase(address.host) == lowercase(host_name())) {
+    place.listen = Address(wildcard_for(list_interfaces({})), *address.port);
   }
-  return std::make_unique<Meeting>(rank, size,
-                                   local_place(fmt::format("unisono-{:016x}", content.name), content.secret),
-                                   settings.timeout, Log(settings.log, rank));
+  return place;
 }
 
-std::unique_ptr<Exchange> meet_by_environment(const Environment& environment, const Settings& settings) {
-  if (!settings.rank && !settings.world_size && !settings.address) {
-    // Running each of a job's processes as a world of one would give wrong answers in silence.
-    for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
-      if (const auto found = environment.find(name); found != environment.end() && found->second != "1") {
-        fail(UNISONO_INVALID_SETTING, "{} shows a job of several ranks. Set RANK, WORLD_SIZE and UNISONO_ADDRESS.",
-             name);
-      }
-    }
-    return std::make_unique<SoloExchange>();
+std::unique_ptr<Exchange> meet_by_hand(const Environment& environment, const Settings& settings) {
+  std::optional<MeetingAddress> address = settings.address;
+  if (!address && environment.contains("MASTER_ADDR")) {
+    address = {environment.at("MASTER_ADDR"), uint16_t(launcher_number(environment, "MASTER_PORT"))};
   }
-  if (!settings.rank || !settings.world_size || (!settings.address && settings.world_size != 1)) {
+  if (!settings.rank || !settings.world_size || (!address && settings.world_size != 1)) {
     const char* missing = !settings.rank ? "RANK" : "WORLD_SIZE";
     fail(UNISONO_INVALID_SETTING, "{} is not set. Starting by hand needs RANK, WORLD_SIZE and UNISONO_ADDRESS.",
          settings.rank && settings.world_size ? "UNISONO_ADDRESS" : missing);
@@ -73,8 +48,56 @@ std::unique_ptr<Exchange> meet_by_environment(const Environment& environment, co
     fail(UNISONO_INVALID_SETTING, "RANK={} must be below WORLD_SIZE={}", *settings.rank, *settings.world_size);
   }
   if (settings.world_size == 1) return std::make_unique<SoloExchange>();
-  return std::make_unique<Meeting>(*settings.rank, *settings.world_size, place_from_settings(settings),
+  return std::make_unique<Meeting>(*settings.rank, *settings.world_size, place_at(*address, settings.token),
                                    settings.timeout, Log(settings.log, *settings.rank));
+}
+
+std::unique_ptr<Exchange> meet_through(JobLauncher& launcher, const Settings& settings) {
+  if (launcher.size == 1) return std::make_unique<SoloExchange>();
+  std::string id;
+  try {
+    const unisono_reach reach = launcher.local_size == launcher.size ? UNISONO_THIS_HOST : UNISONO_ANY_HOST;
+    if (launcher.rank == 0) id = pack(create_id(reach, settings));
+  } catch (const Error&) {
+    launcher.share(std::string(1, 0));
+    throw;
+  }
+  id = launcher.share(id);
+  if (id.size() != sizeof(unisono_id)) fail(UNISONO_RANK_LOST, "rank 0 failed during set-up, and has the reason");
+  return meet_by_id(Reader(id).take<unisono_id>(), launcher.rank, launcher.size, settings);
+}
+
+}  // namespace
+
+int launcher_number(const Environment& environment, const char* name) {
+  const std::optional<int> number = parse_number<int>(value_of(environment, name));
+  if (!number || *number < 0 || *number > UINT16_MAX) {
+    fail(UNISONO_INVALID_SETTING, "{}={}: expected a whole number from 0 to {}", name,
+         quote(value_of(environment, name)), UINT16_MAX);
+  }
+  return *number;
+}
+
+// Launchers nest, as torchrun does inside srun. The order here goes from the inside out.
+std::unique_ptr<Exchange> meet_by_environment(const Environment& environment, const Settings& settings) {
+  if (!settings.address && value_of(environment, "TORCHELASTIC_USE_AGENT_STORE") == "True" &&
+      environment.contains("MASTER_ADDR")) {
+    return meet_through(*join_torchrun(environment, settings), settings);
+  }
+  const bool by_hand = settings.address || (settings.rank && environment.contains("MASTER_ADDR"));
+  if (!by_hand && environment.contains("PMI_FD")) return meet_through(*join_pmi(environment, settings), settings);
+  if (!by_hand && environment.contains("PMIX_NAMESPACE")) return meet_through(*join_pmix(settings), settings);
+  if (by_hand || settings.rank || settings.world_size) return meet_by_hand(environment, settings);
+  // Running each of a job's processes as a world of one would give wrong answers in silence.
+  for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "PMI_PORT", "SLURM_STEP_NUM_TASKS"}) {
+    if (environment.contains(name) && value_of(environment, name) != "1") {
+      fail(UNISONO_INVALID_SETTING,
+           "{} shows a job of several ranks, but the launcher offers no way to meet. Use srun --mpi=pmix, or set RANK, "
+           "WORLD_SIZE and UNISONO_ADDRESS.",
+           name);
+    }
+  }
+  return std::make_unique<SoloExchange>();
 }
 
 }  // namespace unisono::impl

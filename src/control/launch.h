@@ -1,4 +1,3 @@
-// Finds the other ranks: from an id, or from whatever started this process.
 #pragma once
 
 #include <memory>
@@ -8,10 +7,7 @@
 
 namespace unisono::impl {
 
-unisono_id create_id(unisono_reach reach);
-
-std::unique_ptr<Exchange> meet_by_id(const unisono_id& id, int rank, int size, const Settings& settings);
-
+// Finds the ranks that were started together with this process, by a launcher or by hand.
 std::unique_ptr<Exchange> meet_by_environment(const Environment& environment, const Settings& settings);
 
 }  // namespace unisono::impl

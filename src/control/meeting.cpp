@@ -18,10 +18,10 @@ Dial::State complete(Dial& dial, Seconds limit) {
 
 }  // namespace
 
-Meeting::Meeting(int rank, int size, const MeetingPlace& place, Seconds timeout, Log log)
-    : Exchange(rank, size), timeout_(timeout) {
+Meeting::Meeting(int rank, int size, MeetingPlace place, Seconds timeout, Log log)
+    : Exchange(rank, size), timeout_(timeout), secret_(place.secret), server_(std::move(place.server)) {
   if (rank == 0 && place.listen) server_ = std::make_unique<MeetingServer>(*place.listen, place.secret, timeout, log);
-  stream_.emplace(reach(place, log), size_t(size) * (kLongestMessage + kCacheLine));
+  stream_.emplace(reach(place, log), longest_round(size));
 }
 
 Socket Meeting::reach(const MeetingPlace& place, Log log) {
@@ -34,7 +34,7 @@ Socket Meeting::reach(const MeetingPlace& place, Log log) {
       const Dial::State state = complete(dial, std::min<Seconds>(timeout_, 1s + stopwatch.elapsed()));
       if (state == Dial::State::connected) return dial.take_socket();
       if (state == Dial::State::refused) ++refusals;
-      problems += fmt::format("\n  {}: {}", address.to_string(), dial.problem().empty() ? "no answer" : dial.problem());
+      problems += fmt::format("\n  {}: {}", address.to_string(), dial.problem());
     }
     if (refusals == place.addresses.size()) fail(UNISONO_INVALID_SETTING, "cannot join the job{}", problems);
     const Seconds waited = stopwatch.elapsed();
@@ -60,11 +60,7 @@ std::vector<std::string> Meeting::trade(std::string_view mine) {
     wait_for_any({&interest, 1}, limit - stopwatch.elapsed());
     stream_->flush();
   }
-  Reader reader(*reply);
-  if (reader.take<MeetingReply>() != MeetingReply::round) throw unpack_error(reader);
-  std::vector<std::string> messages(size());
-  for (std::string& message : messages) message = reader.take(reader.take<uint64_t>());
-  return messages;
+  return unpack_round(*reply, size());
 }
 
 }  // namespace unisono::impl

@@ -14,7 +14,7 @@ constexpr Seconds kLinger = 2s;
 }  // namespace
 
 MeetingServer::MeetingServer(const Address& address, const Secret& secret, Seconds timeout, Log log)
-    : gate_(std::in_place, address, secret),
+    : gate_(std::in_place, address, secret, 0),
       timeout_(timeout),
       log_(log),
       thread_(start_thread("unisono-meeting", [this] { serve(); })) {}
@@ -27,7 +27,7 @@ MeetingServer::~MeetingServer() {
 
 void MeetingServer::serve() {
   std::optional<Stopwatch> closing;
-  while (!closing || (!everyone_is_served() && closing->elapsed() < kLinger)) {
+  while (!deserted() && (!closing || (!everyone_is_served() && closing->elapsed() < kLinger))) {
     try {
       std::vector<pollfd> interests{alarm_.interest()};
       if (gate_) gate_->add_interests(interests);
@@ -49,6 +49,15 @@ void MeetingServer::serve() {
     }
     if (closing_ && !closing) closing.emplace();
   }
+  gate_.reset();
+  attendees_.clear();
+  finished_ = true;
+}
+
+bool MeetingServer::deserted() const {
+  return (!gate_ || round_.elapsed() >= timeout_ + kLinger) &&
+         std::all_of(attendees_.begin(), attendees_.end(),
+                     [](const auto& entry) { return entry.second.stream.closed(); });
 }
 
 bool MeetingServer::everyone_is_served() {
@@ -85,12 +94,10 @@ void MeetingServer::collect() {
     if (attendee.stream.closed()) end_with({UNISONO_RANK_LOST, fmt::format("rank {} died during set-up", rank)});
   }
   if (failure_ || complete == 0 || complete < size_) return;
-  std::string reply = pack(MeetingReply::round);
-  for (auto& [rank, attendee] : attendees_) {
-    reply += pack(uint64_t{attendee.message->size()}) + *attendee.message;
-    attendee.message.reset();
-  }
-  const MessageStream::Framed framed = MessageStream::frame(reply);
+  std::vector<std::string> messages;
+  messages.reserve(size_);
+  for (auto& [rank, attendee] : attendees_) messages.push_back(*std::exchange(attendee.message, std::nullopt));
+  const MessageStream::Framed framed = MessageStream::frame(pack_round(messages));
   for (auto& [rank, attendee] : attendees_) attendee.stream.send(framed);
   round_ = {};
 }
@@ -115,7 +122,7 @@ void MeetingServer::watch_time() {
 
 void MeetingServer::end_with(const Error& error) {
   if (failure_) return;
-  failure_ = MessageStream::frame(pack(MeetingReply::failure) + pack_error(error));
+  failure_ = MessageStream::frame(pack_failed_round(error));
   for (auto& [rank, attendee] : attendees_) attendee.stream.send(failure_);
 }
 

@@ -11,9 +11,6 @@
 
 namespace unisono::impl {
 
-// What the server sends: every rank's message with its length before it, or the error that ended the meeting.
-enum class MeetingReply : uint8_t { round, failure };
-
 // A thread that serves the all-gathers of one set-up. It stops listening as soon as all ranks are in.
 class MeetingServer {
  public:
@@ -22,6 +19,10 @@ class MeetingServer {
   MeetingServer& operator=(const MeetingServer&) = delete;
   // Stays until every rank has its last reply, or for a few seconds.
   ~MeetingServer();
+
+  [[nodiscard]] uint16_t port() const { return port_; }
+  // Every rank has hung up, or nobody came in time.
+  [[nodiscard]] bool finished() const { return finished_; }
 
  private:
   struct Attendee {
@@ -35,8 +36,10 @@ class MeetingServer {
   void watch_time();
   void end_with(const Error& error);
   [[nodiscard]] bool everyone_is_served();
+  [[nodiscard]] bool deserted() const;
 
   std::optional<Gate> gate_;
+  uint16_t port_ = gate_->address().port();
   Seconds timeout_;
   Log log_;
   int size_ = 0;
@@ -46,6 +49,7 @@ class MeetingServer {
   MessageStream::Framed failure_;
   Alarm alarm_;
   std::atomic<bool> closing_ = false;
+  std::atomic<bool> finished_ = false;
   std::thread thread_;
 };
 

@@ -7,8 +7,8 @@ constexpr Seconds kTick = 20ms;
 
 }  // namespace
 
-Monitor::Monitor(const Health& health, std::function<void()> on_failure)
-    : health_(health), on_failure_(std::move(on_failure)) {
+Monitor::Monitor(const Health& health, Network* network, std::function<void()> on_failure)
+    : health_(health), network_(network), on_failure_(std::move(on_failure)) {
   std::future<void> started = started_.get_future();
   thread_ = start_thread("unisono-monitor", [this] { run(); });
   try {
@@ -22,6 +22,7 @@ Monitor::Monitor(const Health& health, std::function<void()> on_failure)
 Monitor::~Monitor() {
   stopping_ = 1;
   futex_wake(stopping_);
+  if (network_ != nullptr) network_->wake();
   thread_.join();
 }
 
@@ -33,21 +34,33 @@ void Monitor::run() {
     started_.set_exception(std::current_exception());
     return;
   }
-  own.presence = Health::Presence::present;
+  own.stage = Health::Stage::present;
   started_.set_value();
-  for (bool last = false; !last; futex_wait(stopping_, 0, kTick)) {
+  for (bool last = false; !last;) {
     last = stopping_ != 0;
     own.heartbeat = Clock::now().time_since_epoch().count();
     try {
-      if (!health_.failed()) check_next_neighbour();
-      if (health_.failed() && on_failure_) std::exchange(on_failure_, nullptr)();
+      tick(last);
     } catch (...) {
       health_.report(current_error());
+      futex_wait(stopping_, 0, kTick);
     }
   }
-  own.presence = Health::Presence::left;
+  own.stage = Health::Stage::left;
   own.life.release();
   health_.doorbells().ring_all();
+}
+
+void Monitor::tick(bool last) {
+  if (!health_.failed()) check_next_neighbour();
+  if (health_.failed() && on_failure_) std::exchange(on_failure_, nullptr)();
+  if (network_ == nullptr) {
+    futex_wait(stopping_, 0, kTick);
+  } else if (last) {
+    network_->take_leave();
+  } else {
+    network_->serve(kTick);
+  }
 }
 
 // Whoever dies, some living rank has a dead one next, so one look per rank covers the host.
@@ -56,12 +69,8 @@ void Monitor::check_next_neighbour() const {
   for (size_t distance = 1; distance < neighbours.size(); ++distance) {
     const size_t index = (health_.own_seat() + distance) % neighbours.size();
     Health::Seat& seat = health_.seat(int(index));
-    if (seat.presence != Health::Presence::present) continue;
-    if (!seat.life.held() && seat.presence == Health::Presence::present) {
-      health_.report(
-          {UNISONO_RANK_LOST, fmt::format("{} died, or exited without destroying {}",
-                                          health_.roster().describe(neighbours[index]), health_.quoted_name())});
-    }
+    if (seat.stage != Health::Stage::present) continue;
+    if (!seat.life.held() && seat.stage == Health::Stage::present) health_.report(health_.death_of(neighbours[index]));
     return;
   }
 }

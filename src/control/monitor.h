@@ -4,15 +4,16 @@
 #include <future>
 #include <thread>
 
-#include "control/health.h"
+#include "control/network.h"
 
 namespace unisono::impl {
 
-// A rank's control thread. It shows the neighbours that this rank lives, and reports the death of the next one.
+// A rank's control thread. It shows the neighbours that this rank lives, and reports the death of the next one, and
+// serves the network.
 class Monitor {
  public:
   // `on_failure` runs once, on the control thread, when the communicator has failed.
-  Monitor(const Health& health, std::function<void()> on_failure);
+  Monitor(const Health& health, Network* network, std::function<void()> on_failure);
   Monitor(const Monitor&) = delete;
   Monitor& operator=(const Monitor&) = delete;
   // Marks this rank as having left in good order.
@@ -20,9 +21,11 @@ class Monitor {
 
  private:
   void run();
+  void tick(bool last);
   void check_next_neighbour() const;
 
   const Health& health_;
+  Network* network_;
   std::function<void()> on_failure_;
   std::promise<void> started_;
   std::atomic<uint32_t> stopping_ = 0;

@@ -7,20 +7,11 @@
 namespace unisono::impl {
 namespace {
 
-constexpr size_t kMostNeighbours = 1024;
-
 struct Card {
   Member member;
   CpuSet cpus;
   DescriptorBox::Label box;
 };
-
-void require_same_settings(Exchange& exchange, const Settings& settings) {
-  const std::vector<std::string> all = exchange.all_gather(shared_settings(settings));
-  if (std::adjacent_find(all.begin(), all.end(), std::not_equal_to()) != all.end()) {
-    fail(UNISONO_INVALID_SETTING, "settings differ between ranks{}\nGive every rank the same.", tabulate_by_rank(all));
-  }
-}
 
 bool is_crowded(const std::vector<Card>& cards, const Card& mine) {
   CpuSet cpus;
@@ -41,8 +32,7 @@ std::vector<int> likely_neighbours(const std::vector<Card>& cards, int rank, con
   std::vector<int> ranks;
   const Member& mine = cards[rank].member;
   for (int other = 0; other < int(cards.size()); ++other) {
-    if (cards[other].member.machine == mine.machine && cards[other].member.network == mine.network)
-      ranks.push_back(other);
+    if (cards[other].member.shares_network_with(mine)) ranks.push_back(other);
   }
   if (ranks.size() > kMostNeighbours) {
     fail(UNISONO_UNSUPPORTED, "{} ranks are on one host, and the limit is {}", ranks.size(), kMostNeighbours);
@@ -66,8 +56,18 @@ std::string Roster::describe(int other) const {
   return fmt::format("rank {} (host {}, pid {})", other, members[other].host_name.view(), members[other].pid);
 }
 
+std::string Roster::whereabouts(int other) const {
+  return fmt::format("    host {}, pid {}", members[other].host_name.view(), members[other].pid);
+}
+
+void require_agreement(Exchange& exchange, const std::string& settings) {
+  const std::vector<std::string> all = exchange.all_gather(settings);
+  if (std::adjacent_find(all.begin(), all.end(), std::not_equal_to()) != all.end()) {
+    fail(UNISONO_INVALID_SETTING, "settings differ between ranks{}\nGive every rank the same.", tabulate_by_rank(all));
+  }
+}
+
 Assembly assemble(Exchange& exchange, const Settings& settings, size_t (*memory_bytes)(int neighbours)) {
-  require_same_settings(exchange, settings);
   DescriptorBox box;
   const Card mine{
       {machine_identity(), network_identity(), process_identity(), random_word(), getpid(), FixedText<64>(host_name())},

@@ -9,7 +9,8 @@ namespace unisono::impl {
 // What a waiter does between two polls: spin, then yield, then sleep until its doorbell rings.
 class Backoff {
  public:
-  explicit Backoff(const Health& health) : health_(health), spins_allowed_(health.roster().crowded ? 0 : kSpins) {}
+  explicit Backoff(const Health& health, bool may_spin = true)
+      : health_(health), spins_allowed_(may_spin && !health.roster().crowded ? kSpins : 0) {}
 
   void reset() {
     polls_ = 0;

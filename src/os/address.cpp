@@ -14,8 +14,33 @@ namespace unisono::impl {
 namespace {
 
 constexpr size_t kAbstractNameOffset = offsetof(sockaddr_un, sun_path) + 1;
+constexpr size_t kIpv4Offset = 12;
 
 }  // namespace
+
+IpAddress ip_of(const sockaddr* address) {
+  IpAddress ip = kAnyIpv4;
+  if (address->sa_family == AF_INET) {
+    std::memcpy(&ip[kIpv4Offset], &reinterpret_cast<const sockaddr_in*>(address)->sin_addr, sizeof(in_addr));
+  } else {
+    std::memcpy(ip.data(), &reinterpret_cast<const sockaddr_in6*>(address)->sin6_addr, sizeof(in6_addr));
+  }
+  return ip;
+}
+
+Address::Address(const IpAddress& ip, uint16_t port) {
+  sockaddr_in four{.sin_family = AF_INET, .sin_port = htons(port)};
+  sockaddr_in6 six{.sin6_family = AF_INET6, .sin6_port = htons(port)};
+  std::memcpy(&four.sin_addr, &ip[kIpv4Offset], sizeof(in_addr));
+  std::memcpy(&six.sin6_addr, ip.data(), sizeof(in6_addr));
+  *this = IN6_IS_ADDR_V4MAPPED(&six.sin6_addr) ? Address(reinterpret_cast<sockaddr*>(&four), sizeof four)
+                                               : Address(reinterpret_cast<sockaddr*>(&six), sizeof six);
+}
+
+uint16_t Address::port() const {
+  static_assert(offsetof(sockaddr_in, sin_port) == offsetof(sockaddr_in6, sin6_port));
+  return family() == AF_UNIX ? 0 : ntohs(reinterpret_cast<const sockaddr_in*>(get())->sin_port);
+}
 
 Address::Address(const sockaddr* address, socklen_t length) : length_(length) {
   std::memcpy(&storage_, address, length);

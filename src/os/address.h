@@ -2,6 +2,7 @@
 
 #include <sys/socket.h>
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -9,17 +10,27 @@
 
 namespace unisono::impl {
 
+// IPv6, or IPv4 in its mapped form.
+using IpAddress = std::array<uint8_t, 16>;
+inline constexpr IpAddress kAnyIpv4{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 0, 0, 0, 0};
+inline constexpr IpAddress kLoopback{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 127, 0, 0, 1};
+
+IpAddress ip_of(const sockaddr* address);
+
 // An IPv4 or IPv6 endpoint, or a name in the abstract namespace of local sockets, which leaves no file behind.
 class Address {
  public:
   Address() = default;
   Address(const sockaddr* address, socklen_t length);
+  Address(const IpAddress& ip, uint16_t port);
   static Address local(std::string_view name);
   static std::vector<Address> resolve(const std::string& host, uint16_t port);
 
   [[nodiscard]] const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&storage_); }
   [[nodiscard]] socklen_t length() const { return length_; }
   [[nodiscard]] int family() const { return storage_.ss_family; }
+
+  [[nodiscard]] uint16_t port() const;
 
   // A local socket, or loopback.
   [[nodiscard]] bool stays_on_host() const;

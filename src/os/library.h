@@ -12,6 +12,12 @@ struct link_map;
 
 namespace unisono::impl {
 
+// For a list of functions X(name)...: the members of a table, and the statements that fill `found` from `library`. A
+// header may rename a function to its current version, such as cuMemAlloc_v2, and the extra step lets it.
+#define UNISONO_FUNCTION_MEMBER(name) decltype(&::name) name;  // NOLINT(bugprone-macro-parentheses)
+#define UNISONO_TEXT(name) #name
+#define UNISONO_FIND_FUNCTION(name) library.find(found.name, UNISONO_TEXT(name));
+
 class Library {
  public:
   explicit Library(const char* name);

@@ -1,7 +1,10 @@
 #include "os/socket.h"
 
+#include <fcntl.h>
+#include <linux/sockios.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <array>
@@ -65,6 +68,10 @@ Socket Socket::connect(const Address& address) {
   return socket;
 }
 
+Socket Socket::duplicate(int descriptor) {
+  return Socket(Descriptor([=] { return fcntl(descriptor, F_DUPFD_CLOEXEC, 0); }));
+}
+
 Socket Socket::accept() const {
   Descriptor accepted([&] { return accept4(descriptor_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK); });
   if (!accepted && (errno == EMFILE || errno == ENFILE)) fail_system("accept a connection");
@@ -85,20 +92,32 @@ size_t Socket::send(std::span<const iovec> parts) {
   msghdr message{};
   message.msg_iov = const_cast<iovec*>(parts.data());
   message.msg_iovlen = parts.size();
-  return account(sendmsg(descriptor_.get(), &message, MSG_NOSIGNAL));
+  return account(sendmsg(descriptor_.get(), &message, MSG_NOSIGNAL | MSG_DONTWAIT));
 }
 
 size_t Socket::send(std::string_view bytes) {
-  return account(::send(descriptor_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL));
+  return account(::send(descriptor_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL | MSG_DONTWAIT));
 }
 
 size_t Socket::receive(void* data, size_t capacity) {
-  const ssize_t result = recv(descriptor_.get(), data, capacity, 0);
+  const ssize_t result = recv(descriptor_.get(), data, capacity, MSG_DONTWAIT);
   if (result == 0 && capacity != 0) closed_ = true;
   return account(result);
 }
 
 std::string Socket::why_closed() const { return error_ == 0 ? "Connection closed" : system_message(error_); }
+
+bool Socket::established() const {
+  sockaddr_storage storage{};
+  socklen_t length = sizeof storage;
+  return getpeername(descriptor_.get(), reinterpret_cast<sockaddr*>(&storage), &length) == 0;
+}
+
+bool Socket::all_acknowledged() const {
+  int bytes = 0;
+  ioctl(descriptor_.get(), SIOCOUTQ, &bytes);
+  return bytes == 0;
+}
 
 Address Socket::own_address() const {
   sockaddr_storage storage{};

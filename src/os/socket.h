@@ -19,6 +19,9 @@ class Socket {
   // Starts to connect. A failure shows in closed(), at once or at the first transfer.
   static Socket connect(const Address& address);
 
+  // Shares a socket that someone else owns.
+  static Socket duplicate(int descriptor);
+
   // Empty if nobody is waiting.
   [[nodiscard]] Socket accept() const;
 
@@ -29,6 +32,10 @@ class Socket {
 
   [[nodiscard]] bool closed() const { return closed_; }
   [[nodiscard]] std::string why_closed() const;
+  [[nodiscard]] int error() const { return error_; }
+  [[nodiscard]] bool established() const;
+  // Whether the peer's machine has confirmed all that was sent.
+  [[nodiscard]] bool all_acknowledged() const;
   [[nodiscard]] Address own_address() const;
   [[nodiscard]] pollfd interest(bool writing = false) const;
   explicit operator bool() const { return bool(descriptor_); }

@@ -44,7 +44,8 @@ bool send_whole(Socket& socket, const T& value) {
 
 }  // namespace
 
-Gate::Gate(const Address& address, const Secret& secret) : listener_(Socket::listen(address)), secret_(secret) {}
+Gate::Gate(const Address& address, const Secret& secret, int own_rank)
+    : listener_(Socket::listen(address)), secret_(secret), own_rank_(own_rank) {}
 
 void Gate::add_interests(std::vector<pollfd>& interests) const {
   interests.push_back(listener_.interest());
@@ -55,7 +56,8 @@ std::optional<Guest> Gate::examine(Visitor& visitor) const {
   const auto answer = receive_whole<Answer>(visitor.socket, visitor.received);
   visitor.finished = answer || visitor.socket.closed();
   if (!answer) return std::nullopt;
-  const bool genuine = answer->proof == dialer_proof(secret_, visitor.challenge, *answer);
+  const bool genuine =
+      answer->greeting.to == own_rank_ && answer->proof == dialer_proof(secret_, visitor.challenge, *answer);
   const uint64_t verdict = genuine ? listener_proof(secret_, visitor.challenge, *answer) : 0;
   if (!send_whole(visitor.socket, verdict) || !genuine) return std::nullopt;
   return Guest{answer->greeting, std::move(visitor.socket)};

@@ -15,7 +15,7 @@ namespace unisono::impl {
 // Changes with anything that ranks exchange, in shared memory or on the wire. Differs by byte order as well.
 inline constexpr uint64_t kProtocol = 0x756e69736f6e'0001;
 
-enum class Purpose : uint32_t { meeting };
+enum class Purpose : uint32_t { meeting, control, collectives, messages };
 
 struct Greeting {
   Purpose purpose;
@@ -34,7 +34,7 @@ class Gate {
  public:
   static constexpr size_t kMostWaiting = 64;
 
-  Gate(const Address& address, const Secret& secret);
+  Gate(const Address& address, const Secret& secret, int own_rank);
   [[nodiscard]] Address address() const { return listener_.own_address(); }
 
   void add_interests(std::vector<pollfd>& interests) const;
@@ -53,6 +53,7 @@ class Gate {
 
   Socket listener_;
   Secret secret_;
+  int own_rank_;
   std::deque<Visitor> visitors_;
 };
 
@@ -67,6 +68,8 @@ class Dial {
   State advance();
   [[nodiscard]] pollfd interest() const { return socket_.interest(); }
   [[nodiscard]] const std::string& problem() const { return problem_; }
+  [[nodiscard]] bool accepted() const { return socket_.established(); }
+  [[nodiscard]] bool nobody_listens() const { return socket_.error() == ECONNREFUSED; }
   Socket take_socket() { return std::move(socket_); }
 
  private:
@@ -77,7 +80,7 @@ class Dial {
   Greeting greeting_;
   std::optional<uint64_t> expected_proof_;
   std::string received_;
-  std::string problem_;
+  std::string problem_ = "no answer";
 };
 
 }  // namespace unisono::impl

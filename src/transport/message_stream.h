@@ -25,6 +25,7 @@ class MessageStream {
   bool flush();
   std::optional<std::string> receive();
 
+  [[nodiscard]] const Socket& socket() const { return socket_; }
   [[nodiscard]] bool closed() const { return socket_.closed() || overlong_; }
   [[nodiscard]] pollfd interest() const { return socket_.interest(!outgoing_.empty()); }
 

@@ -30,7 +30,8 @@ TEST(ThreadFailures, DifferentCountsAreShownToEveryRankBeforeDataIsTouched) {
 TEST(ThreadFailures, RankThatLeftIsNamed) {
   run_threads(3, [](Communicator& world) {
     if (world.rank() == 1) return;
-    EXPECT_THAT(error_of([&] { world.barrier(); }), IsError(UNISONO_RANK_LOST, ContainsRegex("rank 1 .* destroyed")));
+    EXPECT_THAT(error_of([&] { world.barrier(); }),
+                IsError(UNISONO_RANK_LOST, ContainsRegex("rank 1 .* destroyed its communicator")));
   });
 }
 

@@ -1,5 +1,4 @@
 #include <cfenv>
-#include <fstream>
 #include <thread>
 
 #include "support/conformance.h"
@@ -11,7 +10,9 @@ using ::testing::Each;
 
 constexpr size_t kMiB = size_t{1} << 20;
 
-void random_calls(Communicator& world) { expect_random_calls_conform(world, world.size() <= 8 ? 240 : 48, 2 * kMiB); }
+void random_calls(Communicator& world) {
+  expect_random_calls_conform(world, world.size() <= 8 ? 360 : 54, world.size() <= 17 ? 2 * kMiB : kMiB);
+}
 
 class ThreadRanks : public ::testing::TestWithParam<int> {};
 class ProcessRanks : public ::testing::TestWithParam<int> {};
@@ -86,15 +87,6 @@ TEST(ThreadCollectives, CallersRoundingModeNeitherMattersNorChanges) {
     EXPECT_EQ(std::fegetround(), FE_UPWARD);
     EXPECT_THAT(data, Each(1));
   });
-}
-
-size_t proportional_memory() {
-  std::ifstream summary("/proc/self/smaps_rollup");
-  size_t kibibytes = 0;
-  for (std::string word; summary >> word && word != "Pss:";) {
-  }
-  summary >> kibibytes;
-  return kibibytes << 10;
 }
 
 TEST(SharedMemory, OwnMemoryStaysSmallWhateverTheMessage) {

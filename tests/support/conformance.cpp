@@ -13,9 +13,43 @@ constexpr size_t kPeriod = 509;
 constexpr size_t kMargin = 256;
 constexpr std::byte kUntouched{0xa5};
 
-bool reduces(Kind kind) { return kind == Kind::all_reduce || kind == Kind::reduce_scatter; }
-bool input_has_blocks(Kind kind) { return kind == Kind::reduce_scatter || kind == Kind::all_to_all; }
-bool output_has_blocks(Kind kind) { return kind == Kind::all_gather || kind == Kind::all_to_all; }
+bool is_one_of(Kind kind, std::initializer_list<Kind> kinds) {
+  return std::count(kinds.begin(), kinds.end(), kind) != 0;
+}
+
+bool reduces(Kind kind) {
+  return is_one_of(
+      kind, {Kind::all_reduce, Kind::reduce_scatter, Kind::reduce, Kind::scan, Kind::exscan, Kind::reduce_scatterv});
+}
+bool input_has_blocks(Kind kind) {
+  return is_one_of(kind, {Kind::reduce_scatter, Kind::all_to_all, Kind::scatter, Kind::scatterv, Kind::reduce_scatterv,
+                          Kind::all_to_allv});
+}
+bool output_has_blocks(Kind kind) {
+  return is_one_of(
+      kind, {Kind::all_gather, Kind::all_to_all, Kind::gather, Kind::gatherv, Kind::all_gatherv, Kind::all_to_allv});
+}
+bool has_data(Kind kind) { return !is_one_of(kind, {Kind::barrier, Kind::fan_in, Kind::fan_out}); }
+bool has_input(const Scenario& s, int rank) {
+  return has_data(s.kind) && (rank == s.root || !is_one_of(s.kind, {Kind::scatter, Kind::scatterv}));
+}
+bool has_output(const Scenario& s, int rank) {
+  if (s.kind == Kind::exscan) return rank != 0;
+  return has_data(s.kind) && (rank == s.root || !is_one_of(s.kind, {Kind::reduce, Kind::gather, Kind::gatherv}));
+}
+
+// In place, all_to_allv needs each pair to trade equal lengths.
+bool may_be_in_place(const Scenario& s) { return s.kind != Kind::all_to_allv || s.seed % 2 == 0; }
+
+size_t elements_between(const Scenario& s, int from, int to) {
+  if (s.kind < Kind::gatherv) return s.count;
+  if (!input_has_blocks(s.kind)) to = 0;
+  if (!output_has_blocks(s.kind)) from = 0;
+  if (may_be_in_place(s) && from < to) std::swap(from, to);
+  std::minstd_rand random(s.seed % 65521 + 7919 * from + 104729 * to);
+  random.discard(3);
+  return random() % 5 == 0 ? 0 : random() % (s.count + 1);
+}
 
 // Fills `out` with the endless repetition of `period`, from byte `phase` on.
 void repeat(const Bytes& period, size_t phase, std::span<std::byte> out) {
@@ -30,57 +64,113 @@ void repeat(const Bytes& period, size_t phase, std::span<std::byte> out) {
 std::vector<Bytes> draw_inputs(const Scenario& scenario, int ranks) {
   Random random(scenario.seed);
   std::vector<Bytes> periods(ranks);
-  const size_t count = std::min(kPeriod, scenario.count * ranks);
+  const size_t count = std::min(kPeriod, scenario.count * ranks + 1);
   for (Bytes& period : periods) period = random_elements(scenario.type, count, random);
   return periods;
 }
 
-void write_expected(const Scenario& scenario, const std::vector<Bytes>& inputs, int rank, std::span<std::byte> out) {
-  const size_t block = scenario.count * unisono_type_size(scenario.type);
-  const size_t phase = input_has_blocks(scenario.kind) ? rank * block : 0;
-  if (reduces(scenario.kind)) return repeat(reference_reduce(scenario.type, scenario.op, inputs), phase, out);
-  if (scenario.kind == Kind::broadcast) return repeat(inputs[scenario.root], 0, out);
-  for (size_t from = 0; from * block < out.size(); ++from)
-    repeat(inputs[from], phase, out.subspan(from * block, block));
-}
+// One of a rank's buffers, inside an arena that has margins around them.
+struct Side {
+  size_t start = 0;  // In bytes; the rest is in elements.
+  std::vector<size_t> counts;
+  std::vector<size_t> offsets;
+  size_t extent = 0;
+  bool packed = true;
 
-unisono_status call(unisono_comm* comm, const Scenario& s, const void* in, void* out, const unisono_options& options) {
-  switch (s.kind) {
-    case Kind::all_reduce: return unisono_all_reduce(comm, in, out, s.count, s.type, s.op, &options);
-    case Kind::reduce_scatter: return unisono_reduce_scatter(comm, in, out, s.count, s.type, s.op, &options);
-    case Kind::all_gather: return unisono_all_gather(comm, in, out, s.count, s.type, &options);
-    case Kind::all_to_all: return unisono_all_to_all(comm, in, out, s.count, s.type, &options);
-    case Kind::broadcast: return unisono_broadcast(comm, out, s.count, s.type, s.root, &options);
-    default: return unisono_barrier(comm, &options);
+  // Where lengths vary, blocks may also lie in reverse order, with gaps.
+  void arrange(bool in_order) {
+    packed = in_order;
+    offsets.resize(counts.size());
+    for (size_t i = 0; i < counts.size(); ++i) {
+      const size_t block = packed ? i : counts.size() - 1 - i;
+      offsets[block] = extent;
+      extent += counts[block] + (packed ? 0 : 3);
+    }
   }
-}
 
-// Where a rank's buffers lie in one arena, with margins around them.
-struct Layout {
-  size_t in;
-  size_t in_bytes;
-  size_t out;
-  size_t out_bytes;
-  size_t arena_bytes;
+  [[nodiscard]] const size_t* given_offsets() const { return packed ? nullptr : offsets.data(); }
+  [[nodiscard]] size_t single_count() const { return counts.empty() ? 0 : counts.front(); }
+  std::span<std::byte> block(Bytes& arena, size_t index, size_t element) const {
+    return std::span(arena).subspan(start + offsets[index] * element, counts[index] * element);
+  }
 };
 
-Layout draw_layout(const Scenario& scenario, int rank, int ranks) {
-  Random random(scenario.seed + 1 + rank);
-  const size_t element = unisono_type_size(scenario.type);
-  const size_t block = scenario.kind == Kind::barrier ? 0 : scenario.count * element;
-  // Composite types need only the alignment of their parts.
-  const size_t step = scenario.type >= UNISONO_COMPLEX64 ? element / 2 : element;
-  const auto draw_offset = [&] { return scenario.aligned ? 0 : random() % (kMargin / 2 / step) * step; };
-  Layout layout{.in = kMargin + draw_offset(),
-                .in_bytes = block * (input_has_blocks(scenario.kind) ? ranks : 1),
-                .out_bytes = block * (output_has_blocks(scenario.kind) ? ranks : 1)};
-  layout.out = (layout.in + layout.in_bytes) / kMargin * kMargin + 2 * kMargin + draw_offset();
-  if (random() % 2 == 0 || scenario.kind == Kind::broadcast) {
-    layout.out = layout.in + (layout.out_bytes < layout.in_bytes ? rank * block : 0);
-    layout.in += layout.in_bytes < layout.out_bytes ? rank * block : 0;
+struct Layout {
+  Side in;
+  Side out;
+  size_t arena_bytes = 0;
+};
+
+Layout draw_layout(const Scenario& s, int rank, int ranks) {
+  Layout layout;
+  auto& [in, out, arena_bytes] = layout;
+  for (int peer = 0; peer < ranks; ++peer) {
+    if (has_input(s, rank) && (peer == 0 || input_has_blocks(s.kind)))
+      in.counts.push_back(elements_between(s, rank, peer));
+    if (has_output(s, rank) && (peer == 0 || output_has_blocks(s.kind)))
+      out.counts.push_back(elements_between(s, peer, rank));
   }
-  layout.arena_bytes = std::max(layout.in + layout.in_bytes, layout.out + layout.out_bytes) + kMargin;
+  Random random(s.seed + 1 + rank);
+  const bool in_order = s.kind < Kind::gatherv || random() % 2 == 0;
+  in.arrange(in_order);
+  out.arrange(in_order);
+  const size_t element = unisono_type_size(s.type);
+  // Composite types need only the alignment of their parts.
+  const size_t step = s.type >= UNISONO_COMPLEX64 ? element / 2 : element;
+  const auto draw_offset = [&] { return s.aligned ? 0 : random() % (kMargin / 2 / step) * step; };
+  in.start = kMargin + draw_offset();
+  out.start = (in.start + in.extent * element) / kMargin * kMargin + 2 * kMargin + draw_offset();
+  if (s.kind == Kind::broadcast ||
+      (random() % 2 == 0 && may_be_in_place(s) && has_input(s, rank) && has_output(s, rank))) {
+    out.start = in.start + (out.counts.size() < in.counts.size() ? in.offsets[rank] * element : 0);
+    in.start += in.counts.size() < out.counts.size() ? out.offsets[rank] * element : 0;
+  }
+  arena_bytes = std::max(in.start + in.extent * element, out.start + out.extent * element) + kMargin;
   return layout;
+}
+
+unisono_status call(unisono_comm* comm, const Scenario& s, const Layout& layout, std::byte* arena,
+                    const unisono_options* options) {
+  const auto& [from, to, arena_bytes] = layout;
+  const void* const in = from.counts.empty() ? nullptr : arena + from.start;
+  void* const out = to.counts.empty() ? nullptr : arena + to.start;
+  switch (s.kind) {
+    case Kind::all_reduce: return unisono_all_reduce(comm, in, out, s.count, s.type, s.op, options);
+    case Kind::reduce_scatter: return unisono_reduce_scatter(comm, in, out, s.count, s.type, s.op, options);
+    case Kind::all_gather: return unisono_all_gather(comm, in, out, s.count, s.type, options);
+    case Kind::all_to_all: return unisono_all_to_all(comm, in, out, s.count, s.type, options);
+    case Kind::broadcast: return unisono_broadcast(comm, out, s.count, s.type, s.root, options);
+    case Kind::barrier: return unisono_barrier(comm, options);
+    case Kind::reduce: return unisono_reduce(comm, in, out, s.count, s.type, s.op, s.root, options);
+    case Kind::gather: return unisono_gather(comm, in, out, s.count, s.type, s.root, options);
+    case Kind::scatter: return unisono_scatter(comm, in, out, s.count, s.type, s.root, options);
+    case Kind::scan: return unisono_scan(comm, in, out, s.count, s.type, s.op, options);
+    case Kind::exscan: return unisono_exscan(comm, in, out, s.count, s.type, s.op, options);
+    case Kind::fan_in: return unisono_fan_in(comm, s.root, options);
+    case Kind::fan_out: return unisono_fan_out(comm, s.root, options);
+    case Kind::gatherv:
+      return unisono_gatherv(comm, in, from.single_count(), out, to.counts.data(), to.given_offsets(), s.type, s.root,
+                             options);
+    case Kind::scatterv:
+      return unisono_scatterv(comm, in, from.counts.data(), from.given_offsets(), out, to.single_count(), s.type,
+                              s.root, options);
+    case Kind::all_gatherv:
+      return unisono_all_gatherv(comm, in, out, to.counts.data(), to.given_offsets(), s.type, options);
+    case Kind::reduce_scatterv:
+      return unisono_reduce_scatterv(comm, in, from.counts.data(), from.given_offsets(), out, s.type, s.op, options);
+    default:
+      return unisono_all_to_allv(comm, in, from.counts.data(), from.given_offsets(), out, to.counts.data(),
+                                 to.given_offsets(), s.type, options);
+  }
+}
+
+// Each block of an input begins at another place in the period.
+size_t phase_of(const Scenario& s, size_t block) { return 37 * block * unisono_type_size(s.type); }
+
+Bytes expected_period(const Scenario& s, std::span<const Bytes> inputs, int rank, size_t block) {
+  if (s.kind == Kind::scan || s.kind == Kind::exscan) inputs = inputs.first(rank + (s.kind == Kind::scan ? 1 : 0));
+  if (reduces(s.kind)) return reference_reduce(s.type, s.op, inputs);
+  return inputs[output_has_blocks(s.kind) ? block : s.root];
 }
 
 }  // namespace
@@ -98,29 +188,43 @@ void expect_conforms(Communicator& world, const Scenario& scenario, Buffers& buf
                            scenario.seed));
   const Layout layout = draw_layout(scenario, world.rank(), world.size());
   const std::vector<Bytes> inputs = draw_inputs(scenario, world.size());
+  const size_t element = unisono_type_size(scenario.type);
   Bytes expected(layout.arena_bytes, kUntouched);
-  repeat(inputs[world.rank()], 0, std::span(expected).subspan(layout.in, layout.in_bytes));
+  for (size_t block = 0; block < layout.in.counts.size(); ++block) {
+    repeat(inputs[world.rank()], phase_of(scenario, block), layout.in.block(expected, block, element));
+  }
 
   Bytes actual(layout.arena_bytes);
   const std::shared_ptr<std::byte> arena = buffers.allocate(layout.arena_bytes);
   buffers.copy(arena.get(), expected.data(), expected.size());
-  const unisono_options options = buffers.options();
+  unisono_options options = buffers.options();
   if (options.stream == nullptr) buffers.synchronize();
-  check(call(world.get(), scenario, arena.get() + layout.in, arena.get() + layout.out, options));
+  // On the host, ranks also mix the three ways to make a call.
+  unisono_request* handle = nullptr;
+  const uint64_t way = buffers.kinds() == kKindCount ? (scenario.seed / 2 + world.rank()) % 4 : 0;
+  options.request = way >= 2 ? &handle : nullptr;
+  options.persistent = way == 3 ? 1 : 0;
+  check(call(world.get(), scenario, layout, arena.get(), &options));
+  Request request;
+  request.reset(handle);
+  if (way == 3) request.start();
+  request.wait();
   buffers.copy(actual.data(), arena.get(), actual.size());
   buffers.synchronize();
   world.check();
 
-  const std::span out = std::span(expected).subspan(layout.out, layout.out_bytes);
-  write_expected(scenario, inputs, world.rank(), out);
-  if (reduces(scenario.kind) && !out.empty()) {
-    ASSERT_EQ(first_difference(scenario.type, out, std::span(actual).subspan(layout.out, layout.out_bytes)),
-              scenario.count);
-    std::memcpy(out.data(), &actual[layout.out], out.size());  // Takes over NaN payloads and padding.
+  for (size_t block = 0; block < layout.out.counts.size(); ++block) {
+    const std::span out = layout.out.block(expected, block, element);
+    repeat(expected_period(scenario, inputs, world.rank(), block),
+           phase_of(scenario, input_has_blocks(scenario.kind) ? world.rank() : 0), out);
+    if (!reduces(scenario.kind)) continue;
+    const std::span found = layout.out.block(actual, block, element);
+    ASSERT_EQ(first_difference(scenario.type, out, found), layout.out.counts[block]);
+    std::copy(found.begin(), found.end(), out.begin());  // Takes over NaN payloads and padding.
   }
   ASSERT_TRUE(std::memcmp(actual.data(), expected.data(), actual.size()) == 0)
       << "byte " << std::mismatch(actual.begin(), actual.end(), expected.begin()).first - actual.begin()
-      << " differs; the output is at " << layout.out << " and the input at " << layout.in;
+      << " differs; the output is at " << layout.out.start << " and the input at " << layout.in.start;
 }
 
 void expect_conforms(Communicator& world, const Scenario& scenario) {
@@ -131,14 +235,14 @@ void expect_conforms(Communicator& world, const Scenario& scenario) {
 void expect_random_calls_conform(Communicator& world, int calls, size_t most_bytes, Buffers& buffers) {
   Random random(world.size());
   for (int i = 0; i < calls; ++i) {
-    Scenario scenario{.kind = kBasicKinds[i % kBasicKinds.size()], .type = pick(all_types(), random)};
+    Scenario scenario{.kind = Kind(i % buffers.kinds()), .type = pick(all_types(), random)};
     scenario.op = pick(ops_of(scenario.type), random);
     scenario.root = int(random() % world.size());
     scenario.seed = random();
     scenario.aligned = random() % 2 == 0;
     const size_t blocks = input_has_blocks(scenario.kind) || output_has_blocks(scenario.kind) ? world.size() : 1;
     const size_t most_count = most_bytes / blocks / unisono_type_size(scenario.type);
-    const size_t limit = most_count >> random() % std::bit_width(most_count);
+    const size_t limit = random() % 4 == 0 ? most_count : most_count >> random() % std::bit_width(most_count);
     scenario.count = random() % (limit + 1);
     expect_conforms(world, scenario, buffers);
   }

@@ -8,14 +8,34 @@
 
 namespace unisono::testing {
 
-enum class Kind { all_reduce, reduce_scatter, all_gather, all_to_all, broadcast, barrier };
+enum class Kind {
+  all_reduce,
+  reduce_scatter,
+  all_gather,
+  all_to_all,
+  broadcast,
+  barrier,
+  reduce,
+  gather,
+  scatter,
+  scan,
+  exscan,
+  fan_in,
+  fan_out,
+  gatherv,
+  scatterv,
+  all_gatherv,
+  reduce_scatterv,
+  all_to_allv,
+};
+inline constexpr int kKindCount = int(Kind::all_to_allv) + 1;
 inline constexpr std::array kBasicKinds{Kind::all_reduce, Kind::reduce_scatter, Kind::all_gather,
                                         Kind::all_to_all, Kind::broadcast,      Kind::barrier};
 
 // The same on all ranks. From `seed`, each rank draws its values, its offsets, and whether it works in place.
 struct Scenario {
   Kind kind = Kind::all_reduce;
-  size_t count = 0;
+  size_t count = 0;  // Where lengths vary, the most.
   unisono_type type = UNISONO_FLOAT32;
   unisono_op op = UNISONO_SUM;
   int root = 0;
@@ -31,6 +51,8 @@ class Buffers {
   // Ordered with the calls; complete after synchronize().
   virtual void copy(std::byte* to, const std::byte* from, size_t bytes);
   virtual void synchronize() {}
+  // How many of the kinds, from the first on, this memory can be used with.
+  [[nodiscard]] virtual int kinds() const { return kKindCount; }
   virtual unisono_options options() { return {.size = sizeof(unisono_options)}; }
 };
 

@@ -25,6 +25,7 @@ class GpuBuffers final : public Buffers {
   void copy(std::byte* to, const std::byte* from, size_t bytes) override;
   void synchronize() override;
   unisono_options options() override;
+  [[nodiscard]] int kinds() const override { return kBasicKinds.size(); }
 
   [[nodiscard]] cudaStream_t stream() const { return stream_; }
 

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <fstream>
 #include <thread>
 
 namespace unisono::testing {
@@ -91,8 +92,20 @@ Error error_of(const std::function<void()>& action) {
   return {UNISONO_OK, "nothing was thrown"};
 }
 
+ScopedVariable::ScopedVariable(const char* name, const std::string& value) : name_(name) { set_variable(name, value); }
+ScopedVariable::~ScopedVariable() { set_variable(name_, ""); }
+
+size_t proportional_memory() {
+  std::ifstream summary("/proc/self/smaps_rollup");
+  size_t kibibytes = 0;
+  for (std::string word; summary >> word && word != "Pss:";) {
+  }
+  summary >> kibibytes;
+  return kibibytes << 10;
+}
+
 void set_variable(const char* name, const std::string& value) {
-  setenv(name, value.c_str(), 1);  // NOLINT(concurrency-mt-unsafe): called in fresh children.
+  setenv(name, value.c_str(), 1);  // NOLINT(concurrency-mt-unsafe): called before the ranks start.
 }
 
 }  // namespace unisono::testing

@@ -50,6 +50,21 @@ void run_processes(int processes, const RankBody& body, int threads_each = 1);
 // The error that `action` must throw.
 Error error_of(const std::function<void()>& action);
 
+// Sets a variable for the ranks that the test starts, and removes it again.
+class ScopedVariable {
+ public:
+  ScopedVariable(const char* name, const std::string& value);
+  ScopedVariable(const ScopedVariable&) = delete;
+  ScopedVariable& operator=(const ScopedVariable&) = delete;
+  ~ScopedVariable();
+
+ private:
+  const char* name_;
+};
+
+// This process's share of the memory that it has touched, in bytes.
+size_t proportional_memory();
+
 void set_variable(const char* name, const std::string& value);
 
 MATCHER_P2(IsError, status, message, "") {

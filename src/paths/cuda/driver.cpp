@@ -1,19 +1,12 @@
 #include "paths/cuda/driver.h"
 
-#include "os/library.h"
-
 namespace unisono::impl {
 
 const Driver& driver() {
   static const Driver functions = [] {
     const Library library("libcuda.so.1");
     Driver found{};
-// cuda.h renames functions to their current version, such as cuMemAlloc_v2, and the extra step lets it.
-#define UNISONO_TEXT(name) #name
-#define UNISONO_FIND(name) library.find(found.name, UNISONO_TEXT(name));
-    UNISONO_DRIVER_FUNCTIONS(UNISONO_FIND)
-#undef UNISONO_FIND
-#undef UNISONO_TEXT
+    UNISONO_DRIVER_FUNCTIONS(UNISONO_FIND_FUNCTION)
     return found;
   }();
   return functions;

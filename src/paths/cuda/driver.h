@@ -5,7 +5,7 @@
 
 #include <memory>
 
-#include "base/error.h"
+#include "os/library.h"
 
 namespace unisono::impl {
 
@@ -50,9 +50,7 @@ namespace unisono::impl {
   X(cuStreamWaitEvent)
 
 struct Driver {
-#define UNISONO_MEMBER(name) decltype(&::name) name;  // NOLINT(bugprone-macro-parentheses)
-  UNISONO_DRIVER_FUNCTIONS(UNISONO_MEMBER)
-#undef UNISONO_MEMBER
+  UNISONO_DRIVER_FUNCTIONS(UNISONO_FUNCTION_MEMBER)
 };
 
 // Loads the library on first use, but does not initialize CUDA.

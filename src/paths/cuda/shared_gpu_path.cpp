@@ -75,6 +75,7 @@ class SharedGpuPath final : public GpuPath {
   std::unique_ptr<Workspace> workspace_;
 
   const Call* call_ = nullptr;
+  const Call* validated_ = nullptr;  // The call that the next three describe.
   CUcontext context_ = nullptr;
   Allocation in_;
   Allocation out_;
@@ -116,6 +117,7 @@ SharedGpuPath::~SharedGpuPath() {
 }
 
 void SharedGpuPath::validate(const Call& call) {
+  validated_ = &call;
   const bool has_data = call.block_bytes() != 0;
   in_ = has_data ? find_allocation(call.in) : Allocation{};
   out_ = has_data ? find_allocation(call.out) : Allocation{};
@@ -143,6 +145,7 @@ void SharedGpuPath::join(CUstream waiter, CUstream awaited) const {
 
 void SharedGpuPath::start(const Call& call) {
   call_ = &call;
+  if (std::exchange(validated_, nullptr) != &call) validate(call);
   done_ = 0;
   stage_ = Stage::review;
   const ContextScope scope(context_);

@@ -13,14 +13,8 @@ std::vector<int> Lockstep::missing() const {
   return ranks;
 }
 
-void Lockstep::throw_mismatch() const {
-  uint64_t earliest = call_number_;
-  for (int from = 0; from < size_; ++from) earliest = std::min(earliest, post_of(from, step_).call_number);
-  std::vector<std::optional<Signature>> calls(size_);
-  for (int from = 0; from < size_; ++from) {
-    if (post_of(from, step_).call_number == earliest) calls[from] = post_of(from, step_).signature;
-  }
-  throw mismatch_error(health_, earliest, calls);
+void Lockstep::throw_mismatch(int from) const {
+  throw Disagreement(from, post_of(from, step_).call_number, post_of(from, step_).signature);
 }
 
 }  // namespace unisono::impl

@@ -25,7 +25,7 @@ class Lockstep {
 
   void begin(const Call& call) {
     call_number_ = call.number;
-    signature_ = call.signature();
+    signature_ = call.signature;
   }
 
   // A payload of `bytes` that fits rides in the same cache line as the post. Readers pass the same `bytes`.
@@ -47,7 +47,7 @@ class Lockstep {
     if (!all) return false;
     for (int from = 0; from < size_; ++from) {
       const Post& post = post_of(from, step_);
-      if (post.signature != signature_ || post.call_number != call_number_) throw_mismatch();
+      if (post.signature != signature_ || post.call_number != call_number_) throw_mismatch(from);
     }
     health_.doorbells().ring_all();
     return true;
@@ -77,7 +77,7 @@ class Lockstep {
     if (bytes <= kNoteBytes) return post_of(rank, step).note.data();
     return memory_ + size_t(rank) * kSeatBytes + 2 * sizeof(Post) + step % 2 * kAreaBytes;
   }
-  [[noreturn]] void throw_mismatch() const;
+  [[noreturn]] void throw_mismatch(int from) const;
 
   std::byte* memory_;
   const Health& health_;

@@ -1,0 +1,59 @@
+#include "capi/submit.h"
+
+namespace unisono::impl {
+namespace {
+
+struct OpenGroups {
+  std::shared_ptr<Request> request;
+  std::vector<size_t> starts;  // For each level, how many calls came before it.
+};
+
+thread_local OpenGroups groups;
+// Every call reads this. It needs no construction, and so no check for one.
+thread_local Request* current = nullptr;
+
+// Returns the calls once the outermost group has ended.
+std::shared_ptr<Request> leave_group(bool cancel) {
+  if (groups.starts.empty()) fail(UNISONO_INVALID_ARGUMENT, "this thread has no group open");
+  if (cancel) groups.request->truncate(groups.starts.back());
+  groups.starts.pop_back();
+  if (!groups.starts.empty()) return nullptr;
+  current = nullptr;
+  return std::move(groups.request);
+}
+
+}  // namespace
+
+Request* open_group() { return current; }
+
+}  // namespace unisono::impl
+
+using namespace unisono::impl;
+
+unisono_status unisono_group_begin() {
+  return guarded(__func__, [] {
+    if (!groups.request) groups.request = std::make_shared<Request>();
+    groups.starts.push_back(groups.request->size());
+    current = groups.request.get();
+  });
+}
+
+unisono_status unisono_group_end(const unisono_options* options) {
+  return guarded(__func__, [&] {
+    const std::shared_ptr<Request> request = leave_group(false);
+    const unisono_options chosen = read_options(options);
+    if (chosen.request != nullptr) *chosen.request = nullptr;
+    if (chosen.stream != nullptr || chosen.timeout != 0 || chosen.memory != UNISONO_MEMORY_DETECT) {
+      fail(UNISONO_INVALID_ARGUMENT, "a stream, a timeout and the memory belong to each call, not to the group");
+    }
+    if (!request && !is_blocking(chosen))
+      fail(UNISONO_INVALID_ARGUMENT, "only the outermost group takes a request or callback");
+    if (request) launch(request, chosen);
+  });
+}
+
+unisono_status unisono_group_cancel() {
+  return guarded(__func__, [] { leave_group(true); });
+}
+
+int unisono_group_depth() { return int(groups.starts.size()); }

@@ -1,0 +1,66 @@
+#include "capi/submit.h"
+
+struct unisono_request {  // NOLINT(readability-identifier-naming): the C name.
+  std::shared_ptr<unisono::impl::Request> request;
+  bool persistent;
+};
+
+namespace unisono::impl {
+namespace {
+
+unisono_status status_of(const std::optional<Error>& error) {
+  return guarded("callback", [&] {
+    if (error) throw Error(*error);
+  });
+}
+
+// A copy, since a callback may destroy the handle.
+std::shared_ptr<Request> request_of(unisono_request* handle) { return required(handle, "the request").request; }
+
+}  // namespace
+
+void launch(const std::shared_ptr<Request>& request, const unisono_options& options) {
+  if (is_blocking(options)) return request->start_and_wait();
+  if (options.persistent != 0 && options.request == nullptr)
+    fail(UNISONO_INVALID_ARGUMENT, "a persistent call needs options.request");
+  if (request->uses_gpu()) fail(UNISONO_UNSUPPORTED, "GPU calls take no request or callback. Give them a stream.");
+  if (options.callback != nullptr) {
+    request->set_callback([callback = options.callback, context = options.context](const std::optional<Error>& error) {
+      callback(status_of(error), context);
+    });
+  }
+  if (options.request != nullptr) *options.request = new unisono_request{request, options.persistent != 0};
+  try {
+    if (options.persistent == 0) request->start();
+  } catch (...) {
+    if (options.request != nullptr) delete std::exchange(*options.request, nullptr);
+    throw;
+  }
+}
+
+}  // namespace unisono::impl
+
+using namespace unisono::impl;
+
+unisono_status unisono_request_start(unisono_request* request) {
+  return guarded(__func__, [&] {
+    if (!required(request, "the request").persistent) fail(UNISONO_INVALID_ARGUMENT, "the request is not persistent");
+    request_of(request)->start();
+  });
+}
+
+unisono_status unisono_request_test(unisono_request* request, int* complete) {
+  return guarded(__func__, [&] {
+    required(complete, "complete") = 1;  // Stays so if the request has failed.
+    *complete = request_of(request)->test() ? 1 : 0;
+  });
+}
+
+unisono_status unisono_request_wait(unisono_request* request) {
+  return guarded(__func__, [&] { request_of(request)->wait(); });
+}
+
+unisono_status unisono_request_destroy(unisono_request* request) {
+  delete request;
+  return UNISONO_OK;
+}

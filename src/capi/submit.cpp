@@ -1,0 +1,41 @@
+#include "capi/submit.h"
+
+namespace unisono::impl {
+
+void apply_options(const unisono_options& options, Call& call) {
+  if (unsigned(options.memory) > UNISONO_MEMORY_CUDA)
+    fail(UNISONO_INVALID_ARGUMENT, "{} is not a unisono_memory", int(options.memory));
+  if (options.memory == UNISONO_MEMORY_HOST && options.stream != nullptr) {
+    fail(UNISONO_UNSUPPORTED, "a call with a stream runs on the GPU, so it cannot have UNISONO_MEMORY_HOST");
+  }
+  call.stream = options.stream;
+  call.timeout = read_timeout(options.timeout, call.timeout);
+  call.memory = options.memory;
+}
+
+unisono_status submit(const char* function, unisono_comm* comm, Call call, const unisono_options* options) {
+  return guarded(function, [&] {
+    const unisono_options chosen = read_options(options);
+    if (chosen.request != nullptr) *chosen.request = nullptr;
+    Communicator& communicator = communicator_of(comm);
+    call.timeout = communicator.settings().timeout;
+    if (options != nullptr) apply_options(chosen, call);
+    if (call.tag < 0) fail(UNISONO_INVALID_ARGUMENT, "the tag is {}, but must be 0 or more", call.tag);
+    CustomOp custom;
+    if (!is_builtin(call.op)) resolve_op(call, custom);
+
+    if (Request* const group = open_group()) {
+      if (!is_blocking(chosen))
+        fail(UNISONO_INVALID_ARGUMENT, "inside a group, give the request or callback to unisono_group_end");
+      communicator.defer(call, *group);
+    } else if (is_blocking(chosen)) {
+      communicator.run(call);
+    } else {
+      const auto request = std::make_shared<Request>();
+      communicator.defer(call, *request);
+      launch(request, chosen);
+    }
+  });
+}
+
+}  // namespace unisono::impl

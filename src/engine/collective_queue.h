@@ -1,0 +1,59 @@
+#pragma once
+
+#include <deque>
+
+#include "engine/queue.h"
+
+namespace unisono::impl {
+
+// Collectives run one after the other, in the order in which they were made.
+class CollectiveQueue final : public Queue {
+ public:
+  explicit CollectiveQueue(const Health& health) : health_(health) {}
+
+  // Also for a blocking call, which needs no place in an empty queue.
+  void begin(Call& call, Path& path) {
+    call.number = ++calls_;
+    health_.begin(call);
+    path.start(call);
+  }
+
+  void add(Operation& operation) override { waiting_.push_back(&operation); }
+
+  bool advance(Operations& finished) override {
+    Operation& first = *waiting_.front();
+    const bool is_new = !begun_;
+    if (is_new) {
+      health_.throw_if_failed();
+      begun_ = true;
+      begin(first.call, *first.path);
+    }
+    const Progress progress = first.path->advance();
+    if (progress == Progress::done) {
+      finished.push_back(&first);
+      waiting_.pop_front();
+      begun_ = false;
+    }
+    return is_new || progress != Progress::stuck;
+  }
+
+  std::optional<Error> examine(Watchdog& watchdog, Seconds stalled) override {
+    return watchdog.examine(current_call(), waiting_.front()->path->awaited(), stalled);
+  }
+
+  [[nodiscard]] const Call& current_call() const override { return waiting_.front()->call; }
+
+  void abandon(Operations& dropped) override {
+    if (std::exchange(begun_, false)) waiting_.front()->path->abandon();
+    dropped.insert(dropped.end(), waiting_.begin(), waiting_.end());
+    waiting_.clear();
+  }
+
+ private:
+  const Health& health_;
+  std::deque<Operation*> waiting_;
+  bool begun_ = false;
+  uint64_t calls_ = 0;
+};
+
+}  // namespace unisono::impl

@@ -1,0 +1,175 @@
+#include "engine/executor.h"
+
+namespace unisono::impl {
+namespace {
+
+// A piece of every block together should stay in a core's cache. All ranks must come to the same length.
+size_t piece_bytes(int blocks) { return std::clamp(2 * kMiB / blocks, 4 * kKiB, 256 * kKiB); }
+
+}  // namespace
+
+void Executor::start(const Call& call, const Plan& plan, const std::vector<int>& depths) {
+  call_ = &call;
+  plan_ = &plan;
+  depths_ = &depths;
+  const int ranks = health_.roster().size();
+  combiner_.prepare(call);
+  geometry_.prepare(call, ranks, plan.blocks, combiner_.item_bytes(false));
+  const CollectiveInfo& collective = info(call.collective);
+  const bool has_blocks = collective.in == Extent::block_per_rank || collective.out == Extent::block_per_rank;
+  piece_items_ =
+      std::max<size_t>(1, piece_bytes(has_blocks ? ranks : plan.blocks) / combiner_.item_bytes(collective.reduces));
+  lay_out();
+  // The flows point into these.
+  headers_.reserve(plan.sends.size());
+  parts_.reserve(2 * plan.sends.size());
+  arrivals_.reserve(plan.receives.size());
+  begin_tick();
+}
+
+// Finds the first and last tick with work, and gives each slot its part of the scratch.
+void Executor::lay_out() {
+  tick_ = SIZE_MAX;
+  ticks_ = 0;
+  slots_.assign(plan_->slots, {});
+  size_t scratch_bytes = 0;
+  const auto note = [&](int round, const Slice& slice, bool written) {
+    const size_t items = geometry_.of(slice).items;
+    tick_ = std::min<size_t>(tick_, round);
+    ticks_ = std::max(ticks_, round + std::max<size_t>(1, divide_up(items, piece_items_)));
+    if (!written || slice.buffer != Buffer::scratch) return;
+    const size_t stride =
+        round_up(std::min(items, piece_items_) * combiner_.item_bytes(slice.form == Form::partial), kCacheLine);
+    slots_[slice.slot] = {scratch_bytes, stride};
+    scratch_bytes += stride * (items > piece_items_ ? (*depths_)[slice.slot] : 1);
+  };
+  for (const Transfer& send : plan_->sends) note(send.round, send.slice, false);
+  for (const Transfer& receive : plan_->receives) note(receive.round, receive.slice, true);
+  for (const LocalStep& step : plan_->locals) note(step.round, step.target, true);
+  scratch_ = aligned_room(storage_, scratch_bytes);
+}
+
+// An empty block still has a first piece, whose header lets the receiver compare lengths.
+std::optional<Executor::Piece> Executor::piece_of(const Slice& slice, int round) const {
+  if (tick_ < size_t(round)) return std::nullopt;
+  const size_t index = tick_ - round;
+  const size_t first = index * piece_items_;
+  const Geometry::Place place = geometry_.of(slice);
+  if (index != 0 && first >= place.items) return std::nullopt;
+  const size_t items = std::min(piece_items_, place.items - first);
+  Piece piece{nullptr, items, items * combiner_.item_bytes(slice.form == Form::partial), place.items};
+  if (items == 0) return piece;
+  if (slice.buffer == Buffer::scratch) {
+    piece.data = scratch_ + slots_[slice.slot].offset + index % (*depths_)[slice.slot] * slots_[slice.slot].stride;
+  } else {
+    std::byte* const buffer = slice.buffer == Buffer::input ? const_cast<std::byte*>(call_->in) : call_->out;
+    piece.data = buffer + place.offset + first * combiner_.item_bytes(false);
+  }
+  return piece;
+}
+
+void Executor::begin_tick() {
+  headers_.clear();
+  parts_.clear();
+  arrivals_.clear();
+  outflows_.clear();
+  inflows_.clear();
+  for (const Transfer& send : plan_->sends) {
+    const std::optional<Piece> piece = piece_of(send.slice, send.round);
+    if (!piece) continue;
+    if (outflows_.empty() || outflows_.back().peer != send.peer) outflows_.push_back({send.peer, {parts_.end(), 0}});
+    parts_.push_back(
+        {&headers_.emplace_back(Header{call_->number, call_->signature, piece->block_items}), sizeof(Header)});
+    if (piece->bytes != 0) parts_.push_back({piece->data, piece->bytes});
+    outflows_.back().parts = {outflows_.back().parts.data(), parts_.data() + parts_.size()};
+  }
+  for (const Transfer& receive : plan_->receives) {
+    const std::optional<Piece> piece = piece_of(receive.slice, receive.round);
+    if (!piece) continue;
+    if (inflows_.empty() || inflows_.back().peer != receive.peer)
+      inflows_.push_back({receive.peer, {arrivals_.end(), 0}, {}, 0});
+    arrivals_.push_back(*piece);
+    inflows_.back().pieces = {inflows_.back().pieces.data(), inflows_.back().pieces.size() + 1};
+  }
+}
+
+void Executor::check_header(const Inflow& flow) const {
+  const Header& header = flow.header;
+  if (header.call_number != call_->number || header.signature != call_->signature) {
+    throw Disagreement(flow.peer, header.call_number, header.signature);
+  }
+  if (header.block_items == flow.pieces.front().block_items) return;
+  const Roster& roster = health_.roster();
+  fail(UNISONO_MISMATCH, "{} differs between ranks: {}\n  {} sends {} elements to rank {}\n  {} expects {}",
+       health_.name_call(call_->number), describe(call_->signature), roster.describe(flow.peer), header.block_items,
+       roster.rank, roster.describe(roster.rank), flow.pieces.front().block_items);
+}
+
+bool Executor::receive(Inflow& flow) {
+  Channel& channel = channels_.to(flow.peer);
+  for (bool moved = false;; moved = true) {
+    if (flow.pieces.empty()) return moved;
+    const Piece& piece = flow.pieces.front();
+    const bool in_header = flow.received < sizeof(Header);
+    const size_t missing = sizeof(Header) + (in_header ? 0 : piece.bytes) - flow.received;
+    std::byte* const end = in_header ? reinterpret_cast<std::byte*>(&flow.header + 1) : piece.data + piece.bytes;
+    const size_t bytes = channel.receive(end - missing, missing);
+    flow.received += bytes;
+    if (bytes < missing) return moved || bytes != 0;
+    if (in_header) check_header(flow);
+    if (flow.received < sizeof(Header) + piece.bytes) continue;
+    flow.pieces = flow.pieces.subspan(1);
+    flow.received = 0;
+  }
+}
+
+void Executor::run_local_steps() {
+  for (const LocalStep& step : plan_->locals) {
+    const std::optional<Piece> target = piece_of(step.target, step.round);
+    if (!target || target->items == 0) continue;
+    operands_.clear();
+    for (const Slice& source : step.sources)
+      operands_.push_back({piece_of(source, step.round)->data, source.form == Form::partial});
+    if (step.kind == LocalStep::Kind::reduce) {
+      combiner_.reduce(operands_, {target->data, step.target.form == Form::partial}, target->items, step.ranks);
+    } else if (step.kind == LocalStep::Kind::scale) {
+      combiner_.scale(operands_.front().data, target->data, target->items);
+    } else if (operands_.front().data != target->data) {
+      std::memcpy(target->data, operands_.front().data, target->bytes);
+    }
+  }
+}
+
+Progress Executor::advance() {
+  if (tick_ >= ticks_) return Progress::done;
+  bool moved = false;
+  bool complete = true;
+  for (Outflow& flow : outflows_) {
+    const size_t bytes = flow.parts.empty() ? 0 : channels_.to(flow.peer).send(flow.parts);
+    consume(flow.parts, bytes);
+    moved |= bytes != 0;
+    complete &= flow.parts.empty();
+  }
+  for (Inflow& flow : inflows_) {
+    moved |= receive(flow);
+    complete &= flow.pieces.empty();
+  }
+  if (!complete) return moved ? Progress::moved : Progress::stuck;
+  run_local_steps();
+  if (++tick_ == ticks_) return Progress::done;
+  begin_tick();
+  return Progress::moved;
+}
+
+std::vector<int> Executor::awaited() const {
+  std::set<int> ranks;
+  for (const Outflow& flow : outflows_) {
+    if (!flow.parts.empty()) ranks.insert(flow.peer);
+  }
+  for (const Inflow& flow : inflows_) {
+    if (!flow.pieces.empty()) ranks.insert(flow.peer);
+  }
+  return {ranks.begin(), ranks.end()};
+}
+
+}  // namespace unisono::impl

@@ -1,0 +1,26 @@
+// Every algorithm by name, and the default choice among them.
+#pragma once
+
+#include "base/call.h"
+#include "schedule/group.h"
+#include "schedule/plan.h"
+
+namespace unisono::impl {
+
+struct PlannedAlgorithm {
+  std::string_view name;
+  void (*build)(Plan& plan, const Group& group);
+};
+
+std::span<const PlannedAlgorithm> algorithms_for(Collective collective);
+
+// The size by which algorithms are chosen: the bytes of a rank's larger buffer, or zero where only pairs know the
+// lengths.
+size_t message_bytes(const Signature& signature, int ranks);
+
+const PlannedAlgorithm& default_algorithm(Collective collective, size_t bytes, const Topology& topology);
+
+// Its transfers are grouped by peer, and within that are in the order in which they travel.
+Plan make_plan(const PlannedAlgorithm& algorithm, const Group& group, bool scaled);
+
+}  // namespace unisono::impl

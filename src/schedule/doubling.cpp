@@ -1,0 +1,139 @@
+// Algorithms of log n rounds, at distances 1, 2, 4... Those that reduce merge neighbouring runs of ranks, which are the
+// subtrees of the reduction order.
+
+#include <algorithm>
+#include <array>
+#include <optional>
+
+#include "schedule/algorithms.h"
+
+namespace unisono::impl {
+namespace {
+
+struct Run {
+  int first;
+  int length;
+
+  [[nodiscard]] bool has(int rank) const { return rank >= first && rank < first + length; }
+  [[nodiscard]] Form form() const { return length == 1 ? Form::operand : Form::partial; }
+  // Shares `index` out among the members. In a whole run, one that is twice as long picks the same member or its
+  // partner.
+  [[nodiscard]] int member(int index) const { return first + index % int(std::bit_ceil(unsigned(length))) % length; }
+};
+
+// The two runs that merge around a rank. The right one may be short, or empty.
+struct Merge {
+  Merge(const Group& group, int level)
+      : left{group.rank >> (level + 1) << (level + 1),
+             std::min(1 << level, group.size - (group.rank >> (level + 1) << (level + 1)))},
+        right{left.first + left.length, std::min(1 << level, group.size - left.first - left.length)},
+        whole{left.first, left.length + right.length},
+        last(whole.length == group.size) {}
+
+  Run left;
+  Run right;
+  Run whole;
+  bool last;
+};
+
+// After each round, every member of a run has that run's reduction. `prefix` collects the runs to the left, nearest
+// first, which is just how the reduction order nests them.
+int scan(Plan& plan, const Group& group, int round, std::optional<Slice> prefix) {
+  const int spanned = prefix ? group.rank + 1 : group.rank;
+  const int levels = doublings(group.size);
+  Slice total = operand(0);
+  for (int level = 0; level < levels; ++level) {
+    const Merge merge(group, level);
+    const int partner = group.rank ^ (1 << level);
+    if (partner >= group.size) continue;
+    const bool on_the_left = merge.left.has(group.rank);
+    const bool total_is_needed = merge.whole.first + merge.whole.length < group.size;
+    if (on_the_left || total_is_needed) plan.send(round + level, partner, total);
+    if (on_the_left && !total_is_needed) continue;
+    const Slice theirs = plan.receive(round + level, partner, plan.scratch(0, merge.left.form()));
+    if (!on_the_left) prefix = prefix ? plan.combine(round + level, {theirs, *prefix}) : theirs;
+    if (total_is_needed)
+      total = plan.combine(round + level, on_the_left ? std::vector{total, theirs} : std::vector{theirs, total});
+  }
+  if (prefix) plan.finish(round + std::max(levels - 1, 0), {*prefix}, output(0), spanned);
+  return round + std::max(levels, 1);
+}
+
+}  // namespace
+
+// The two runs trade their whole results. The members of a short right run serve several of the left.
+int all_reduce_doubling(Plan& plan, const Group& group, int round) {
+  if (group.size == 1) plan.finish(round, {operand(0)}, output(0), 1);
+  Slice total = operand(0);
+  for (int level = 0; level < doublings(group.size); ++level, ++round) {
+    const Merge merge(group, level);
+    if (merge.right.length == 0) continue;
+    const bool on_the_left = merge.left.has(group.rank);
+    const Run& mine = on_the_left ? merge.left : merge.right;
+    const Run& other = on_the_left ? merge.right : merge.left;
+    for (int index = group.rank - mine.first; index < other.length; index += mine.length)
+      plan.send(round, other.first + index, total);
+    const Slice theirs =
+        plan.receive(round, other.first + (group.rank - mine.first) % other.length, plan.scratch(0, other.form()));
+    std::vector halves = on_the_left ? std::vector{total, theirs} : std::vector{theirs, total};
+    if (merge.last) {
+      plan.finish(round, std::move(halves), output(0), group.size);
+    } else {
+      total = plan.combine(round, std::move(halves));
+    }
+  }
+  return round;
+}
+
+// A run keeps each block's partial result on one of its members, so what a rank holds and sends halves in every round.
+// About as few bytes as the direct form, over log n connections.
+int reduce_scatter_halving(Plan& plan, const Group& group, int round, Slice target) {
+  if (group.size == 1) return reduce_scatter_direct(plan, group, round, target);
+  std::vector<Slice> held(group.size);
+  for (int block = 0; block < group.size; ++block) held[block] = operand(block);
+  for (int level = 0; level < doublings(group.size); ++level, ++round) {
+    const Merge merge(group, level);
+    for (int block = 0; block < group.size && merge.right.length != 0; ++block) {
+      const int keeper = merge.whole.member(block);
+      const auto bring = [&](const Run& run) {
+        const int holder = run.member(block);
+        if (holder == group.rank && keeper != group.rank) plan.send(round, keeper, held[block]);
+        return keeper == group.rank && holder != group.rank
+                   ? plan.receive(round, holder, plan.scratch(block, run.form()))
+                   : held[block];
+      };
+      const std::array halves{bring(merge.left), bring(merge.right)};
+      if (keeper != group.rank) continue;
+      if (merge.last) {
+        plan.finish(round, {halves[0], halves[1]}, target, group.size);
+      } else {
+        held[block] = plan.combine(round, {halves[0], halves[1]});
+      }
+    }
+  }
+  return round;
+}
+
+// Bruck's pattern: a rank that has the next `distance` blocks passes them to the rank that far before it.
+int all_gather_doubling(Plan& plan, const Group& group, int round, Slice own) {
+  for (int distance = 1; distance < group.size; distance *= 2, ++round) {
+    for (int index = 0; index < std::min(distance, group.size - distance); ++index) {
+      plan.send(round, group.before(distance), index == 0 ? own : output(group.after(index)));
+      plan.receive(round, group.after(distance), output(group.after(distance + index)));
+    }
+  }
+  return round;
+}
+
+int barrier_doubling(Plan& plan, const Group& group, int round) {
+  for (int distance = 1; distance < group.size; distance *= 2, ++round) {
+    plan.send(round, group.after(distance), kSignal);
+    plan.receive(round, group.before(distance), kSignal);
+  }
+  return round;
+}
+
+int scan_doubling(Plan& plan, const Group& group, int round) { return scan(plan, group, round, operand(0)); }
+int exscan_doubling(Plan& plan, const Group& group, int round) { return scan(plan, group, round, std::nullopt); }
+
+}  // namespace unisono::impl

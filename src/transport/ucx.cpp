@@ -1,0 +1,284 @@
+// Channels as tagged UCX messages. Bytes pass through buffers of our own, since a transfer that UCX has begun cannot be
+// taken back, and a failed call must let go of the caller's memory at once.
+
+#include "transport/ucx.h"
+
+#include <ucp/api/ucp.h>
+#include <ucs/debug/log_def.h>
+
+#include <algorithm>
+#include <deque>
+#include <map>
+#include <mutex>
+#include <utility>
+
+#include "base/bytes.h"
+#include "base/time.h"
+#include "os/library.h"
+
+namespace unisono::impl {
+namespace {
+
+#define UNISONO_UCX_FUNCTIONS(X)                                                                           \
+  X(ucp_cleanup)                                                                                           \
+  X(ucp_config_modify)                                                                                     \
+  X(ucp_config_read)                                                                                       \
+  X(ucp_config_release) X(ucp_ep_close_nbx) X(ucp_ep_create) X(ucp_get_version_string) X(ucp_init_version) \
+      X(ucp_request_check_status) X(ucp_request_free) X(ucp_tag_msg_recv_nbx) X(ucp_tag_probe_nb)          \
+          X(ucp_tag_send_sync_nbx) X(ucp_worker_create) X(ucp_worker_destroy) X(ucp_worker_get_address)    \
+              X(ucp_worker_progress) X(ucp_worker_release_address) X(ucs_log_push_handler) X(ucs_status_string)
+
+struct Api {
+  UNISONO_UCX_FUNCTIONS(UNISONO_FUNCTION_MEMBER)
+};
+
+ucs_log_func_rc_t log_to_standard_error(const char* /*file*/, unsigned /*line*/, const char* /*function*/,
+                                        ucs_log_level_t level, const ucs_log_component_config_t* /*component*/,
+                                        const char* format, va_list arguments) {
+  std::array<char, kKiB> text{};
+  std::vsnprintf(text.data(), text.size(), format, arguments);
+  if (level <= UCS_LOG_LEVEL_ERROR) std::fprintf(stderr, "unisono: UCX: %s\n", text.data());
+  return UCS_LOG_FUNC_RC_STOP;
+}
+
+const Api& api() {
+  static const Api functions = [] {
+    const bool ours_alone = !LibraryWatch("libucs.so").loaded();
+    const Library library("libucp.so.0");
+    Api found{};
+    UNISONO_UCX_FUNCTIONS(UNISONO_FIND_FUNCTION)
+    // Left alone, UCX logs to standard output.
+    if (ours_alone && secure_getenv("UCX_LOG_LEVEL") == nullptr) found.ucs_log_push_handler(log_to_standard_error);
+    return found;
+  }();
+  return functions;
+}
+
+void check(ucs_status_t status, const char* action) {
+  if (status != UCS_OK) fail(UNISONO_SYSTEM_ERROR, "UCX cannot {}: {}", action, api().ucs_status_string(status));
+}
+
+// A message on its way out or in.
+struct Parcel {
+  std::vector<std::byte> storage;
+  size_t bytes = 0;
+  void* request = nullptr;
+
+  void make_room() { storage.resize(std::max(storage.size(), bytes)); }
+};
+
+struct Link {
+  ucp_ep_h endpoint = nullptr;
+  ucs_status_t status = UCS_OK;
+  std::array<std::deque<Parcel>, kLanes> sent;
+  std::array<Parcel, kLanes> received;
+
+  void begin(Parcel& parcel, ucs_status_ptr_t result) {
+    if (UCS_PTR_IS_ERR(result)) status = UCS_PTR_STATUS(result);
+    parcel.request = UCS_PTR_IS_PTR(result) ? result : nullptr;
+  }
+
+  bool is_over(Parcel& parcel) {
+    if (parcel.request == nullptr) return true;
+    const ucs_status_t result = api().ucp_request_check_status(parcel.request);
+    if (result == UCS_INPROGRESS) return false;
+    if (result != UCS_OK) status = result;
+    api().ucp_request_free(std::exchange(parcel.request, nullptr));
+    return true;
+  }
+};
+
+class Worker final : public Ucx {
+ public:
+  Worker(int rank, const std::string& device);
+  ~Worker() override;
+
+  [[nodiscard]] std::string own_address() const override;
+  void set_addresses(std::vector<std::string> addresses) override { addresses_ = std::move(addresses); }
+  std::unique_ptr<Channel> open(int peer, Lane lane) override;
+  bool progress() override;
+
+ private:
+  friend class UcxChannel;
+
+  int rank_;
+  std::vector<std::string> addresses_;
+  std::mutex mutex_;
+  bool used_ = false;
+  std::map<int, Link> links_;  // Their buffers outlive the worker.
+  std::shared_ptr<ucp_context> context_;
+  std::shared_ptr<ucp_worker> worker_;
+};
+
+class UcxChannel final : public Channel {
+ public:
+  UcxChannel(Worker& owner, Link& link, int peer, Lane lane)
+      : owner_(owner),
+        link_(link),
+        peer_(peer),
+        lane_(lane),
+        sent_(link.sent[size_t(lane)]),
+        received_(link.received[size_t(lane)]) {}
+
+  // A synchronous send completes once it is matched, which keeps a fast sender from filling the receiver's memory.
+  size_t send(std::span<const iovec> parts) override {
+    constexpr size_t kLongestParcel = 256 * kKiB;
+    constexpr size_t kMostInFlight = 4;
+    const std::scoped_lock lock(owner_.mutex_);
+    retire();
+    if (sent_.size() == kMostInFlight || link_.status != UCS_OK) return 0;
+    Parcel& parcel = sent_.emplace_back(Parcel{std::move(spare_)});
+    for (const iovec& part : parts) parcel.bytes += part.iov_len;
+    parcel.bytes = std::min(parcel.bytes, kLongestParcel);
+    parcel.make_room();
+    for (size_t done = 0; done < parcel.bytes; parts = parts.subspan(1)) {
+      const size_t bytes = std::min(parts.front().iov_len, parcel.bytes - done);
+      std::copy_n(static_cast<const std::byte*>(parts.front().iov_base), bytes, &parcel.storage[done]);
+      done += bytes;
+    }
+    const ucp_request_param_t defaults{};
+    link_.begin(parcel, api().ucp_tag_send_sync_nbx(link_.endpoint, parcel.storage.data(), parcel.bytes,
+                                                    tag_from(owner_.rank_), &defaults));
+    return parcel.bytes;
+  }
+
+  size_t receive(std::byte* data, size_t capacity) override {
+    const std::scoped_lock lock(owner_.mutex_);
+    if (taken_ == received_.bytes || received_.request != nullptr) retire();
+    if (taken_ == received_.bytes) {
+      ucp_tag_recv_info_t found{};
+      ucp_tag_message_h message =
+          api().ucp_tag_probe_nb(owner_.worker_.get(), tag_from(peer_), ~ucp_tag_t{0}, 1, &found);
+      if (message == nullptr) return 0;
+      taken_ = 0;
+      received_.bytes = found.length;
+      received_.make_room();
+      const ucp_request_param_t defaults{};
+      const ucs_status_t before = link_.status;
+      link_.begin(received_, api().ucp_tag_msg_recv_nbx(owner_.worker_.get(), received_.storage.data(), found.length,
+                                                        message, &defaults));
+      lost_ |= link_.status != before;
+    }
+    const ucs_status_t result =
+        received_.request != nullptr ? api().ucp_request_check_status(received_.request) : UCS_OK;
+    lost_ |= result != UCS_OK && result != UCS_INPROGRESS;
+    if (result == UCS_INPROGRESS || !link_.is_over(received_) || lost_) return 0;
+    const size_t bytes = std::min(capacity, received_.bytes - taken_);
+    std::copy_n(&received_.storage[taken_], bytes, data);
+    taken_ += bytes;
+    return bytes;
+  }
+
+  bool delivered() override {
+    const std::scoped_lock lock(owner_.mutex_);
+    retire();
+    return sent_.empty() || link_.status != UCS_OK;
+  }
+
+  [[nodiscard]] std::string problem() const override {
+    const std::scoped_lock lock(owner_.mutex_);
+    return link_.status == UCS_OK ? "" : std::string("UCX: ") + api().ucs_status_string(link_.status);
+  }
+
+ private:
+  [[nodiscard]] ucp_tag_t tag_from(int rank) const { return ucp_tag_t(rank) * kLanes + size_t(lane_); }
+
+  void retire() {
+    owner_.used_ = true;
+    api().ucp_worker_progress(owner_.worker_.get());
+    for (; !sent_.empty() && link_.is_over(sent_.front()); sent_.pop_front()) spare_ = std::move(sent_.front().storage);
+  }
+
+  Worker& owner_;
+  Link& link_;
+  int peer_;
+  Lane lane_;
+  std::deque<Parcel>& sent_;
+  Parcel& received_;
+  size_t taken_ = 0;
+  bool lost_ = false;  // A message did not arrive whole, so nothing after it may be handed on.
+  std::vector<std::byte> spare_;
+};
+
+Worker::Worker(int rank, const std::string& device) : rank_(rank) {
+  ucp_config_t* config = nullptr;
+  check(api().ucp_config_read(nullptr, nullptr, &config), "read its settings");
+  const std::shared_ptr<ucp_config_t> config_owner(config, api().ucp_config_release);
+  if (!device.empty() && secure_getenv("UCX_NET_DEVICES") == nullptr) {
+    check(api().ucp_config_modify(config, "NET_DEVICES", device.c_str()), "select the interface");
+  }
+  const ucp_params_t features{.field_mask = UCP_PARAM_FIELD_FEATURES, .features = UCP_FEATURE_TAG};
+  ucp_context_h context = nullptr;
+  check(api().ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &features, config, &context), "start");
+  context_.reset(context, api().ucp_cleanup);
+  const ucp_worker_params_t threading{.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
+                                      .thread_mode = UCS_THREAD_MODE_SERIALIZED};
+  ucp_worker_h worker = nullptr;
+  check(api().ucp_worker_create(context, &threading, &worker), "create a worker");
+  worker_.reset(worker, api().ucp_worker_destroy);
+}
+
+// An orderly close sends the last acknowledgements, but needs the peer, so it gets only a moment.
+Worker::~Worker() {
+  std::vector<Parcel> closing(links_.size());
+  auto next = closing.begin();
+  for (auto& [peer, link] : links_) {
+    const ucp_request_param_t how{.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
+                                  .flags = link.status == UCS_OK ? 0U : unsigned{UCP_EP_CLOSE_FLAG_FORCE}};
+    if (link.endpoint != nullptr) link.begin(*next++, api().ucp_ep_close_nbx(link.endpoint, &how));
+  }
+  const Stopwatch stopwatch;
+  for (Parcel& parcel : closing) {
+    for (Link unused; !unused.is_over(parcel) && stopwatch.elapsed() < 200ms; sched_yield())
+      api().ucp_worker_progress(worker_.get());
+  }
+}
+
+std::string Worker::own_address() const {
+  ucp_address_t* address = nullptr;
+  size_t length = 0;
+  check(api().ucp_worker_get_address(worker_.get(), &address, &length), "get its address");
+  std::string bytes(reinterpret_cast<const char*>(address), length);
+  api().ucp_worker_release_address(worker_.get(), address);
+  return bytes;
+}
+
+std::unique_ptr<Channel> Worker::open(int peer, Lane lane) {
+  const std::scoped_lock lock(mutex_);
+  const auto [entry, is_new] = links_.try_emplace(peer);
+  Link& link = entry->second;
+  if (is_new) {
+    const ucp_ep_params_t params{
+        .field_mask =
+            UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER,
+        .address = reinterpret_cast<const ucp_address_t*>(addresses_[peer].data()),
+        .err_mode = UCP_ERR_HANDLING_MODE_PEER,
+        .err_handler = {
+            [](void* broken, ucp_ep_h, ucs_status_t status) { static_cast<Link*>(broken)->status = status; }, &link}};
+    link.status = api().ucp_ep_create(worker_.get(), &params, &link.endpoint);
+  }
+  return std::make_unique<UcxChannel>(*this, link, peer, lane);
+}
+
+bool Worker::progress() {
+  constexpr int kMostSteps = 64;
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock) return true;
+  int steps = 0;
+  while (steps < kMostSteps && api().ucp_worker_progress(worker_.get()) != 0) ++steps;
+  return std::exchange(used_, false) || steps != 0;
+}
+
+}  // namespace
+
+std::unique_ptr<Ucx> Ucx::create(int rank, const std::string& device) { return std::make_unique<Worker>(rank, device); }
+
+std::string Ucx::describe() {
+  try {
+    return api().ucp_get_version_string();
+  } catch (const Error& error) {
+    return fmt::format("not found ({})", error.what());
+  }
+}
+
+}  // namespace unisono::impl

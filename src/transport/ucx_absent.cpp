@@ -1,0 +1,12 @@
+#include "base/error.h"
+#include "transport/ucx.h"
+
+namespace unisono::impl {
+
+std::unique_ptr<Ucx> Ucx::create(int /*rank*/, const std::string& /*device*/) {
+  fail(UNISONO_UNSUPPORTED, "this Unisono was built without UCX. Install its headers and build again.");
+}
+
+std::string Ucx::describe() { return "not built in"; }
+
+}  // namespace unisono::impl

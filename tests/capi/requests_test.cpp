@@ -1,0 +1,128 @@
+#include <future>
+#include <latch>
+
+#include "support/job.h"
+
+namespace unisono::testing {
+namespace {
+
+using ::testing::Each;
+
+TEST(ThreadRequests, NonblockingThenBlockingThenWaitAreBothRight) {
+  run_threads(3, [](Communicator& world) {
+    std::vector<int> first(200000, 1);
+    std::vector<int> second(10, 2);
+    Request request;
+    world.all_reduce(first, Op::sum, {.request = &request});
+    world.all_reduce(second, Op::sum);
+    request.wait();
+    EXPECT_EQ(first, std::vector<int>(200000, 3));
+    EXPECT_THAT(second, Each(6));
+  });
+}
+
+TEST(ThreadRequests, CallAdvancesWhileTheCallerDoesOtherThings) {
+  run_threads(3, [](Communicator& world) {
+    std::vector<int> data(500000, 1);
+    std::promise<unisono_status> outcome;
+    const auto notify = [](unisono_status status, void* promise) {
+      static_cast<decltype(outcome)*>(promise)->set_value(status);
+    };
+    world.scan(data, Op::sum, {.callback = notify, .context = &outcome});
+    EXPECT_EQ(outcome.get_future().get(), UNISONO_OK);
+    EXPECT_EQ(data.back(), world.rank() + 1);
+    world.close();
+  });
+}
+
+TEST(ThreadRequests, PollingAloneCompletesMessagesButNotEarly) {
+  std::latch polled(1);
+  run_threads(2, [&](Communicator& world) {
+    std::vector<int> data(100000, world.rank());
+    Request request;
+    if (world.rank() == 0) {
+      world.receive(data, 1, 0, {.request = &request});
+      EXPECT_FALSE(request.test());
+      polled.count_down();
+    } else {
+      polled.wait();
+      world.send(data, 0, 0, {.request = &request});
+    }
+    while (!request.test()) std::this_thread::yield();
+    EXPECT_EQ(data.back(), 1);
+  });
+}
+
+TEST(ThreadRequests, PersistentGroupRunsAgainOnNewData) {
+  run_threads(3, [](Communicator& world) {
+    std::array<int, 1> mine{};
+    std::array<int, 3> all{};
+    std::array<int, 1> from_the_left{};
+    int completions = 0;
+    Request request;
+    group(
+        [&] {
+          world.all_gatherv(mine, all, {std::vector<size_t>{1, 1, 1}, std::vector<size_t>{2, 1, 0}});
+          world.send(mine, (world.rank() + 1) % 3);
+          world.receive(from_the_left, (world.rank() + 2) % 3);
+        },
+        {.persistent = true,
+         .request = &request,
+         .callback = [](unisono_status, void* count) { ++*static_cast<int*>(count); },
+         .context = &completions});
+    EXPECT_TRUE(request.test());
+    for (int round = 1; round <= 50; ++round) {
+      mine[0] = 10 * round + world.rank();
+      request.start();
+      request.wait();
+      EXPECT_THAT(all, ::testing::ElementsAre(10 * round + 2, 10 * round + 1, 10 * round));
+      EXPECT_EQ(from_the_left[0], 10 * round + (world.rank() + 2) % 3);
+      EXPECT_EQ(completions, round);
+    }
+  });
+}
+
+TEST(ThreadRequests, MisuseIsRefused) {
+  std::vector<Communicator> ranks = Communicator::create_all(2);
+  Request once;
+  Request again;
+  ranks[0].barrier({.request = &once});
+  EXPECT_THAT(error_of([&] { once.start(); }), IsError(UNISONO_INVALID_ARGUMENT, HasSubstr("not persistent")));
+  EXPECT_THAT(error_of([&] { ranks[0].barrier({.persistent = true}); }),
+              IsError(UNISONO_INVALID_ARGUMENT, HasSubstr("needs options.request")));
+  ranks[0].barrier({.persistent = true, .request = &again});
+  again.start();
+  EXPECT_THAT(error_of([&] { again.start(); }), IsError(UNISONO_INVALID_ARGUMENT, HasSubstr("still in flight")));
+
+  EXPECT_THAT(error_of([&] { ranks[0].close(); }), IsError(UNISONO_ABORTED, HasSubstr("while calls were in flight")));
+  EXPECT_THAT(error_of([&] { once.wait(); }), IsError(UNISONO_ABORTED, HasSubstr("rank 0")));
+  EXPECT_THAT(error_of([&] { again.start(); }), IsError(UNISONO_INVALID_ARGUMENT, HasSubstr("destroyed")));
+}
+
+TEST(ThreadRequests, TooManyCallsInFlightAreRefusedAtOnce) {
+  std::vector<Communicator> ranks = Communicator::create_all(2);
+  const Options detached{.callback = [](unisono_status, void*) {}};
+  group(
+      [&] {
+        for (int i = 0; i < 65536; ++i) ranks[0].barrier();
+      },
+      detached);
+  EXPECT_THAT(error_of([&] { ranks[0].barrier(detached); }),
+              IsError(UNISONO_INVALID_ARGUMENT, HasSubstr("at most 65536 calls")));
+}
+
+TEST(ThreadRequests, FailureReachesTheCallbackWithItsMessage) {
+  std::vector<Communicator> ranks = Communicator::create_all(2);
+  std::promise<Error> outcome;
+  const auto notify = [](unisono_status status, void* promise) {
+    static_cast<decltype(outcome)*>(promise)->set_value({status, unisono_last_error()});
+  };
+  ranks[0].barrier({.callback = notify, .context = &outcome});
+  ranks[1].abort("out of data");
+  EXPECT_THAT(outcome.get_future().get(),
+              IsError(UNISONO_ABORTED, ContainsRegex("rank 1 .* aborted \"world\": \"out of data\"")));
+  ranks.clear();
+}
+
+}  // namespace
+}  // namespace unisono::testing
