@@ -128,10 +128,9 @@ struct Blocks {
   const size_t* offsets = nullptr;
 };
 
-struct Call {
+// As the user gave them.
+struct Arguments {
   Collective collective = Collective::barrier;
-  Placement placement = Placement::host;
-  unisono_memory memory = UNISONO_MEMORY_DETECT;
   const std::byte* in = nullptr;
   std::byte* out = nullptr;
   size_t count = 0;  // Of each block; where lengths vary, of the buffer that has only one.
@@ -141,6 +140,13 @@ struct Call {
   int tag = 0;
   Blocks in_blocks{};
   Blocks out_blocks{};
+};
+
+struct Call : Arguments {
+  explicit Call(const Arguments& arguments) : Arguments(arguments) {}
+
+  Placement placement = Placement::host;
+  unisono_memory memory = UNISONO_MEMORY_DETECT;
   const CustomOp* custom = nullptr;
   void* stream = nullptr;
   Seconds timeout{};

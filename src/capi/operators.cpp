@@ -75,12 +75,12 @@ unisono_status unisono_reduce_local(const void* left, void* right, size_t count,
   return guarded(__func__, [&] {
     const unisono_options chosen = read_options(options);
     if (chosen.request != nullptr) *chosen.request = nullptr;
-    Call call{.collective = Collective::all_reduce,
-              .in = static_cast<const std::byte*>(left),
-              .out = static_cast<std::byte*>(right),
-              .count = count,
-              .type = type,
-              .op = op};
+    Call call({.collective = Collective::all_reduce,
+               .in = static_cast<const std::byte*>(left),
+               .out = static_cast<std::byte*>(right),
+               .count = count,
+               .type = type,
+               .op = op});
     apply_options(chosen, call);
     CustomOp custom;
     resolve_op(call, custom);

@@ -13,11 +13,14 @@ void apply_options(const unisono_options& options, Call& call) {
   call.memory = options.memory;
 }
 
-unisono_status submit(const char* function, unisono_comm* comm, Call call, const unisono_options* options) {
+unisono_status submit(const char* function, unisono_comm* comm, const Arguments& arguments,
+                      const unisono_options* options) {
   return guarded(function, [&] {
-    const unisono_options chosen = read_options(options);
+    static constexpr unisono_options kDefaults{};
+    const unisono_options& chosen = options != nullptr ? read_options(options) : kDefaults;
     if (chosen.request != nullptr) *chosen.request = nullptr;
     Communicator& communicator = communicator_of(comm);
+    Call call(arguments);
     call.timeout = communicator.settings().timeout;
     if (options != nullptr) apply_options(chosen, call);
     if (call.tag < 0) fail(UNISONO_INVALID_ARGUMENT, "the tag is {}, but must be 0 or more", call.tag);

@@ -6,7 +6,8 @@
 namespace unisono::impl {
 
 // Blocks, starts, prepares or notes the call, as its options and this thread's open group say.
-unisono_status submit(const char* function, unisono_comm* comm, Call call, const unisono_options* options);
+unisono_status submit(const char* function, unisono_comm* comm, const Arguments& arguments,
+                      const unisono_options* options);
 
 void apply_options(const unisono_options& options, Call& call);
 

@@ -49,7 +49,8 @@ struct Range {
   bool operator==(const Range&) const = default;
 };
 
-Range validate_buffer(const char* name, const void* pointer, unisono_type type_code, size_t count, size_t blocks) {
+[[gnu::always_inline]] inline Range validate_buffer(const char* name, const void* pointer, unisono_type type_code,
+                                                    size_t count, size_t blocks) {
   const TypeInfo& type = kTypes[type_code];
   Range range{reinterpret_cast<uintptr_t>(pointer), 0};
   ptrdiff_t bytes = 0;

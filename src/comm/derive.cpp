@@ -36,14 +36,9 @@ std::unique_ptr<Communicator> make_subset(Communicator& parent, std::span<const 
   const auto request = std::make_shared<Request>();
   const auto pass_id = [&](Collective direction, int peer) {
     auto* const bytes = reinterpret_cast<std::byte*>(&id);
-    Call call{.collective = direction,
-              .memory = UNISONO_MEMORY_HOST,
-              .in = bytes,
-              .out = bytes,
-              .count = sizeof id,
-              .root = peer,
-              .tag = tag_for(ranks),
-              .timeout = settings.timeout};
+    Call call(
+        {.collective = direction, .in = bytes, .out = bytes, .count = sizeof id, .root = peer, .tag = tag_for(ranks)});
+    call.timeout = settings.timeout;
     parent.defer(call, *request);
   };
   if (own == ranks.begin()) {
@@ -69,13 +64,12 @@ std::unique_ptr<Communicator> make_split(Communicator& parent, int color, int ke
   };
   const Wish own{color, key};
   std::vector<Wish> wishes(parent.size());
-  Call call{.collective = Collective::all_gather,
-            .memory = UNISONO_MEMORY_HOST,
-            .in = reinterpret_cast<const std::byte*>(&own),
-            .out = reinterpret_cast<std::byte*>(wishes.data()),
-            .count = 2,
-            .type = UNISONO_INT32,
-            .timeout = offspring.timeout};
+  Call call({.collective = Collective::all_gather,
+             .in = reinterpret_cast<const std::byte*>(&own),
+             .out = reinterpret_cast<std::byte*>(wishes.data()),
+             .count = 2,
+             .type = UNISONO_INT32});
+  call.timeout = offspring.timeout;
   parent.run(call);
   std::vector<int> ranks;
   for (int rank = 0; rank < parent.size() && color != UNISONO_NO_COLOR; ++rank) {

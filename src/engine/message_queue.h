@@ -79,7 +79,7 @@ class MessageQueue final : public Queue {
   std::set<int> busy_;
   std::map<Operation*, std::list<Operation*>::iterator> places_;
   Operations* finished_ = nullptr;
-  Call current_;
+  Call current_{Arguments{}};
 };
 
 }  // namespace unisono::impl

@@ -96,7 +96,7 @@ bool is_short(Collective collective, size_t bytes, int ranks) {
   // A chain needs a piece for each of its links before it gains on a tree.
   if (collective == Collective::broadcast) return bytes <= size_t(ranks) * 64 * kKiB;
   // For two ranks, doubling sends no more bytes than the others, and only computes more.
-  if (collective == Collective::all_reduce && ranks == 2) return bytes <= kMiB;
+  if (collective == Collective::all_reduce && ranks == 2) return bytes <= 256 * kKiB;
   return bytes <= kShortMessageBytes;
 }
 
