@@ -3,10 +3,10 @@ include(CMakePackageConfigHelpers)
 # Every installed file finds the others relative to itself, so the prefix can be chosen late, or moved.
 file(RELATIVE_PATH lib_from_bin ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 file(RELATIVE_PATH include_from_pc ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
-set_target_properties(unisono_command poisson PROPERTIES INSTALL_RPATH "$ORIGIN/${lib_from_bin}")
+set_target_properties(unisono_command poisson survivors PROPERTIES INSTALL_RPATH "$ORIGIN/${lib_from_bin}")
 
 install(TARGETS unisono EXPORT unisono-targets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-install(TARGETS unisono_command poisson)
+install(TARGETS unisono_command poisson survivors)
 install(DIRECTORY include/unisono TYPE INCLUDE)
 install(DIRECTORY examples DESTINATION ${CMAKE_INSTALL_DATADIR}/unisono)
 install(FILES LICENSE TYPE DOC)

@@ -52,7 +52,7 @@ unisono_optional(unisono_transport transport/ucx ucx)
 
 unisono_layer(control USES os transport
   SOURCES callback_exchange.cpp exchange.cpp health.cpp id.cpp inquiry.cpp launch.cpp launchers/pmi.cpp
-          launchers/torchrun.cpp meeting.cpp meeting_server.cpp monitor.cpp network.cpp roster.cpp)
+          launchers/torchrun.cpp meeting.cpp meeting_server.cpp monitor.cpp network.cpp roster.cpp standing.cpp)
 unisono_optional(unisono_control control/launchers/pmix pmix)
 
 unisono_layer(engine USES control reduce schedule
@@ -73,7 +73,7 @@ else()
   unisono_layer(paths/cuda USES shared_memory SOURCES absent.cpp flag_page.cpp)
 endif()
 
-unisono_layer(comm USES cuda planned shared_memory SOURCES arguments.cpp communicator.cpp derive.cpp)
+unisono_layer(comm USES cuda planned shared_memory SOURCES arguments.cpp communicator.cpp derive.cpp shrink.cpp)
 
 add_library(unisono SHARED capi/collectives.cpp capi/communicators.cpp capi/groups.cpp capi/library.cpp
   capi/operators.cpp capi/requests.cpp capi/submit.cpp)

@@ -23,14 +23,23 @@ unisono_test_program(library_tests capi/arguments_test.cpp capi/communicators_te
   capi/messages_test.cpp capi/operators_test.cpp capi/requests_test.cpp control/failure_test.cpp control/set_up_test.cpp
   paths/shared_memory_test.cpp)
 
-unisono_test_program(network_tests transport/conformance_test.cpp transport/hosts_test.cpp)
+unisono_test_program(network_tests control/endurance_test.cpp control/loss_test.cpp control/mismatch_test.cpp
+  control/strangers_test.cpp transport/conformance_test.cpp transport/hosts_test.cpp)
 target_compile_definitions(network_tests PRIVATE HAS_UCX=$<BOOL:${UNISONO_UCX}>)
 
 unisono_test_program(program_tests tools/bench_test.cpp tools/examples_test.cpp tools/launchers_test.cpp tools/run_test.cpp)
 target_link_libraries(program_tests PRIVATE nlohmann_json::nlohmann_json)
-add_dependencies(program_tests unisono_command poisson first_c first_cpp several_worlds)
+add_dependencies(program_tests unisono_command poisson first_c first_cpp several_worlds survivors)
 add_executable(several_worlds tools/several_worlds.cpp)
 target_link_libraries(several_worlds PRIVATE unisono::unisono)
+
+# Compiled in every build, so that it keeps up with the code, and linked where libFuzzer is.
+add_library(fuzz_target OBJECT fuzz/parsers.cpp)
+target_link_libraries(fuzz_target PUBLIC unisono_planned)
+if(UNISONO_SANITIZE MATCHES fuzzer-no-link)
+  add_executable(fuzz_parsers)
+  target_link_libraries(fuzz_parsers PRIVATE fuzz_target -fsanitize=fuzzer)
+endif()
 
 if(UNISONO_CUDA)
   unisono_test_program(gpu_tests paths/cuda_test.cpp support/gpu.cpp)

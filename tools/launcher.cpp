@@ -38,7 +38,7 @@ void set_variable(const char* name, const std::string& value) { setenv(name, val
 
 class Job {
  public:
-  Job();
+  explicit Job(bool keep_going);
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
   ~Job();
@@ -57,6 +57,8 @@ class Job {
   void forward(const siginfo_t& signal) const;
   void signal_all(int signal) const;
 
+  bool keep_going_;
+  bool any_succeeded_ = false;
   sigset_t handled_{};
   sigset_t original_mask_{};
   std::vector<Rank> ranks_;
@@ -64,7 +66,7 @@ class Job {
   int status_ = 0;
 };
 
-Job::Job() {
+Job::Job(bool keep_going) : keep_going_(keep_going) {
   std::signal(SIGCHLD, SIG_DFL);  // If it came to us ignored, there would be no statuses to collect.
   sigemptyset(&handled_);
   for (const int signal : {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGTSTP, SIGCONT}) {
@@ -105,12 +107,14 @@ void Job::note_exit(Rank& rank) {
   if (!rank.running || waitid(P_PID, rank.pid, &exit, WEXITED | WNOHANG | WNOWAIT) != 0 || exit.si_pid == 0) return;
   rank.running = false;
   const bool killed = exit.si_code != CLD_EXITED;
-  if (failed_at_ || (!killed && exit.si_status == 0)) return;
-  failed_at_ = Clock::now();
-  status_ = killed ? kSignalStatus + exit.si_status : exit.si_status;
+  const int status = killed ? kSignalStatus + exit.si_status : exit.si_status;
+  any_succeeded_ |= status == 0;
+  if (failed_at_ || status == 0) return;
+  if (!keep_going_) failed_at_ = Clock::now();
+  if (status_ == 0) status_ = status;
   fmt::print(stderr, "unisono: rank {} (pid {}) {}\n", &rank - ranks_.data(), rank.pid,
              killed ? fmt::format("was ended by signal {} ({})", exit.si_status, strsignal(exit.si_status))
-                    : fmt::format("exited with status {}", status_));
+                    : fmt::format("exited with status {}", status));
 }
 
 void Job::signal_all(int signal) const {
@@ -146,7 +150,7 @@ int Job::supervise() {
     }
     if (Clock::now() - *failed_at_ >= kTimeToEnd) break;
   }
-  return status_;
+  return keep_going_ && any_succeeded_ ? 0 : status_;
 }
 
 }  // namespace
@@ -157,7 +161,7 @@ int launch(const LaunchOptions& options, const std::function<int(int rank)>& bod
   set_variable("UNISONO_ADDRESS", "@unisono-" + random_text());
   set_variable("UNISONO_TOKEN", random_text());
   const std::vector<cpu_set_t> shares = options.bind ? share_cpus(options.ranks) : std::vector<cpu_set_t>();
-  Job job;
+  Job job(options.keep_going);
   for (int rank = 0; rank < options.ranks; ++rank) job.start_rank(shares.empty() ? nullptr : &shares[rank], body);
   return job.supervise();
 }

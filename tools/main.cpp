@@ -48,6 +48,7 @@ int run_command(std::span<char*> arguments) {
       ->required()
       ->check(CLI::Range(1, kMostLocalRanks));
   run->add_flag("!--no-bind", launch_options.bind, "Do not give each rank its own cores");
+  run->add_flag("--keep-going", launch_options.keep_going, "Let the other ranks go on when one fails");
   run->prefix_command()->footer("Example: unisono run -n 4 -- ./program argument");
 
   BenchCommand bench(*app.add_subcommand("bench", "Time collectives and check their results"));

@@ -177,6 +177,16 @@ UNISONO_API unisono_status unisono_comm_subset(unisono_comm* comm, const int* ra
  * may be NULL. It waits for nobody, and any thread may call it. */
 UNISONO_API unisono_status unisono_comm_abort(unisono_comm* comm, const char* reason);
 
+/* Ends `comm`, which has usually failed already, and makes a communicator of the ranks that call this, in their old
+ * order. They must be a majority of the ranks that are not known to be dead. It waits 5 seconds for a rank that does
+ * not respond, and `patience` seconds (0: the communicator's timeout) for one that is alive. `finished_by_all`, which
+ * may be NULL, gets the least unisono_comm_finished_calls(comm) of the survivors. `comm` must still be destroyed. */
+UNISONO_API unisono_status unisono_comm_shrink(unisono_comm* comm, double patience, const unisono_comm_options* options,
+                                               unisono_comm** survivors, uint64_t* finished_by_all);
+
+/* How many collective calls have succeeded on this rank. A split or a duplication counts as one. */
+UNISONO_API uint64_t unisono_comm_finished_calls(const unisono_comm* comm);
+
 /* Frees the communicator, whatever it returns. GPU work that is already enqueued still completes, but a nonblocking
  * call that is still in flight aborts the communicator. Accepts NULL. */
 UNISONO_API unisono_status unisono_comm_destroy(unisono_comm* comm);

@@ -111,6 +111,11 @@ class Communicator {
     return derive(options, unisono_comm_duplicate);
   }
 
+  // See unisono_comm_shrink.
+  struct Survivors;
+  [[nodiscard]] Survivors shrink(Seconds patience = {}, const CommunicatorOptions& options = {});
+  [[nodiscard]] std::uint64_t finished_calls() const noexcept { return unisono_comm_finished_calls(get()); }
+
   explicit operator bool() const noexcept { return comm_ != nullptr; }
   [[nodiscard]] unisono_comm* get() const noexcept { return comm_.get(); }
   [[nodiscard]] int rank() const noexcept { return unisono_comm_rank(get()); }
@@ -331,6 +336,19 @@ class Communicator {
 
   Handle comm_;
 };
+
+struct Communicator::Survivors {
+  Communicator communicator;
+  std::uint64_t finished_by_all;
+};
+
+inline Communicator::Survivors Communicator::shrink(Seconds patience, const CommunicatorOptions& options) {
+  const unisono_comm_options chosen = native(options);
+  unisono_comm* survivors = nullptr;
+  std::uint64_t finished_by_all = 0;
+  unisono::check(unisono_comm_shrink(get(), patience.count(), &chosen, &survivors, &finished_by_all));
+  return {adopt(survivors), finished_by_all};
+}
 // NOLINTEND(readability-make-member-function-const)
 
 }  // namespace unisono

@@ -1,7 +1,7 @@
 #include <future>
 
 #include "capi/submit.h"
-#include "comm/derive.h"
+#include "comm/shrink.h"
 #include "control/callback_exchange.h"
 #include "control/id.h"
 #include "control/launch.h"
@@ -60,7 +60,7 @@ unisono_status derive(const char* function, unisono_comm* comm, const unisono_co
     Communicator& parent = communicator_of(comm);
     if (open_group() != nullptr) fail(UNISONO_INVALID_ARGUMENT, "it cannot be part of a group");
     const unisono_comm_options chosen = read_name_and_timeout(options);
-    *result = handle_of(make(parent, Offspring{chosen.name != nullptr ? chosen.name : parent.name() + '/' + suffix,
+    *result = handle_of(make(parent, Offspring{chosen.name != nullptr ? chosen.name : parent.name() + suffix,
                                                read_timeout(chosen.timeout, parent.settings().timeout)}));
   });
 }
@@ -102,22 +102,35 @@ unisono_status unisono_comm_create_all(int rank_count, const unisono_comm_option
 unisono_status unisono_comm_split(unisono_comm* comm, int color, int key, const unisono_comm_options* options,
                                   unisono_comm** part) {
   return derive(
-      __func__, comm, options, std::to_string(color), part,
+      __func__, comm, options, '/' + std::to_string(color), part,
       [&](Communicator& parent, const Offspring& offspring) { return make_split(parent, color, key, offspring); });
 }
 
 unisono_status unisono_comm_duplicate(unisono_comm* comm, const unisono_comm_options* options, unisono_comm** copy) {
-  return derive(__func__, comm, options, "copy", copy,
+  return derive(__func__, comm, options, "/copy", copy,
                 [](Communicator& parent, const Offspring& offspring) { return make_split(parent, 0, 0, offspring); });
 }
 
 unisono_status unisono_comm_subset(unisono_comm* comm, const int* ranks, int rank_count,
                                    const unisono_comm_options* options, unisono_comm** subset) {
-  return derive(__func__, comm, options, "subset", subset, [&](Communicator& parent, const Offspring& offspring) {
+  return derive(__func__, comm, options, "/subset", subset, [&](Communicator& parent, const Offspring& offspring) {
     if (rank_count < 0 || (ranks == nullptr && rank_count != 0))
       fail(UNISONO_INVALID_ARGUMENT, "the list of {} ranks is missing", rank_count);
     return make_subset(parent, {ranks, size_t(rank_count)}, offspring);
   });
+}
+
+unisono_status unisono_comm_shrink(unisono_comm* comm, double patience, const unisono_comm_options* options,
+                                   unisono_comm** survivors, uint64_t* finished_by_all) {
+  return derive(__func__, comm, options, "", survivors, [&](Communicator& old, const Offspring& offspring) {
+    Survivors result = shrink(old, read_timeout(patience, old.settings().timeout), offspring);
+    if (finished_by_all != nullptr) *finished_by_all = result.finished_by_all;
+    return std::move(result.communicator);
+  });
+}
+
+uint64_t unisono_comm_finished_calls(const unisono_comm* comm) {
+  return comm != nullptr ? communicator_of(comm).finished_calls() : 0;
 }
 
 unisono_status unisono_comm_abort(unisono_comm* comm, const char* reason) {

@@ -21,8 +21,8 @@ struct Communicator::Layout {
   size_t end;
 };
 
-std::unique_ptr<Communicator> Communicator::create(Exchange& exchange, const Settings& settings,
-                                                   std::string_view name) {
+std::unique_ptr<Communicator> Communicator::create(Exchange& exchange, const Settings& settings, std::string_view name,
+                                                   uint64_t unaccounted) {
   std::unique_ptr<Communicator> communicator;
   try {
     if (settings.error) throw Error(*settings.error);
@@ -31,10 +31,15 @@ std::unique_ptr<Communicator> Communicator::create(Exchange& exchange, const Set
     Assembly assembly = assemble(exchange, settings, [](int seats) { return Layout(seats).end; });
     const Layout layout(int(assembly.roster.neighbours.size()));
     communicator.reset(new Communicator(exchange, std::move(assembly), layout, settings, std::move(tuning), name));
+    communicator->unaccounted_ = unaccounted;
     if (communicator->network_) communicator->network_->wait_until_linked(settings.timeout);
     exchange.all_gather({});  // From here on, every rank has a monitor that watches it.
   } catch (...) {
-    if (communicator) communicator->health_.report(current_error());
+    if (communicator) {
+      // Some ranks may have finished set-up. If they shrink, they must not take this one for dead.
+      communicator->health_.publish({.stage = Bulletin::Stage::over});
+      communicator->health_.report(current_error());
+    }
     exchange.withdraw(current_error());
     throw;
   }
@@ -79,6 +84,18 @@ void Communicator::abort(std::string_view reason) const {
   health_.report({UNISONO_ABORTED, fmt::format("{} aborted {}{}", roster().describe(rank()), health_.quoted_name(),
                                                reason.empty() ? "" : ": " + quote(reason))});
   if (network_) network_->wake();
+}
+
+void Communicator::end_for_shrinking() {
+  abort("to shrink it");
+  scheduler_->shut_down(settings_.timeout);
+}
+
+Settings Communicator::settings_for_offspring(Seconds timeout) const {
+  Settings settings = settings_;
+  settings.timeout = timeout;
+  settings.unknown_names.clear();
+  return settings;
 }
 
 bool wants_gpu(const Call& call) {

@@ -14,7 +14,8 @@ namespace unisono::impl {
 class Communicator {
  public:
   // Collective. A failure on any rank is thrown on all.
-  static std::unique_ptr<Communicator> create(Exchange& exchange, const Settings& settings, std::string_view name);
+  static std::unique_ptr<Communicator> create(Exchange& exchange, const Settings& settings, std::string_view name,
+                                              uint64_t unaccounted = 0);
 
   [[nodiscard]] const Roster& roster() const { return assembly_.roster; }
   [[nodiscard]] int rank() const { return roster().rank; }
@@ -22,6 +23,14 @@ class Communicator {
   [[nodiscard]] const Settings& settings() const { return settings_; }
   [[nodiscard]] const std::string& name() const { return name_; }
 
+  [[nodiscard]] Settings settings_for_offspring(Seconds timeout) const;
+  [[nodiscard]] const Health& health() const { return health_; }
+  [[nodiscard]] Inquiry inquiry() const { return {health_, network_.get()}; }
+  [[nodiscard]] uint64_t finished_calls() const { return scheduler_->finished_collectives(); }
+  // Ranks that earlier shrinking left out without proof that they are gone.
+  [[nodiscard]] uint64_t unaccounted() const { return unaccounted_; }
+
+  void end_for_shrinking();
   void check() const { health_.throw_if_unusable(); }
   void abort(std::string_view reason) const;
 
@@ -46,6 +55,7 @@ class Communicator {
 
   Settings settings_;
   std::string name_;
+  uint64_t unaccounted_ = 0;
   Tuning tuning_;
   Log log_;
   Assembly assembly_;

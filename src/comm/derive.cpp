@@ -22,15 +22,18 @@ int tag_for(std::span<const int> ranks) {
 
 }  // namespace
 
+unisono_reach reach_for(const Roster& roster, std::span<const int> ranks) {
+  const auto is_near = [&](int rank) { return roster.members[rank].shares_network_with(roster.members[roster.rank]); };
+  return std::all_of(ranks.begin(), ranks.end(), is_near) ? UNISONO_THIS_HOST : UNISONO_ANY_HOST;
+}
+
 std::unique_ptr<Communicator> make_subset(Communicator& parent, std::span<const int> ranks,
                                           const Offspring& offspring) {
   parent.check();
   validate_ranks(ranks, parent.size());
   const auto own = std::find(ranks.begin(), ranks.end(), parent.rank());
   if (own == ranks.end()) return nullptr;
-  Settings settings = parent.settings();
-  settings.timeout = offspring.timeout;
-  settings.unknown_names.clear();
+  const Settings settings = parent.settings_for_offspring(offspring.timeout);
 
   unisono_id id{};
   const auto request = std::make_shared<Request>();
@@ -42,10 +45,7 @@ std::unique_ptr<Communicator> make_subset(Communicator& parent, std::span<const 
     parent.defer(call, *request);
   };
   if (own == ranks.begin()) {
-    const std::vector<Member>& members = parent.roster().members;
-    const bool local = std::all_of(ranks.begin(), ranks.end(),
-                                   [&](int rank) { return members[rank].shares_network_with(members[*own]); });
-    id = create_id(local ? UNISONO_THIS_HOST : UNISONO_ANY_HOST, settings);
+    id = create_id(reach_for(parent.roster(), ranks), settings);
     for (const int member : ranks.subspan(1)) pass_id(Collective::send, member);
   } else {
     pass_id(Collective::receive, ranks.front());

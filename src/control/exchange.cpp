@@ -39,7 +39,7 @@ std::string pack_round(const std::vector<std::string>& messages) {
   return round;
 }
 
-std::string pack_failed_round(const Error& error) { return pack(Kind::withdrawal) + pack_error(error); }
+std::string pack_failed_round(const Error& error) { return pack(Kind::withdrawal).append(pack_error(error)); }
 
 std::vector<std::string> unpack_round(std::string_view round, int size) {
   Reader reader(round);

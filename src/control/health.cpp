@@ -37,17 +37,23 @@ Error Health::death_of(int rank) const {
           fmt::format("{} died, or exited without destroying {}", roster_.describe(rank), quoted_name_)};
 }
 
+// A rank that leaves in good order says so before it lets go of the lock.
+bool Health::is_dead(int seat) const {
+  Seat& other = seats_[seat];
+  return other.stage == Stage::present && !other.life.held() && other.stage == Stage::present;
+}
+
 Standing Health::standing(int seat, uint64_t call_number) const {
   constexpr Seconds kLongestSilence = 250ms;
   const Seat& other = seats_[seat];
-  const Seconds silent = Clock::now().time_since_epoch() - Clock::duration(other.heartbeat);
-  Standing standing{silent > kLongestSilence ? Presence::stopped : Presence::alive, 0, std::nullopt};
+  Standing standing;
+  if (Clock::now().time_since_epoch() - Clock::duration(other.heartbeat) > kLongestSilence)
+    standing.presence = Presence::stopped;
   if (other.stage == Stage::left) standing.presence = Presence::left;
+  if (seat != own_seat_ && is_dead(seat)) standing.presence = Presence::dead;
   standing.calls_begun = other.calls_begun;
-  const PastCall& entry = other.history[call_number % other.history.size()];
-  if (call_number == 0 || entry.number != call_number) return standing;
-  const std::array<uint64_t, 2> words{entry.signature[0], entry.signature[1]};
-  if (entry.number == call_number) standing.signature = std::bit_cast<Signature>(words);
+  standing.signature = other.history[call_number % other.history.size()].load(call_number);
+  standing.bulletin = other.has_bulletin ? other.bulletin.load(other.bulletin.version()) : Bulletin{};
   return standing;
 }
 

@@ -1,24 +1,15 @@
 #pragma once
 
 #include <atomic>
-#include <bit>
 #include <optional>
 
-#include "base/call.h"
+#include "base/published.h"
 #include "control/roster.h"
+#include "control/standing.h"
 #include "os/life_lock.h"
 #include "transport/doorbells.h"
 
 namespace unisono::impl {
-
-enum class Presence : uint8_t { alive, left, stopped, unreachable };
-
-// How a rank stands with regard to one call.
-struct Standing {
-  Presence presence;
-  uint64_t calls_begun;
-  std::optional<Signature> signature;  // If it has made the call, and lately enough to remember it.
-};
 
 // What the ranks of a host know of each other, in shared memory: who is alive, how far each has come, and the first
 // failure, which ends the communicator for all. Any thread may use it.
@@ -26,20 +17,16 @@ class Health {
  public:
   enum class Stage : uint32_t { arriving, present, left };
 
-  // Readers take an entry only if its number is the same before and after.
-  struct PastCall {
-    std::atomic<uint64_t> number;
-    std::array<std::atomic<uint64_t>, 2> signature;
-  };
-
   // Written only by its own rank.
   struct Seat {
     alignas(kCacheLine) std::atomic<uint64_t> calls_begun;
     std::atomic<uint32_t> using_peer_buffers;
-    std::array<PastCall, 32> history;
+    std::array<Published<Signature>, 32> history;  // By call number.
     alignas(kCacheLine) std::atomic<Stage> stage;
     std::atomic<Clock::rep> heartbeat;
     LifeLock life;
+    Published<Bulletin> bulletin;
+    std::atomic<bool> has_bulletin;
     std::atomic<bool> failure_claimed;
     unisono_status failure_status;
     FixedText<3 * kKiB> failure_text;
@@ -55,13 +42,14 @@ class Health {
   [[nodiscard]] Seat& own() const { return seats_[own_seat_]; }
 
   void begin(const Call& call) const {
-    PastCall& entry = own().history[call.number % own().history.size()];
-    const auto words = std::bit_cast<std::array<uint64_t, 2>>(call.signature);
-    entry.number.store(0, std::memory_order_relaxed);
-    for (size_t i = 0; i < words.size(); ++i) entry.signature[i].store(words[i], std::memory_order_release);
-    entry.number.store(call.number, std::memory_order_release);
+    own().history[call.number % own().history.size()].store(call.number, call.signature);
     own().calls_begun.store(call.number, std::memory_order_release);
   }
+  void publish(const Bulletin& bulletin) const {
+    own().bulletin.store(own().bulletin.version() + 1, bulletin);
+    own().has_bulletin = true;
+  }
+  [[nodiscard]] bool is_dead(int seat) const;
   [[nodiscard]] Standing standing(int seat, uint64_t call_number) const;
 
   [[nodiscard]] bool failed() const { return failed_seat_->load() != 0; }

@@ -24,7 +24,7 @@ Error Inquiry::explain(const Call& call, const Disagreement& seen) const {
       if (calls[rank] || (rank != seen.rank && !is_surveyed(rank))) continue;
       const Standing standing = ask(rank, number);
       calls[rank] = standing.signature;
-      complete &= standing.signature || standing.presence == Presence::left;
+      complete &= standing.signature || standing.is_gone();
     }
     if (complete) break;
   }

@@ -68,9 +68,8 @@ void Monitor::check_next_neighbour() const {
   const std::vector<int>& neighbours = health_.roster().neighbours;
   for (size_t distance = 1; distance < neighbours.size(); ++distance) {
     const size_t index = (health_.own_seat() + distance) % neighbours.size();
-    Health::Seat& seat = health_.seat(int(index));
-    if (seat.stage != Health::Stage::present) continue;
-    if (!seat.life.held() && seat.stage == Health::Stage::present) health_.report(health_.death_of(neighbours[index]));
+    if (health_.seat(int(index)).stage != Health::Stage::present) continue;
+    if (health_.is_dead(int(index))) health_.report(health_.death_of(neighbours[index]));
     return;
   }
 }

@@ -7,8 +7,6 @@
 namespace unisono::impl {
 namespace {
 
-enum class Note : uint8_t { goodbye, failure, question, answer };
-
 constexpr size_t kLongestNote = 4 * kKiB;
 constexpr Seconds kTimeBetweenQuestions = 100ms;
 constexpr Seconds kTimeToAnswer = 250ms;
@@ -42,6 +40,11 @@ Network::Network(Exchange& exchange, const Settings& settings, const Health& hea
     watched_.push_back(rank);
     switchboard_->dial(rank, Purpose::control);
   }
+}
+
+// UCX 1.13 aborts the process if a worker is destroyed while a peer vanishes in the middle of connecting.
+Network::~Network() {
+  if (health_.failed()) std::ignore = ucx_.release();
 }
 
 // UCX is taken where it is the only way, or where every host has RDMA hardware and can load it.
@@ -81,6 +84,15 @@ void Network::wait_until_linked(Seconds timeout) {
       std::this_thread::sleep_for(std::clamp<Seconds>(stopwatch.elapsed() / 8, 200us, 50ms));
     }
   }
+  // UCX copes badly with a peer that goes while they connect, so small jobs get that over with.
+  constexpr int kMostRanksToConnectEarly = 64;
+  const Roster& roster = health_.roster();
+  for (bool waiting = ucx_ && roster.size() <= kMostRanksToConnectEarly; waiting && stopwatch.elapsed() < timeout;) {
+    health_.throw_if_failed();
+    waiting = false;
+    for (int rank = 0; rank < roster.size(); ++rank) waiting |= roster.seat_of(rank) < 0 && !ucx_->connect(rank);
+    std::this_thread::sleep_for(200us);
+  }
 }
 
 std::unique_ptr<Channel> Network::open(int peer, Lane lane) {
@@ -90,7 +102,8 @@ std::unique_ptr<Channel> Network::open(int peer, Lane lane) {
 // A stopped process's machine still acknowledges what is sent to it. Across a cut link nothing does.
 Presence Network::judge(int rank, const Peer& peer) const {
   const Switchboard::Attempt attempt = peer.links.empty() ? switchboard_->attempt(rank) : Switchboard::Attempt{};
-  if (peer.left || attempt.refused) return Presence::left;
+  if (peer.standing.is_gone()) return peer.standing.presence;
+  if (attempt.refused) return Presence::left;
   if (!peer.unanswered || peer.unanswered->elapsed() < kTimeToAnswer) return Presence::alive;
   const bool reached = peer.links.empty() ? attempt.accepted : peer.links.front().socket().all_acknowledged();
   return reached ? Presence::stopped : Presence::unreachable;
@@ -106,31 +119,27 @@ Standing Network::ask(int rank, uint64_t call_number) {
     if (peer.links.empty()) switchboard_->dial(rank, Purpose::control);
     wake();
   }
-  return {judge(rank, peer), peer.calls_begun, peer.answered_call == call_number ? peer.signature : std::nullopt};
+  Standing standing = peer.standing;
+  standing.presence = judge(rank, peer);
+  if (peer.answered_call != call_number) standing.signature.reset();
+  // Only a goodbye tells how a rank stood when it left.
+  if (standing.is_gone() && !peer.standing.is_gone()) standing.bulletin.reset();
+  return standing;
 }
 
 void Network::handle(Peer& peer, MessageStream& link, const std::string& message) {
-  Reader reader(message);
-  switch (reader.take<Note>()) {
-    case Note::goodbye:
-      peer.left = true;
-      peer.calls_begun = reader.take<uint64_t>();
-      break;
-    case Note::failure: health_.report(unpack_error(reader)); break;
-    case Note::question: {
-      const auto number = reader.take<uint64_t>();
-      const Standing own = health_.standing(health_.own_seat(), number);
-      link.send(pack(Note::answer, number, own.calls_begun) + (own.signature ? pack(*own.signature) : ""));
-      break;
-    }
-    case Note::answer:
-      peer.answered_call = reader.take<uint64_t>();
-      peer.calls_begun = reader.take<uint64_t>();
-      peer.signature = reader.rest().empty() ? std::nullopt : std::optional(reader.take<Signature>());
-      peer.unanswered.reset();
-      peer.since_answer = {};
-      break;
+  const Note note = unpack_note(message);
+  if (note.kind == Note::Kind::failure) return health_.report(*note.failure);
+  if (note.kind == Note::Kind::question) {
+    return link.send(
+        pack_note({Note::Kind::answer, note.call_number, health_.standing(health_.own_seat(), note.call_number)}));
   }
+  if (peer.standing.is_gone()) return;
+  peer.answered_call = note.call_number;
+  peer.standing = note.standing;
+  if (note.kind == Note::Kind::goodbye) peer.standing.presence = Presence::left;
+  peer.unanswered.reset();
+  peer.since_answer = {};
 }
 
 void Network::tend(int rank, Peer& peer) {
@@ -145,17 +154,22 @@ void Network::tend(int rank, Peer& peer) {
     }
     closed |= link.closed();
   }
-  // A goodbye is on every link, but may not have been read from one that was reset.
-  if (closed && !peer.left && std::all_of(peer.links.begin(), peer.links.end(), std::mem_fn(&MessageStream::closed))) {
-    peer.left = true;
+  // A goodbye is on every link, but may not have been read from one that was reset. For the same reason only an orderly
+  // end of the stream proves a death.
+  if (closed && !peer.standing.is_gone() &&
+      std::all_of(peer.links.begin(), peer.links.end(), std::mem_fn(&MessageStream::closed))) {
+    const bool proven = std::any_of(peer.links.begin(), peer.links.end(),
+                                    [](const MessageStream& link) { return link.socket().error() == 0; });
+    peer.standing = {proven ? Presence::dead : Presence::left};
     health_.report(health_.death_of(rank));
   }
-  if (!peer.links.empty() && std::exchange(peer.wants_asking, false))
-    peer.links.front().send(pack(Note::question, peer.wanted_call));
+  if (!peer.links.empty() && std::exchange(peer.wants_asking, false)) {
+    peer.links.front().send(pack_note({Note::Kind::question, peer.wanted_call}));
+  }
 }
 
 void Network::serve(Seconds timeout) {
-  if (ucx_ && ucx_->progress()) since_ucx_work_.emplace();
+  if (ucx_ && !health_.failed() && ucx_->progress()) since_ucx_work_.emplace();
   if (since_ucx_work_ && since_ucx_work_->elapsed() < 100ms) timeout = std::min<Seconds>(timeout, 1ms);
   std::vector<pollfd> interests;
   std::unique_lock lock(mutex_);
@@ -173,7 +187,7 @@ void Network::serve(Seconds timeout) {
   }
   for (auto& [rank, peer] : peers_) tend(rank, peer);
   if (failure_ || !health_.failed()) return;
-  failure_ = MessageStream::frame(pack(Note::failure) + pack_error(health_.failure()));
+  failure_ = MessageStream::frame(pack_note({.kind = Note::Kind::failure, .failure = health_.failure()}));
   for (auto& [rank, peer] : peers_) {
     for (MessageStream& link : peer.links) link.send(failure_);
   }
@@ -183,7 +197,8 @@ void Network::take_leave() {
   serve(0s);
   const std::scoped_lock lock(mutex_);
   for (auto& [rank, peer] : peers_) {
-    for (MessageStream& link : peer.links) link.send(pack(Note::goodbye, health_.own().calls_begun.load()));
+    for (MessageStream& link : peer.links)
+      link.send(pack_note({Note::Kind::goodbye, 0, health_.standing(health_.own_seat(), 0)}));
   }
 }
 

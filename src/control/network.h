@@ -15,6 +15,7 @@ class Network {
  public:
   // Collective, for a communicator on several hosts. Nothing is connected until serve() runs.
   Network(Exchange& exchange, const Settings& settings, const Health& health);
+  ~Network();
 
   // Returns once the control links stand.
   void wait_until_linked(Seconds timeout);
@@ -33,14 +34,12 @@ class Network {
  private:
   struct Peer {
     std::vector<MessageStream> links;  // Two, if both ranks dialed.
-    bool left = false;
     uint64_t wanted_call = 0;
     bool wants_asking = false;
     std::optional<Stopwatch> unanswered;
     Stopwatch since_answer;
     uint64_t answered_call = 0;
-    uint64_t calls_begun = 0;
-    std::optional<Signature> signature;
+    Standing standing;
   };
 
   void choose_transport(Exchange& exchange, const Settings& settings, const std::string& device);

@@ -18,6 +18,9 @@ class CollectiveQueue final : public Queue {
     path.start(call);
   }
 
+  void end(const Call& call) { finished_.store(call.number, std::memory_order_relaxed); }
+  [[nodiscard]] uint64_t finished() const { return finished_; }
+
   void add(Operation& operation) override { waiting_.push_back(&operation); }
 
   bool advance(Operations& finished) override {
@@ -30,6 +33,7 @@ class CollectiveQueue final : public Queue {
     }
     const Progress progress = first.path->advance();
     if (progress == Progress::done) {
+      end(first.call);
       finished.push_back(&first);
       waiting_.pop_front();
       begun_ = false;
@@ -54,6 +58,7 @@ class CollectiveQueue final : public Queue {
   std::deque<Operation*> waiting_;
   bool begun_ = false;
   uint64_t calls_ = 0;
+  std::atomic<uint64_t> finished_ = 0;
 };
 
 }  // namespace unisono::impl

@@ -39,6 +39,7 @@ void Scheduler::run_now(Call& call, Path& path) {
         verdict = watchdog.examine(call, path.awaited(), backoff.stalled());
       }
     }
+    collectives_.end(call);
   } catch (...) {
     watchdog.give_up(call);
     path.abandon();

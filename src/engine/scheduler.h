@@ -36,6 +36,8 @@ class Scheduler {
   [[nodiscard]] size_t pending() const { return lanes_[0].pending + lanes_[1].pending; }
   [[nodiscard]] bool has_queued_collectives() const { return lanes_[0].pending.load(std::memory_order_acquire) != 0; }
 
+  [[nodiscard]] uint64_t finished_collectives() const { return collectives_.finished(); }
+
   // A blocking collective, when none is queued. It takes no lock and allocates nothing.
   void run_now(Call& call, Path& path);
 

@@ -12,7 +12,8 @@ const char* describe_standing(const Call& call, const Standing& standing, bool a
   switch (standing.presence) {
     case Presence::stopped: return "does not respond (stopped, or starved of CPU)";
     case Presence::unreachable: return "cannot be reached (a link is cut, or its host is down)";
-    case Presence::left: return "";
+    case Presence::left:
+    case Presence::dead: return "";
     default:
       if (is_message(call.collective)) return "is alive, but has not made the matching call";
       if (standing.calls_begun < call.number) return "is alive, but has not made this call";
@@ -36,6 +37,7 @@ std::optional<Error> Watchdog::judge(const Call& call, int rank, Seconds stalled
   const Standing standing = inquiry_.ask(rank, call.number);
   if (standing.signature && *standing.signature != call.signature)
     throw Disagreement(rank, call.number, *standing.signature);
+  if (standing.presence == Presence::dead) return health_.death_of(rank);
   // A rank may leave while the GPU still finishes the call that it made.
   if (standing.presence == Presence::left &&
       (call.placement == Placement::host || standing.calls_begun < call.number)) {

@@ -19,15 +19,14 @@
 namespace unisono::impl {
 namespace {
 
-#define UNISONO_UCX_FUNCTIONS(X)                                                                                    \
-  X(ucp_cleanup)                                                                                                    \
-  X(ucp_config_modify)                                                                                              \
-  X(ucp_config_read)                                                                                                \
-  X(ucp_config_release)                                                                                             \
-  X(ucp_ep_close_nbx) X(ucp_ep_create) X(ucp_get_version_string) X(ucp_init_version) X(ucp_request_check_status)    \
-      X(ucp_request_free) X(ucp_tag_msg_recv_nbx) X(ucp_tag_probe_nb) X(ucp_tag_send_sync_nbx) X(ucp_worker_create) \
-          X(ucp_worker_destroy) X(ucp_worker_get_address) X(ucp_worker_progress) X(ucp_worker_release_address)      \
-              X(ucs_log_push_handler) X(ucs_status_string)
+// clang-format off
+#define UNISONO_UCX_FUNCTIONS(X) \
+  X(ucp_cleanup) X(ucp_config_modify) X(ucp_config_read) X(ucp_config_release) X(ucp_ep_close_nbx) X(ucp_ep_create) \
+  X(ucp_get_version_string) X(ucp_init_version) X(ucp_request_check_status) X(ucp_request_free) \
+  X(ucp_tag_msg_recv_nbx) X(ucp_tag_probe_nb) X(ucp_tag_send_sync_nbx) X(ucp_worker_create) X(ucp_worker_destroy) \
+  X(ucp_worker_get_address) X(ucp_worker_progress) X(ucp_worker_release_address) X(ucs_log_push_handler) \
+  X(ucs_status_string) X(ucp_tag_recv_nbx)
+// clang-format on
 
 struct Api {
   UNISONO_UCX_FUNCTIONS(UNISONO_FUNCTION_MEMBER)
@@ -73,6 +72,9 @@ struct Link {
   ucs_status_t status = UCS_OK;
   std::array<std::deque<Parcel>, kLanes> sent;
   std::array<Parcel, kLanes> received;
+  bool greeted = false;
+  std::array<Parcel, 2> greetings;
+  Parcel closing;
 
   void begin(Parcel& parcel, ucs_status_ptr_t result) {
     if (UCS_PTR_IS_ERR(result)) status = UCS_PTR_STATUS(result);
@@ -87,6 +89,13 @@ struct Link {
     api().ucp_request_free(std::exchange(parcel.request, nullptr));
     return true;
   }
+
+  bool is_idle() {
+    const auto over = [&](Parcel& parcel) { return is_over(parcel); };
+    return over(greetings[0]) && over(greetings[1]) && std::all_of(received.begin(), received.end(), over) &&
+           std::all_of(sent.begin(), sent.end(),
+                       [&](auto& lane) { return std::all_of(lane.begin(), lane.end(), over); });
+  }
 };
 
 class Worker final : public Ucx {
@@ -97,10 +106,13 @@ class Worker final : public Ucx {
   [[nodiscard]] std::string own_address() const override;
   void set_addresses(std::vector<std::string> addresses) override { addresses_ = std::move(addresses); }
   std::unique_ptr<Channel> open(int peer, Lane lane) override;
+  bool connect(int peer) override;
   bool progress() override;
 
  private:
   friend class UcxChannel;
+
+  Link& link_to(int peer);
 
   int rank_;
   std::vector<std::string> addresses_;
@@ -221,18 +233,21 @@ Worker::Worker(int rank, const std::string& device) : rank_(rank) {
 
 // An orderly close sends the last acknowledgements, but needs the peer, so it gets only a moment.
 Worker::~Worker() {
-  std::vector<Parcel> closing(links_.size());
-  auto next = closing.begin();
   for (auto& [peer, link] : links_) {
-    const ucp_request_param_t how{.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
-                                  .flags = link.status == UCS_OK ? 0U : unsigned{UCP_EP_CLOSE_FLAG_FORCE}};
-    if (link.endpoint != nullptr) link.begin(*next++, api().ucp_ep_close_nbx(link.endpoint, &how));
+    const ucp_request_param_t how{
+        .op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
+        .flags = link.is_idle() && link.status == UCS_OK ? 0U : unsigned{UCP_EP_CLOSE_FLAG_FORCE}};
+    if (link.endpoint != nullptr) link.begin(link.closing, api().ucp_ep_close_nbx(link.endpoint, &how));
   }
   const Stopwatch stopwatch;
-  for (Parcel& parcel : closing) {
-    for (Link unused; !unused.is_over(parcel) && stopwatch.elapsed() < 200ms; sched_yield())
-      api().ucp_worker_progress(worker_.get());
+  bool all_closed = true;
+  for (auto& [peer, link] : links_) {
+    const auto closed = [&open = link] { return open.is_over(open.closing) && open.is_idle(); };
+    for (; !closed() && stopwatch.elapsed() < 200ms; sched_yield()) api().ucp_worker_progress(worker_.get());
+    all_closed &= closed();
   }
+  // UCX aborts the process if a worker is destroyed with requests in flight.
+  if (!all_closed) std::ignore = new std::tuple(std::move(links_), context_, worker_);
 }
 
 std::string Worker::own_address() const {
@@ -244,8 +259,7 @@ std::string Worker::own_address() const {
   return bytes;
 }
 
-std::unique_ptr<Channel> Worker::open(int peer, Lane lane) {
-  const std::scoped_lock lock(mutex_);
+Link& Worker::link_to(int peer) {
   const auto [entry, is_new] = links_.try_emplace(peer);
   Link& link = entry->second;
   if (is_new) {
@@ -258,7 +272,27 @@ std::unique_ptr<Channel> Worker::open(int peer, Lane lane) {
             [](void* broken, ucp_ep_h, ucs_status_t status) { static_cast<Link*>(broken)->status = status; }, &link}};
     link.status = api().ucp_ep_create(worker_.get(), &params, &link.endpoint);
   }
-  return std::make_unique<UcxChannel>(*this, link, peer, lane);
+  return link;
+}
+
+std::unique_ptr<Channel> Worker::open(int peer, Lane lane) {
+  const std::scoped_lock lock(mutex_);
+  return std::make_unique<UcxChannel>(*this, link_to(peer), peer, lane);
+}
+
+// Only a message that is acknowledged, each way, shows that UCX has finished its own handshake.
+bool Worker::connect(int peer) {
+  const std::scoped_lock lock(mutex_);
+  Link& link = link_to(peer);
+  used_ = true;
+  const ucp_request_param_t defaults{};
+  if (link.status == UCS_OK && !std::exchange(link.greeted, true)) {
+    link.begin(link.greetings[0], api().ucp_tag_send_sync_nbx(link.endpoint, nullptr, 0, ~ucp_tag_t(rank_), &defaults));
+    link.begin(link.greetings[1],
+               api().ucp_tag_recv_nbx(worker_.get(), nullptr, 0, ~ucp_tag_t(peer), ~ucp_tag_t{0}, &defaults));
+  }
+  api().ucp_worker_progress(worker_.get());
+  return link.is_idle();
 }
 
 bool Worker::progress() {

@@ -21,6 +21,8 @@ class Ucx {
   virtual void set_addresses(std::vector<std::string> addresses) = 0;
   // It must not outlive the worker.
   virtual std::unique_ptr<Channel> open(int peer, Lane lane) = 0;
+  // Begins to connect, and returns whether that is over.
+  virtual bool connect(int peer) = 0;
 
   // UCX moves data, and answers new peers, only while someone calls it. Returns whether there was work or some is
   // pending.

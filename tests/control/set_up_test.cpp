@@ -1,8 +1,6 @@
 #include <netinet/in.h>
 #include <unistd.h>
 
-#include <filesystem>
-
 #include "support/job.h"
 
 namespace unisono::testing {
@@ -99,10 +97,9 @@ TEST(ThreadSetUp, BadIdsAndRanksAreRefused) {
 }
 
 TEST(ThreadSetUp, NoDescriptorIsLeft) {
-  const auto descriptors = [] { return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {}); };
-  const auto before = descriptors();
+  const size_t before = open_descriptors();
   run_threads(4, [](Communicator& world) { world.barrier(); });
-  EXPECT_EQ(descriptors(), before);
+  EXPECT_EQ(open_descriptors(), before);
 }
 
 }  // namespace

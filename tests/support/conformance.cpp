@@ -211,7 +211,7 @@ void expect_conforms(Communicator& world, const Scenario& scenario, Buffers& buf
   request.wait();
   buffers.copy(actual.data(), arena.get(), actual.size());
   buffers.synchronize();
-  world.check();
+  if (options.stream != nullptr) world.check();
 
   for (size_t block = 0; block < layout.out.counts.size(); ++block) {
     const std::span out = layout.out.block(expected, block, element);
@@ -232,8 +232,8 @@ void expect_conforms(Communicator& world, const Scenario& scenario) {
   expect_conforms(world, scenario, host);
 }
 
-void expect_random_calls_conform(Communicator& world, int calls, size_t most_bytes, Buffers& buffers) {
-  Random random(world.size());
+void expect_random_calls_conform(Communicator& world, int calls, size_t most_bytes, Buffers& buffers, uint64_t seed) {
+  Random random(seed << 16 | world.size());
   for (int i = 0; i < calls; ++i) {
     Scenario scenario{.kind = Kind(i % buffers.kinds()), .type = pick(all_types(), random)};
     scenario.op = pick(ops_of(scenario.type), random);
@@ -248,9 +248,9 @@ void expect_random_calls_conform(Communicator& world, int calls, size_t most_byt
   }
 }
 
-void expect_random_calls_conform(Communicator& world, int calls, size_t most_bytes) {
+void expect_random_calls_conform(Communicator& world, int calls, size_t most_bytes, uint64_t seed) {
   Buffers host;
-  expect_random_calls_conform(world, calls, most_bytes, host);
+  expect_random_calls_conform(world, calls, most_bytes, host, seed);
 }
 
 }  // namespace unisono::testing

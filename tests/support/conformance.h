@@ -60,7 +60,8 @@ void expect_conforms(Communicator& world, const Scenario& scenario, Buffers& buf
 void expect_conforms(Communicator& world, const Scenario& scenario);
 
 // Sizes are spread evenly over the powers of two up to `most_bytes` of a rank's larger buffer.
-void expect_random_calls_conform(Communicator& world, int calls, size_t most_bytes, Buffers& buffers);
-void expect_random_calls_conform(Communicator& world, int calls, size_t most_bytes);
+void expect_random_calls_conform(Communicator& world, int calls, size_t most_bytes, Buffers& buffers,
+                                 uint64_t seed = 0);
+void expect_random_calls_conform(Communicator& world, int calls, size_t most_bytes, uint64_t seed = 0);
 
 }  // namespace unisono::testing

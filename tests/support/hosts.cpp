@@ -26,6 +26,14 @@ void must_succeed(const std::string& command) {
   if (outcome.status != 0) throw std::runtime_error(command + '\n' + outcome.output);
 }
 
+void run_inside(int network, const std::string& command) {
+  const int before = own_namespace();
+  setns(network, CLONE_NEWNET);
+  must_succeed(command);
+  setns(before, CLONE_NEWNET);
+  close(before);
+}
+
 }  // namespace
 
 void Hosts::run(int count, bool ipv6, const std::function<void(const Hosts&)>& body) {
@@ -39,7 +47,7 @@ void Hosts::run(int count, bool ipv6, const std::function<void(const Hosts&)>& b
 
 Hosts::Hosts(int count, bool ipv6) : ipv6_(ipv6) {
   if (!enter_private_network()) throw std::runtime_error("cannot make a network namespace");
-  const int hub = own_namespace();
+  hub_ = own_namespace();
   must_succeed("ip link add hub type bridge; ip link set hub up");
   for (int host = 0; host < count; ++host) {
     if (unshare(CLONE_NEWNET) != 0) throw std::runtime_error("cannot make a network namespace");
@@ -47,8 +55,8 @@ Hosts::Hosts(int count, bool ipv6) : ipv6_(ipv6) {
     must_succeed(
         fmt::format("ip link add eth0 type veth peer name port{} netns /proc/self/fd/{}\n"
                     "ip address add {}{} dev eth0; ip link set eth0 up; ip link set lo up",
-                    host, hub, address_of(host), ipv6 ? "/64 nodad" : "/24"));
-    setns(hub, CLONE_NEWNET);
+                    host, hub_, address_of(host), ipv6 ? "/64 nodad" : "/24"));
+    setns(hub_, CLONE_NEWNET);
     must_succeed(fmt::format("ip link set port{} master hub up", host));
   }
 }
@@ -59,12 +67,12 @@ void Hosts::enter(int host) const {
   if (setns(namespaces_.at(host), CLONE_NEWNET) != 0) throw std::runtime_error("cannot enter a host");
 }
 
-void Hosts::configure(int host, const std::string& command) const {
-  const int before = own_namespace();
-  enter(host);
-  must_succeed(command);
-  setns(before, CLONE_NEWNET);
-  close(before);
+void Hosts::configure(int host, const std::string& command) const { run_inside(namespaces_.at(host), command); }
+
+void Hosts::set_connected(int host, bool connected) const {
+  run_inside(hub_, fmt::format("ip link set port{} {}", host, connected ? "master hub" : "nomaster"));
+  // Addresses that did not resolve during the cut would stay failed for a while.
+  for (size_t each = 0; connected && each < namespaces_.size(); ++each) configure(int(each), "ip neigh flush all");
 }
 
 std::vector<int> Hosts::start(const std::vector<int>& host_of, const std::function<void(int)>& body) const {

@@ -16,6 +16,9 @@ class Hosts {
   // Runs a shell command, which must succeed.
   void configure(int host, const std::string& command) const;
 
+  // Cuts or mends the link at the bridge, so that the host notices nothing.
+  void set_connected(int host, bool connected) const;
+
   // Starts rank r by hand on host host_of[r]. Returns the exit statuses.
   [[nodiscard]] std::vector<int> start(const std::vector<int>& host_of,
                                        const std::function<void(int rank)>& body) const;
@@ -26,6 +29,7 @@ class Hosts {
   [[nodiscard]] std::string address_of(int host) const;
 
   bool ipv6_;
+  int hub_;
   std::vector<int> namespaces_;
 };
 

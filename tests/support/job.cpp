@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <filesystem>
 #include <fstream>
 #include <thread>
 
@@ -35,13 +36,12 @@ void in_threads(int count, const std::function<void(int)>& body) {
 }
 
 Child::Child(const std::function<void()>& body) {
-  constexpr unsigned kLongestLife = 280;
   std::fflush(nullptr);
   pid_ = fork();
   if (pid_ < 0) throw std::system_error(errno, std::system_category(), "fork");
   if (pid_ != 0) return;
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-  alarm(kLongestLife);
+  alarm(unsigned(longest_life.count()));
   without_exceptions(body);
   std::fflush(nullptr);
   _exit(::testing::Test::HasFailure() ? 1 : 0);
@@ -103,6 +103,8 @@ size_t proportional_memory() {
   summary >> kibibytes;
   return kibibytes << 10;
 }
+
+size_t open_descriptors() { return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {}); }
 
 void set_variable(const char* name, const std::string& value) {
   setenv(name, value.c_str(), 1);  // NOLINT(concurrency-mt-unsafe): called before the ranks start.

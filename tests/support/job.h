@@ -26,6 +26,8 @@ void in_threads(int count, const std::function<void(int index)>& body);
 // A forked process. Its failed expectations fail the test. It is killed if it is still there at the end.
 class Child {
  public:
+  static inline Seconds longest_life = 280s;
+
   explicit Child(const std::function<void()>& body);
   Child(Child&& other) noexcept : pid_(std::exchange(other.pid_, 0)) {}
   Child& operator=(Child&&) = delete;
@@ -64,6 +66,8 @@ class ScopedVariable {
 
 // This process's share of the memory that it has touched, in bytes.
 size_t proportional_memory();
+
+size_t open_descriptors();
 
 void set_variable(const char* name, const std::string& value);
 

@@ -20,6 +20,15 @@ TEST(Examples, SolverReachesTheKnownSolutionWithAnyRankCount) {
   }
 }
 
+TEST(Examples, SurvivorsGetTheRightAnswerWhileRanksAreKilled) {
+  for (const std::string transport : {"shm", "tcp"}) {
+    const Outcome outcome = shell("UNISONO_TRANSPORTS=" + transport + R"( unisono run -n 5 --keep-going -- sh -c '
+      case $RANK in 0) exec timeout -s KILL 0.8 $0;; 3) exec timeout -s KILL 1.5 $0;; *) exec $0;; esac' unisono-survivors)");
+    EXPECT_EQ(outcome.status, 0);
+    EXPECT_THAT(outcome.output, HasSubstr("pi is 3.1415926536, by 3 ranks: right"));
+  }
+}
+
 TEST(Examples, HostProgramsNeverLookForCuda) {
   const Outcome outcome =
       shell("LD_DEBUG=libs unisono run -n 2 -- unisono-poisson --grid 8 2>&1 | grep 'find library'");

@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "support/conformance.h"
-#include "support/hosts.h"
+#include "support/networks.h"
 
 namespace unisono::testing {
 namespace {
@@ -26,27 +26,7 @@ constexpr std::array kTunings{
     "all_gatherv:two_level; reduce:two_level",
 };
 
-class Transport : public ::testing::TestWithParam<std::string> {
- protected:
-  void SetUp() override {
-    if (GetParam() == "ucx" && HAS_UCX == 0) GTEST_SKIP() << "this build has no UCX";
-  }
-
-  // "hosts" is shared memory and TCP together, with ranks spread unevenly over three hosts.
-  static void run(int ranks, const RankBody& body) {
-    if (GetParam() != "hosts") {
-      const ScopedVariable transports("UNISONO_TRANSPORTS", GetParam());
-      return run_processes(ranks, body);
-    }
-    std::vector<int> host_of{0, 0, 1, 2, 2, 2, 2, 0};
-    host_of.resize(ranks);
-    if (ranks == 2) host_of[1] = 1;
-    Hosts::run(3, false, [&](const Hosts& hosts) { hosts.run_ranks(host_of, body); });
-  }
-};
-
-INSTANTIATE_TEST_SUITE_P(, Transport, ::testing::Values("shm", "tcp", "ucx", "hosts"),
-                         [](const auto& test) { return test.param; });
+UNISONO_ON_EVERY_TRANSPORT(Transport);
 
 TEST_P(Transport, EveryAlgorithmGivesTheReferenceBits) {
   for (const char* tuning : kTunings) {
