@@ -2,3 +2,14 @@ add_executable(yardstick yardstick.cpp)
 target_link_libraries(yardstick PRIVATE unisono::unisono)
 # The same optimisation as the MPI builds get, so that the loop around the calls is the same.
 target_compile_options(yardstick PRIVATE -O2)
+
+add_executable(faults faults.cpp)
+target_link_libraries(faults PRIVATE unisono::unisono)
+
+if(UNISONO_CUDA)
+  find_library(NCCL_LIBRARY NAMES nccl libnccl.so.2 HINTS ${CUDAToolkit_LIBRARY_DIR})
+endif()
+if(NCCL_LIBRARY)
+  add_executable(beside_nccl beside_nccl.cpp)
+  target_link_libraries(beside_nccl PRIVATE unisono::unisono fmt::fmt CUDA::cudart_static ${NCCL_LIBRARY})
+endif()

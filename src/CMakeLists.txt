@@ -63,17 +63,21 @@ unisono_layer(paths/planned USES engine SOURCES planned_path.cpp)
 unisono_layer(paths/shared_memory USES engine
   SOURCES copying.cpp lockstep.cpp peer_buffers.cpp shared_memory_path.cpp)
 
+unisono_layer(paths/staged USES engine SOURCES pipeline.cpp)
+
 if(UNISONO_CUDA)
-  unisono_layer(paths/cuda USES shared_memory
-    SOURCES allocation.cpp driver.cpp exports.cpp flag_page.cpp gpu.cpp imports.cpp launcher.cpp shared_gpu_path.cpp
-            stream_flags.cpp workspace.cpp)
+  unisono_layer(paths/cuda USES shared_memory staged
+    SOURCES allocation.cpp cluster_path.cpp clusters.cpp cuda_copier.cpp driver.cpp exports.cpp gpu.cpp imports.cpp
+            launcher.cpp local_messages.cpp locate.cpp nccl.cpp nccl_collectives.cpp nccl_messages.cpp plan_runner.cpp
+            rank_gpu.cpp stream_flags.cpp workspace.cpp)
   target_include_directories(unisono_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
   unisono_embed_kernels(unisono_cuda paths/cuda/kernels.cu unisono_kernel_image)
 else()
-  unisono_layer(paths/cuda USES shared_memory SOURCES absent.cpp flag_page.cpp)
+  unisono_layer(paths/cuda USES shared_memory staged SOURCES absent.cpp)
 endif()
 
-unisono_layer(comm USES cuda planned shared_memory SOURCES arguments.cpp communicator.cpp derive.cpp shrink.cpp)
+unisono_layer(comm USES cuda planned shared_memory
+  SOURCES arguments.cpp communicator.cpp derive.cpp gpu_router.cpp host_paths.cpp shrink.cpp)
 
 add_library(unisono SHARED capi/collectives.cpp capi/communicators.cpp capi/groups.cpp capi/library.cpp
   capi/operators.cpp capi/requests.cpp capi/submit.cpp)

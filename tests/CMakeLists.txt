@@ -15,7 +15,7 @@ endfunction()
 
 # Tests of single layers.
 unisono_test_program(unit_tests base/keyed_hash_test.cpp base/settings_test.cpp base/text_test.cpp reduce/reduce_test.cpp
-  schedule/plans_test.cpp schedule/tuning_test.cpp schedule/verifier.cpp)
+  paths/staged_test.cpp schedule/plans_test.cpp schedule/tuning_test.cpp schedule/verifier.cpp)
 target_link_libraries(unit_tests PRIVATE unisono_comm)
 
 # Tests through the public headers. Suites named Thread* never fork, so ThreadSanitizer can run them.
@@ -42,7 +42,7 @@ if(UNISONO_SANITIZE MATCHES fuzzer-no-link)
 endif()
 
 if(UNISONO_CUDA)
-  unisono_test_program(gpu_tests paths/cuda_test.cpp support/gpu.cpp)
+  unisono_test_program(gpu_tests paths/cuda_graph_test.cpp paths/cuda_memory_test.cpp paths/cuda_test.cpp support/gpu.cpp)
   target_link_libraries(gpu_tests PRIVATE CUDA::cudart_static)
   add_dependencies(gpu_tests unisono_command poisson)
 endif()

@@ -134,6 +134,10 @@ typedef int (*unisono_store_set_function)(const char* key, const void* value, si
  * set yet, wait for it or set `*size` to 0. */
 typedef int (*unisono_store_get_function)(const char* key, void* value, size_t* size, void* context);
 
+/* Runs several times a millisecond on a thread that has been waiting in a call for a while. It must not call Unisono.
+ * Returning nonzero aborts the communicator. */
+typedef int (*unisono_idle_function)(void* context);
+
 /* In every options struct, set `size` to the struct's sizeof and leave zero whatever should keep its default. */
 typedef struct unisono_comm_options {
   size_t size;
@@ -147,6 +151,10 @@ typedef struct unisono_comm_options {
   unisono_store_set_function store_set;
   unisono_store_get_function store_get;
   void* context; /* For the functions above. */
+  /* Nonzero, on all ranks: in one collective, some ranks may pass host memory and others GPU memory. */
+  int mixed_placement;
+  unisono_idle_function idle;
+  void* idle_context;
 } unisono_comm_options;
 
 /* Collective. `options` may be NULL. A program that no launcher started gets one rank. */
@@ -157,7 +165,7 @@ UNISONO_API unisono_status unisono_comm_create(const unisono_comm_options* optio
 UNISONO_API unisono_status unisono_comm_create_all(int rank_count, const unisono_comm_options* options,
                                                    unisono_comm** comms);
 
-/* Where a communicator comes from others, the options may give its name and its timeout. */
+/* Where a communicator comes from another, the options may give its name and its timeout. It inherits the rest. */
 
 #define UNISONO_NO_COLOR (-1)
 
@@ -199,6 +207,23 @@ UNISONO_API int unisono_comm_size(const unisono_comm* comm);
  * synchronizing a stream and before trusting its results. Any thread may call it. */
 UNISONO_API unisono_status unisono_comm_check(const unisono_comm* comm);
 
+typedef enum unisono_counter UNISONO_ENUM_BASE {
+  UNISONO_CALLS = 0, /* Collectives and messages. */
+  /* The bytes of this rank's larger buffer, added up over the calls that took each path. */
+  UNISONO_SHARED_MEMORY_BYTES = 1,
+  UNISONO_PLANNED_BYTES = 2, /* Also messages between host buffers. */
+  UNISONO_MULTICAST_BYTES = 3,
+  UNISONO_SHARED_GPU_BYTES = 4,
+  UNISONO_NCCL_BYTES = 5,
+  UNISONO_STAGED_BYTES = 6,
+  /* The bytes that staging has copied. */
+  UNISONO_HOST_TO_DEVICE_BYTES = 7,
+  UNISONO_DEVICE_TO_HOST_BYTES = 8
+} unisono_counter;
+
+/* This rank's count since creation, or 0 for a value that is not listed above. Any thread may call it. */
+UNISONO_API uint64_t unisono_comm_counter(const unisono_comm* comm, unisono_counter counter);
+
 /* Options of a call */
 
 typedef struct unisono_request unisono_request;
@@ -223,7 +248,7 @@ typedef struct unisono_options {
   unisono_memory memory;
   int persistent; /* Nonzero: only prepares the call, for unisono_request_start. Needs `request`. */
   /* With either of these the call does not block, and advances while the caller computes. Its buffers must stay until
-   * it is complete; arrays of counts and offsets need not. */
+   * it is complete; arrays of counts and offsets need not. With a stream, it is complete once it is enqueued. */
   unisono_request** request;
   unisono_callback callback;
   void* context; /* For `callback`. */

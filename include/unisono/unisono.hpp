@@ -17,6 +17,7 @@ namespace unisono {
 struct CommunicatorOptions {
   const char* name = nullptr;
   Seconds timeout{};
+  bool mixed_placement = false;
 };
 
 using Id = unisono_id;
@@ -115,6 +116,10 @@ class Communicator {
   struct Survivors;
   [[nodiscard]] Survivors shrink(Seconds patience = {}, const CommunicatorOptions& options = {});
   [[nodiscard]] std::uint64_t finished_calls() const noexcept { return unisono_comm_finished_calls(get()); }
+
+  [[nodiscard]] std::uint64_t counter(unisono_counter which) const noexcept {
+    return unisono_comm_counter(get(), which);
+  }
 
   explicit operator bool() const noexcept { return comm_ != nullptr; }
   [[nodiscard]] unisono_comm* get() const noexcept { return comm_.get(); }
@@ -301,6 +306,7 @@ class Communicator {
     result.size = sizeof result;
     result.name = options.name;
     result.timeout = options.timeout.count();
+    result.mixed_placement = int{options.mixed_placement};
     result.rank = rank;
     result.rank_count = size;
     return result;

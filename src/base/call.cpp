@@ -31,8 +31,9 @@ std::string describe(const Signature& signature) {
   if (collective.root != Root::none) {
     parts.push_back(fmt::format("{}={}", is_message(signature.collective) ? "peer" : "root", signature.root));
   }
+  const char* place = signature.placement == Placement::cuda ? " on the GPU" : " in a CUDA graph";
   return fmt::format("{}({}){}", collective.name, fmt::join(parts, ", "),
-                     signature.placement == Placement::cuda ? " on the GPU" : "");
+                     signature.placement == Placement::host ? "" : place);
 }
 
 }  // namespace unisono::impl

@@ -1,10 +1,13 @@
 // One rank's view of a call, as the C entry points hand it to the paths.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
 #include <exception>
+#include <numeric>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -90,7 +93,7 @@ constexpr size_t block_count(Extent extent, int ranks) {
   return extent == Extent::one_block ? 1 : size_t(ranks);
 }
 
-enum class Placement : uint8_t { host, cuda };
+enum class Placement : uint8_t { host, cuda, cuda_graph };
 
 // All that ranks must agree on in a call. It is small enough to travel whole with every frame, so a mismatch is seen
 // before any payload is used, and can be spelled out.
@@ -142,6 +145,15 @@ struct Arguments {
   Blocks out_blocks{};
 };
 
+// What CUDA says about a call that is for the GPU.
+struct Residence {
+  void* context = nullptr;
+  bool in_on_device = false;
+  bool out_on_device = false;
+  bool reachable = false;       // A kernel can use both buffers.
+  bool follows_thread = false;  // Its stream meant something only on the thread that made the call.
+};
+
 struct Call : Arguments {
   explicit Call(const Arguments& arguments) : Arguments(arguments) {}
 
@@ -153,9 +165,31 @@ struct Call : Arguments {
   Signature signature{};
   uint64_t number = 0;  // Its place among the communicator's collectives, from 1.
 
+  Residence residence;
+  const Call* whole = nullptr;           // The user's call, if this one is a step of it.
+  std::optional<uint64_t> first_window;  // Of a staged call whose copies are enqueued already.
+
+  // What other ranks compare with theirs.
+  [[nodiscard]] const Signature& announced() const { return whole != nullptr ? whole->signature : signature; }
+  [[nodiscard]] bool has_function() const { return custom != nullptr && custom->function != nullptr; }
+  // What must not be cut: an element, or the struct of a user's operator.
+  [[nodiscard]] size_t item_size() const {
+    return has_function() && custom->item_size != 0 ? custom->item_size : element_size();
+  }
   [[nodiscard]] size_t element_size() const { return kTypes[type].size; }
   [[nodiscard]] size_t block_bytes() const { return count * element_size(); }
 };
+
+// The bytes of this rank's larger buffer.
+inline size_t payload_bytes(const Call& call, int ranks) {
+  const auto count = [&](const void* buffer, Extent extent, const Blocks& blocks) {
+    if (blocks.counts != nullptr) return std::accumulate(blocks.counts, blocks.counts + ranks, size_t{0});
+    return buffer != nullptr ? call.count * block_count(extent, ranks) : 0;
+  };
+  const CollectiveInfo& collective = info(call.collective);
+  return call.element_size() *
+         std::max(count(call.in, collective.in, call.in_blocks), count(call.out, collective.out, call.out_blocks));
+}
 
 // Thrown by a path that sees another rank in a different call. The engine then finds out who called what.
 struct Disagreement : std::exception {

@@ -12,6 +12,9 @@ namespace {
 constexpr std::array<std::string_view, 6> kTransportNames{"shm", "tcp", "ucx", "multicast", "cuda", "nccl"};
 constexpr std::array<std::string_view, 3> kLogLevelNames{"off", "warn", "info"};
 
+constexpr std::array<std::string_view, 3> kMulticastNames{"off", "auto", "force"};
+constexpr std::array<std::string_view, 8> kSwitchNames{"0", "1", "off", "on", "false", "true", "no", "yes"};
+
 int parse_between(std::string_view text, int least, int most, std::string_view what = "a whole number") {
   const std::optional<int> number = parse_number<int>(text);
   if (!number || *number < least || *number > most) {
@@ -85,6 +88,20 @@ constexpr std::array kEntries{
           }},
     Entry{"UNISONO_TUNE", "", "Algorithms to use, such as all_reduce:bytes=0-64K:ranks=8-:doubling;broadcast:chain.",
           [](std::string_view text, Settings& settings) { settings.tune = text; }},
+    Entry{"UNISONO_MULTICAST", "auto", "Multicast between hosts: off, auto or force.",
+          [](std::string_view text, Settings& settings) {
+            settings.multicast = MulticastUse(parse_choice(text, kMulticastNames));
+          }},
+    Entry{"UNISONO_MULTICAST_TTL", "1", "The time to live of multicast packets; 1 passes no router.",
+          [](std::string_view text, Settings& settings) { settings.multicast_ttl = parse_between(text, 1, 255); }},
+    Entry{"UNISONO_REPRODUCIBLE", "1", "0 lets NCCL reduce floats, in an order of its own.",
+          [](std::string_view text, Settings& settings) {
+            settings.reproducible = parse_choice(text, kSwitchNames) % 2 != 0;
+          }},
+    Entry{"UNISONO_NCCL_LIBRARY", "", "The file of NCCL to load. Default: libnccl.so.2, wherever the program finds it.",
+          [](std::string_view text, Settings& settings) { settings.nccl_library = text; }},
+    Entry{"UNISONO_TRACE", "", "A file for a timeline of all calls, which Perfetto opens.",
+          [](std::string_view text, Settings& settings) { settings.trace = text; }},
     Entry{"UNISONO_TIMEOUT", "1800", "Seconds without progress before a call fails, or never.", parse_timeout},
     Entry{
         "UNISONO_LOG", "warn", "What goes to standard error: off, warn or info.",
@@ -134,12 +151,17 @@ Settings read_settings(const Environment& environment) {
   return settings;
 }
 
-std::string describe_transports(const Settings& settings) {
+std::string describe_shared_settings(const Settings& settings) {
   std::vector<std::string_view> transports;
   for (size_t kind = 0; kind < kTransportNames.size(); ++kind) {
     if (settings.transports[kind]) transports.push_back(kTransportNames[kind]);
   }
-  return fmt::format("UNISONO_TRANSPORTS={}", join(transports, ","));
+  std::string text = fmt::format("UNISONO_TRANSPORTS={}", join(transports, ","));
+  if (!settings.reproducible) text += " UNISONO_REPRODUCIBLE=0";
+  if (settings.multicast != MulticastUse::automatic) {
+    text += fmt::format(" UNISONO_MULTICAST={}", kMulticastNames[size_t(settings.multicast)]);
+  }
+  return settings.mixed_placement ? text + " mixed_placement" : text;
 }
 
 std::string describe_settings(const Environment& environment) {
@@ -148,7 +170,7 @@ std::string describe_settings(const Environment& environment) {
     const auto found = environment.find(entry.name);
     std::string value = entry.fallback.empty() ? "(not set)" : fmt::format("{} (default)", entry.fallback);
     if (found != environment.end()) value = entry.secret ? "(set, hidden)" : quote(found->second);
-    table += fmt::format("  {:<20} {}\n  {:<20} {}\n", entry.name, value, "", entry.meaning);
+    table += fmt::format("  {:<22} {}\n  {:<22} {}\n", entry.name, value, "", entry.meaning);
   }
   for (const std::string& name : read_settings(environment).unknown_names) {
     table += fmt::format("  {} is set, but is not a setting.\n", quote(name));

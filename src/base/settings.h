@@ -25,6 +25,13 @@ struct MeetingAddress {
   std::optional<uint16_t> port;
 };
 
+enum class MulticastUse { off, automatic, force };
+
+struct IdleHook {
+  unisono_idle_function function = nullptr;
+  void* context = nullptr;
+};
+
 struct Settings {
   std::optional<int> rank;
   std::optional<int> world_size;
@@ -35,6 +42,15 @@ struct Settings {
   std::string tune;  // Read by schedule/tuning.h, which knows the algorithms.
   Seconds timeout{};
   LogLevel log = LogLevel::warn;
+  bool reproducible = true;
+  std::string nccl_library;
+  MulticastUse multicast = MulticastUse::automatic;
+  int multicast_ttl = 1;
+  std::string trace;
+
+  // From the communicator's options.
+  bool mixed_placement = false;
+  IdleHook idle;
 
   // A bad value leaves its default in place and is kept here, so that the rank can still meet the others and tell them.
   std::optional<Error> error;
@@ -53,7 +69,7 @@ Environment process_environment();
 Settings read_settings(const Environment& environment);
 
 // In one spelling, for ranks to compare.
-std::string describe_transports(const Settings& settings);
+std::string describe_shared_settings(const Settings& settings);
 
 // The table that `unisono info` prints.
 std::string describe_settings(const Environment& environment);

@@ -36,6 +36,8 @@ std::unique_ptr<Communicator> create(const unisono_comm_options& options) {
   const Environment environment = process_environment();
   Settings settings = read_settings(environment);
   settings.timeout = read_timeout(options.timeout, settings.timeout);
+  settings.mixed_placement = options.mixed_placement != 0;
+  settings.idle = {options.idle, options.idle_context};
   return Communicator::create(*meet(options, environment, settings), settings,
                               options.name != nullptr ? options.name : "world");
 }
@@ -44,10 +46,10 @@ unisono_comm* handle_of(std::unique_ptr<Communicator> communicator) {
   return reinterpret_cast<unisono_comm*>(communicator.release());
 }
 
-unisono_comm_options read_name_and_timeout(const unisono_comm_options* options) {
+unisono_comm_options read_without_ranks(const unisono_comm_options* options) {
   const unisono_comm_options chosen = read_options(options);
   if (ways_to_meet(chosen) != 0 || chosen.rank != 0 || chosen.rank_count != 0) {
-    fail(UNISONO_INVALID_ARGUMENT, "here the options can give only a name and a timeout");
+    fail(UNISONO_INVALID_ARGUMENT, "here the options cannot give ranks or a way to meet");
   }
   return chosen;
 }
@@ -59,7 +61,10 @@ unisono_status derive(const char* function, unisono_comm* comm, const unisono_co
     required(result, "the place for the result") = nullptr;
     Communicator& parent = communicator_of(comm);
     if (open_group() != nullptr) fail(UNISONO_INVALID_ARGUMENT, "it cannot be part of a group");
-    const unisono_comm_options chosen = read_name_and_timeout(options);
+    const unisono_comm_options chosen = read_without_ranks(options);
+    if (chosen.mixed_placement != 0 || chosen.idle != nullptr) {
+      fail(UNISONO_INVALID_ARGUMENT, "here the options can give only a name and a timeout");
+    }
     *result = handle_of(make(parent, Offspring{chosen.name != nullptr ? chosen.name : parent.name() + suffix,
                                                read_timeout(chosen.timeout, parent.settings().timeout)}));
   });
@@ -87,7 +92,7 @@ unisono_status unisono_comm_create_all(int rank_count, const unisono_comm_option
       fail(UNISONO_INVALID_ARGUMENT, "the rank count is {}, but must be from 1 to {}", rank_count, kMostNeighbours);
     }
     std::fill_n(&required(comms, "comms"), rank_count, nullptr);
-    unisono_comm_options each = read_name_and_timeout(options);
+    unisono_comm_options each = read_without_ranks(options);
     const unisono_id id = create_id(UNISONO_THIS_HOST, {});
     each.id = &id;
     each.rank_count = rank_count;
@@ -131,6 +136,10 @@ unisono_status unisono_comm_shrink(unisono_comm* comm, double patience, const un
 
 uint64_t unisono_comm_finished_calls(const unisono_comm* comm) {
   return comm != nullptr ? communicator_of(comm).finished_calls() : 0;
+}
+
+uint64_t unisono_comm_counter(const unisono_comm* comm, unisono_counter counter) {
+  return comm != nullptr ? communicator_of(comm).counter(counter) : 0;
 }
 
 unisono_status unisono_comm_abort(unisono_comm* comm, const char* reason) {

@@ -21,11 +21,12 @@ std::string describe_interfaces() {
 std::string describe_library(const Environment& environment) {
   std::string text = fmt::format("Unisono {}\n\nFound\n", unisono_version());
   const auto add = [&](const char* name, const std::string& found) {
-    text += fmt::format("  {:<20} {}\n", name, found);
+    text += fmt::format("  {:<22} {}\n", name, found);
   };
   add("CPU", fmt::format("{} usable cores, {} kernels, {} MiB of last-level cache", usable_cpus().count(),
                          instruction_set(), last_level_cache_bytes() / kMiB));
   add("CUDA", describe_gpus());
+  add("NCCL", describe_nccl(read_settings(environment)));
   add("Network", describe_interfaces());
   add("UCX", Ucx::describe());
   add("PMIx", describe_pmix());

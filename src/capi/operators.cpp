@@ -87,12 +87,12 @@ unisono_status unisono_reduce_local(const void* left, void* right, size_t count,
     admit(call, 0, 2);
     if (call.signature.op == kScaledSumCode)
       fail(UNISONO_INVALID_ARGUMENT, "a scaled sum has one factor per rank, and so no local form");
-    if (wants_gpu(call)) fail(UNISONO_UNSUPPORTED, "reduce_local takes only host memory");
+    if (wants_gpu(call)) locate(call, 1);
     if (open_group() != nullptr) fail(UNISONO_INVALID_ARGUMENT, "it cannot be part of a group");
     const auto request = std::make_shared<Request>();
     request->set_local_work([call, custom]() mutable {
       if (call.custom != nullptr) call.custom = &custom;
-      reduce_local(call);
+      call.placement == Placement::host ? reduce_local(call) : reduce_local_on_gpu(call);
     });
     launch(request, chosen);
   });

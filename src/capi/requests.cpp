@@ -23,7 +23,9 @@ void launch(const std::shared_ptr<Request>& request, const unisono_options& opti
   if (is_blocking(options)) return request->start_and_wait();
   if (options.persistent != 0 && options.request == nullptr)
     fail(UNISONO_INVALID_ARGUMENT, "a persistent call needs options.request");
-  if (request->uses_gpu()) fail(UNISONO_UNSUPPORTED, "GPU calls take no request or callback. Give them a stream.");
+  if (request->follows_thread()) {
+    fail(UNISONO_UNSUPPORTED, "a call on cudaStreamPerThread takes no request or callback. Give it another stream.");
+  }
   if (options.callback != nullptr) {
     request->set_callback([callback = options.callback, context = options.context](const std::optional<Error>& error) {
       callback(status_of(error), context);

@@ -27,7 +27,7 @@ std::unique_ptr<Communicator> Communicator::create(Exchange& exchange, const Set
   try {
     if (settings.error) throw Error(*settings.error);
     Tuning tuning(settings.tune);
-    require_agreement(exchange, describe_transports(settings) + (tuning.empty() ? "" : ' ' + tuning.describe()));
+    require_agreement(exchange, describe_shared_settings(settings) + (tuning.empty() ? "" : ' ' + tuning.describe()));
     Assembly assembly = assemble(exchange, settings, [](int seats) { return Layout(seats).end; });
     const Layout layout(int(assembly.roster.neighbours.size()));
     communicator.reset(new Communicator(exchange, std::move(assembly), layout, settings, std::move(tuning), name));
@@ -54,18 +54,37 @@ Communicator::Communicator(Exchange& exchange, Assembly assembly, const Layout& 
       tuning_(std::move(tuning)),
       log_(settings_.log, assembly.roster.rank),
       assembly_(std::move(assembly)),
-      health_(assembly_.memory->data() + layout.health, roster(), name),
+      health_(assembly_.memory->data() + layout.health, roster(), name, settings_.idle),
       network_(roster().on_one_host() ? nullptr : std::make_unique<Network>(exchange, settings_, health_)),
-      scheduler_(
-          std::make_shared<Scheduler>(health_,
-                                      Rings(assembly_.memory->data() + layout.rings, int(roster().neighbours.size()),
-                                            health_.own_seat(), health_.doorbells()),
-                                      network_.get(), log_)),
-      flag_page_(*reinterpret_cast<FlagPage*>(assembly_.memory->data() + layout.flag_page)),
+      scheduler_(std::make_shared<Scheduler>(
+          health_,
+          Rings(assembly_.memory->data() + layout.rings, int(roster().neighbours.size()), health_.own_seat(),
+                health_.doorbells()),
+          network_.get(), log_, [this](Conversation& conversation) { return router_.carry(conversation); })),
       lockstep_(assembly_.memory->data() + layout.lockstep, health_),
-      shared_memory_(lockstep_, health_),
-      planned_(scheduler_->collective_channels(), health_, tuning_),
-      monitor_(health_, network_.get(), [this] { release_streams(flag_page_, roster()); }) {}
+      host_(lockstep_, scheduler_->collective_channels(), health_, tuning_, counters_),
+      router_(host_, {health_, settings_, tuning_, log_, lockstep_,
+                      *reinterpret_cast<FlagPage*>(assembly_.memory->data() + layout.flag_page), counters_,
+                      scheduler_->message_counters()}),
+      monitor_(health_, network_.get(), [this] { tend_gpu(); }) {}
+
+void Communicator::tend_gpu() const {
+  Gpu* const gpu = router_.gpu();
+  if (gpu == nullptr) return;
+  if (!health_.failed()) gpu->inspect(true);
+  if (health_.failed()) gpu->release();
+}
+
+void Communicator::check() const {
+  health_.throw_if_unusable();
+  if (router_.gpu() != nullptr) router_.gpu()->inspect(false);
+  health_.throw_if_failed();
+}
+
+uint64_t Communicator::counter(unisono_counter which) const {
+  return (which == UNISONO_CALLS ? finished_calls() : counters_.read(which)) +
+         scheduler_->message_counters().read(which);
+}
 
 void Communicator::greet() const {
   for (const std::string& unknown : settings_.unknown_names) {
@@ -81,8 +100,7 @@ void Communicator::greet() const {
 
 void Communicator::abort(std::string_view reason) const {
   health_.throw_if_inherited();
-  health_.report({UNISONO_ABORTED, fmt::format("{} aborted {}{}", roster().describe(rank()), health_.quoted_name(),
-                                               reason.empty() ? "" : ": " + quote(reason))});
+  health_.abort(reason);
   if (network_) network_->wake();
 }
 
@@ -105,46 +123,44 @@ bool wants_gpu(const Call& call) {
   return cuda_is_loaded() && (is_gpu_memory(call.in) || (call.out != call.in && is_gpu_memory(call.out)));
 }
 
-Path& Communicator::prepare_gpu(Call& call) {
-  if (!cuda_is_loaded())
-    fail(UNISONO_INVALID_ARGUMENT, "the options ask for the GPU, but this program has not started CUDA");
-  if (!settings_.allows(TransportKind::cuda))
-    fail(UNISONO_UNSUPPORTED, "the call is for the GPU, but UNISONO_TRANSPORTS lacks cuda");
-  if (!roster().on_one_host()) fail(UNISONO_UNSUPPORTED, "GPU calls need all ranks to share memory on one host");
-  if (!is_basic(call.collective)) fail(UNISONO_UNSUPPORTED, "{} takes only host memory", info(call.collective).name);
-  if (call.custom != nullptr) fail(UNISONO_UNSUPPORTED, "GPU calls take only the built-in operators");
-  if (!gpu_) gpu_ = make_shared_gpu_path(lockstep_, health_, flag_page_);
-  gpu_->validate(call);
-  call.placement = call.signature.placement = Placement::cuda;
-  return *gpu_;
-}
-
-// The choice rests only on the signature, the roster and the tuning, which all ranks share. Messages have no path.
+// Messages have no path.
 Path* Communicator::prepare(Call& call) {
-  check();
+  health_.throw_if_unusable();
   admit(call, rank(), size());
-  if (wants_gpu(call)) return &prepare_gpu(call);
+  const bool for_gpu = wants_gpu(call);
+  if (for_gpu) router_.admit(call);
   if (is_message(call.collective)) return nullptr;
-  if (network_ || !is_basic(call.collective) || call.custom != nullptr) return &planned_;
-  if (!tuning_.empty() && tuning_.find(call.signature, size()) != nullptr) return &planned_;
-  return &shared_memory_;
+  return for_gpu || (settings_.mixed_placement && router_.must_ask(call)) ? &router_ : &host_.choose(call);
 }
 
 void Communicator::run(Call& call) {
   Path* const path = prepare(call);
-  if (path != nullptr && !scheduler_->has_queued_collectives()) return scheduler_->run_now(call, *path);
+  const bool is_next = path != nullptr && !scheduler_->has_queued_collectives();
+  if (path == &router_ && (is_next || scheduler_->last_queued_is(staged_ahead_.get())) &&
+      router_.can_stage_ahead(call)) {
+    return router_.stage_ahead(call, [&] {
+      staged_ahead_ = std::make_shared<Request>();
+      staged_ahead_->add(scheduler_, call, path);
+      staged_ahead_->start();
+    });
+  }
+  if (is_next) return scheduler_->run_now(call, *path);
   const auto request = std::make_shared<Request>();
-  request->add(scheduler_, call, path);
+  add(call, path, *request);
   request->start_and_wait();
 }
 
-void Communicator::defer(Call& call, Request& request) {
-  Path* const path = prepare(call);
+void Communicator::defer(Call& call, Request& request) { add(call, prepare(call), request); }
+
+void Communicator::add(Call& call, Path* path, Request& request) {
+  if (call.stream != nullptr) detach_from_thread(call);
   request.add(scheduler_, call, path);
 }
 
+bool Communicator::gpu_is_busy() const { return router_.gpu() != nullptr && !router_.gpu()->idle(); }
+
 bool Communicator::wait_for_gpu(Seconds limit) {
-  for (Backoff backoff(health_); !gpu_->idle(); backoff.pause()) {
+  for (Backoff backoff(health_); gpu_is_busy(); backoff.pause()) {
     if (backoff.stalled() >= limit) return false;
     if (health_.failed()) limit = std::min<Seconds>(limit, backoff.stalled() + 1s);
   }
@@ -156,9 +172,7 @@ void Communicator::finish_gpu_work() {
   health_.report(
       {UNISONO_TIMED_OUT, fmt::format("the GPU work of rank {} on {} did not finish", rank(), health_.quoted_name())});
   if (wait_for_gpu(1s)) return;
-  // Freeing what a busy stream still refers to would wait for that stream.
-  std::ignore = gpu_.release();
-  std::ignore = new std::shared_ptr(assembly_.memory);
+  router_.leak_gpu();
 }
 
 void Communicator::destroy(std::unique_ptr<Communicator> communicator) {
@@ -171,8 +185,9 @@ void Communicator::destroy(std::unique_ptr<Communicator> communicator) {
     std::ignore = communicator.release();
     fail(UNISONO_INVALID_ARGUMENT, "a callback must not destroy a communicator");
   }
-  const bool gpu_busy = communicator->gpu_ && !communicator->gpu_->idle();
+  const bool gpu_busy = communicator->gpu_is_busy();
   const bool failed_before = health.failed();
+  if (communicator->staged_ahead_) communicator->staged_ahead_->finish();
   communicator->scheduler_->shut_down(communicator->settings_.timeout);
   if (gpu_busy) communicator->finish_gpu_work();
   // A rank that only sent may not have heard of a mismatch yet. Another rank's death after the last call is no fault of

@@ -2,11 +2,9 @@
 
 #include <memory>
 
+#include "comm/gpu_router.h"
 #include "control/monitor.h"
 #include "engine/request.h"
-#include "paths/cuda/gpu.h"
-#include "paths/planned/planned_path.h"
-#include "paths/shared_memory/shared_memory_path.h"
 
 namespace unisono::impl {
 
@@ -31,7 +29,10 @@ class Communicator {
   [[nodiscard]] uint64_t unaccounted() const { return unaccounted_; }
 
   void end_for_shrinking();
-  void check() const { health_.throw_if_unusable(); }
+  [[nodiscard]] uint64_t counter(unisono_counter which) const;
+
+  // Also looks for failures that only the GPU knows of yet.
+  void check() const;
   void abort(std::string_view reason) const;
 
   // Blocks until the call is complete.
@@ -49,7 +50,9 @@ class Communicator {
                std::string_view name);
   void greet() const;
   Path* prepare(Call& call);
-  Path& prepare_gpu(Call& call);
+  void add(Call& call, Path* path, Request& request);
+  void tend_gpu() const;
+  [[nodiscard]] bool gpu_is_busy() const;
   void finish_gpu_work();
   bool wait_for_gpu(Seconds limit);
 
@@ -62,11 +65,11 @@ class Communicator {
   Health health_;
   std::unique_ptr<Network> network_;
   std::shared_ptr<Scheduler> scheduler_;
-  FlagPage& flag_page_;
+  Counters counters_;
   Lockstep lockstep_;
-  SharedMemoryPath shared_memory_;
-  PlannedPath planned_;
-  std::unique_ptr<GpuPath> gpu_;
+  HostPaths host_;
+  GpuRouter router_;
+  std::shared_ptr<Request> staged_ahead_;  // The host's half of the latest call that was staged ahead.
   Monitor monitor_;
 };
 

@@ -17,7 +17,8 @@ void validate_ranks(std::span<const int> ranks, int size) {
 
 // Users' tags are not negative. Taking it from the list keeps apart subsets that are made at the same time.
 int tag_for(std::span<const int> ranks) {
-  return -1 - int(keyed_hash({}, {reinterpret_cast<const char*>(ranks.data()), ranks.size_bytes()}) % INT_MAX);
+  return -1 - int(keyed_hash({}, {reinterpret_cast<const char*>(ranks.data()), ranks.size_bytes()}) %
+                  -(Conversation::kFirstTag + 1));
 }
 
 }  // namespace

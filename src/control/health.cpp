@@ -4,9 +4,10 @@ namespace unisono::impl {
 
 size_t Health::bytes_for(int seats) { return kCacheLine + size_t(seats) * sizeof(Seat) + Doorbells::bytes_for(seats); }
 
-Health::Health(std::byte* memory, const Roster& roster, std::string_view name)
+Health::Health(std::byte* memory, const Roster& roster, std::string_view name, IdleHook idle)
     : roster_(roster),
       quoted_name_(quote(name)),
+      idle_(idle),
       own_seat_(roster.seat_of(roster.rank)),
       failed_seat_(reinterpret_cast<std::atomic<int>*>(memory)),
       seats_(reinterpret_cast<Seat*>(memory + kCacheLine)),
@@ -28,6 +29,11 @@ void Health::report(const Error& error) const {
   int none = 0;
   failed_seat_->compare_exchange_strong(none, own_seat_ + 1);
   doorbells_.ring_all();
+}
+
+void Health::abort(std::string_view reason) const {
+  report({UNISONO_ABORTED, fmt::format("{} aborted {}{}", roster_.describe(roster_.rank), quoted_name_,
+                                       reason.empty() ? "" : ": " + quote(reason))});
 }
 
 std::string Health::name_call(uint64_t number) const { return fmt::format("call {} on {}", number, quoted_name_); }

@@ -33,10 +33,11 @@ class Health {
   };
 
   static size_t bytes_for(int seats);
-  Health(std::byte* memory, const Roster& roster, std::string_view name);
+  Health(std::byte* memory, const Roster& roster, std::string_view name, IdleHook idle);
 
   [[nodiscard]] const Roster& roster() const { return roster_; }
   [[nodiscard]] const Doorbells& doorbells() const { return doorbells_; }
+  [[nodiscard]] const IdleHook& idle_hook() const { return idle_; }
   [[nodiscard]] int own_seat() const { return own_seat_; }
   [[nodiscard]] Seat& seat(int index) const { return seats_[index]; }
   [[nodiscard]] Seat& own() const { return seats_[own_seat_]; }
@@ -69,6 +70,7 @@ class Health {
   // Only the first failure is kept. Wakes every sleeper.
   void report(const Error& error) const;
 
+  void abort(std::string_view reason) const;
   [[nodiscard]] Error death_of(int rank) const;
 
   // `call 412 on "world"`
@@ -78,6 +80,7 @@ class Health {
  private:
   const Roster& roster_;
   std::string quoted_name_;
+  IdleHook idle_;
   int own_seat_;
   std::atomic<int>* failed_seat_;  // Plus one, so that zero is none.
   Seat* seats_;

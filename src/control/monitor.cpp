@@ -7,8 +7,8 @@ constexpr Seconds kTick = 20ms;
 
 }  // namespace
 
-Monitor::Monitor(const Health& health, Network* network, std::function<void()> on_failure)
-    : health_(health), network_(network), on_failure_(std::move(on_failure)) {
+Monitor::Monitor(const Health& health, Network* network, std::function<void()> on_tick)
+    : health_(health), network_(network), on_tick_(std::move(on_tick)) {
   std::future<void> started = started_.get_future();
   thread_ = start_thread("unisono-monitor", [this] { run(); });
   try {
@@ -53,7 +53,7 @@ void Monitor::run() {
 
 void Monitor::tick(bool last) {
   if (!health_.failed()) check_next_neighbour();
-  if (health_.failed() && on_failure_) std::exchange(on_failure_, nullptr)();
+  on_tick_();
   if (network_ == nullptr) {
     futex_wait(stopping_, 0, kTick);
   } else if (last) {

@@ -12,8 +12,8 @@ namespace unisono::impl {
 // serves the network.
 class Monitor {
  public:
-  // `on_failure` runs once, on the control thread, when the communicator has failed.
-  Monitor(const Health& health, Network* network, std::function<void()> on_failure);
+  // `on_tick` runs on the control thread. What it throws ends the communicator.
+  Monitor(const Health& health, Network* network, std::function<void()> on_tick);
   Monitor(const Monitor&) = delete;
   Monitor& operator=(const Monitor&) = delete;
   // Marks this rank as having left in good order.
@@ -26,7 +26,7 @@ class Monitor {
 
   const Health& health_;
   Network* network_;
-  std::function<void()> on_failure_;
+  std::function<void()> on_tick_;
   std::promise<void> started_;
   std::atomic<uint32_t> stopping_ = 0;
   std::thread thread_;

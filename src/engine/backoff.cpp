@@ -16,6 +16,7 @@ void Backoff::relax() { hwy::Pause(); }
 bool Backoff::rest() {
   if (!stalled_) stalled_.emplace();
   const Seconds stalled = stalled_->elapsed();
+  if (hook_.function != nullptr && hook_.function(hook_.context) != 0) health_.abort("interrupted");
   if (stalled < kYielding) {
     sched_yield();
     return false;
@@ -25,7 +26,8 @@ bool Backoff::rest() {
     health_.doorbells().prepare_to_sleep(health_.own_seat());
   } else {
     // Naps in proportion to the wait bound the cost of news that rings no bell, such as a GPU's.
-    health_.doorbells().sleep(health_.own_seat(), std::min<Seconds>(stalled / 16, 20ms));
+    health_.doorbells().sleep(health_.own_seat(),
+                              std::min<Seconds>(stalled / 16, hook_.function != nullptr ? 250us : 20ms));
   }
   return true;
 }

@@ -9,8 +9,11 @@ namespace unisono::impl {
 // What a waiter does between two polls: spin, then yield, then sleep until its doorbell rings.
 class Backoff {
  public:
-  explicit Backoff(const Health& health, bool may_spin = true)
-      : health_(health), spins_allowed_(may_spin && !health.roster().crowded ? kSpins : 0) {}
+  // A thread of the library neither spins nor runs the program's hook.
+  explicit Backoff(const Health& health, bool is_callers_thread = true)
+      : health_(health),
+        hook_(is_callers_thread ? health.idle_hook() : IdleHook{}),
+        spins_allowed_(is_callers_thread && !health.roster().crowded ? kSpins : 0) {}
 
   void reset() {
     polls_ = 0;
@@ -35,6 +38,7 @@ class Backoff {
   bool rest();
 
   const Health& health_;
+  IdleHook hook_;
   int spins_allowed_;
   int polls_ = 0;
   std::optional<Stopwatch> stalled_;

@@ -12,16 +12,26 @@ class CollectiveQueue final : public Queue {
   explicit CollectiveQueue(const Health& health) : health_(health) {}
 
   // Also for a blocking call, which needs no place in an empty queue.
-  void begin(Call& call, Path& path) {
+  Progress begin(Call& call, Path& path) {
     call.number = ++calls_;
-    health_.begin(call);
+    // The record for other ranks is written last, while they read what this one has just sent.
+    struct Recorder {
+      ~Recorder() { health.begin(call); }
+      const Health& health;
+      const Call& call;
+    } const recorder{health_, call};
     path.start(call);
+    return path.advance();
   }
 
   void end(const Call& call) { finished_.store(call.number, std::memory_order_relaxed); }
   [[nodiscard]] uint64_t finished() const { return finished_; }
 
-  void add(Operation& operation) override { waiting_.push_back(&operation); }
+  void add(Operation& operation) override {
+    waiting_.push_back(&operation);
+    last_added_ = operation.request;
+  }
+  [[nodiscard]] const Request* last_added() const { return last_added_; }
 
   bool advance(Operations& finished) override {
     Operation& first = *waiting_.front();
@@ -29,9 +39,8 @@ class CollectiveQueue final : public Queue {
     if (is_new) {
       health_.throw_if_failed();
       begun_ = true;
-      begin(first.call, *first.path);
     }
-    const Progress progress = first.path->advance();
+    const Progress progress = is_new ? begin(first.call, *first.path) : first.path->advance();
     if (progress == Progress::done) {
       end(first.call);
       finished.push_back(&first);
@@ -56,6 +65,7 @@ class CollectiveQueue final : public Queue {
  private:
   const Health& health_;
   std::deque<Operation*> waiting_;
+  std::atomic<const Request*> last_added_ = nullptr;
   bool begun_ = false;
   uint64_t calls_ = 0;
   std::atomic<uint64_t> finished_ = 0;

@@ -79,7 +79,7 @@ void Executor::begin_tick() {
     if (!piece) continue;
     if (outflows_.empty() || outflows_.back().peer != send.peer) outflows_.push_back({send.peer, {parts_.end(), 0}});
     parts_.push_back(
-        {&headers_.emplace_back(Header{call_->number, call_->signature, piece->block_items}), sizeof(Header)});
+        {&headers_.emplace_back(Header{call_->number, call_->announced(), piece->block_items}), sizeof(Header)});
     if (piece->bytes != 0) parts_.push_back({piece->data, piece->bytes});
     outflows_.back().parts = {outflows_.back().parts.data(), parts_.data() + parts_.size()};
   }
@@ -95,14 +95,20 @@ void Executor::begin_tick() {
 
 void Executor::check_header(const Inflow& flow) const {
   const Header& header = flow.header;
-  if (header.call_number != call_->number || header.signature != call_->signature) {
+  if (header.call_number != call_->number || header.signature != call_->announced()) {
     throw Disagreement(flow.peer, header.call_number, header.signature);
   }
-  if (header.block_items == flow.pieces.front().block_items) return;
-  const Roster& roster = health_.roster();
-  fail(UNISONO_MISMATCH, "{} differs between ranks: {}\n  {} sends {} elements to rank {}\n  {} expects {}",
-       health_.name_call(call_->number), describe(call_->signature), roster.describe(flow.peer), header.block_items,
-       roster.rank, roster.describe(roster.rank), flow.pieces.front().block_items);
+  if (header.block_items != flow.pieces.front().block_items) {
+    throw length_mismatch(health_, *call_, flow.peer, header.block_items, flow.pieces.front().block_items);
+  }
+}
+
+Error length_mismatch(const Health& health, const Call& call, int sender, size_t sent, size_t expected) {
+  const Roster& roster = health.roster();
+  return {UNISONO_MISMATCH,
+          fmt::format("{} differs between ranks: {}\n  {} sends {} elements to rank {}\n  {} expects {}",
+                      health.name_call(call.number), describe(call.announced()), roster.describe(sender), sent,
+                      roster.rank, roster.describe(roster.rank), expected)};
 }
 
 bool Executor::receive(Inflow& flow) {

@@ -7,6 +7,8 @@
 
 namespace unisono::impl {
 
+Error length_mismatch(const Health& health, const Call& call, int sender, size_t sent, size_t expected);
+
 // Runs a plan over channels, a tick at a time. Every transfer is a frame that begins with the call's signature. Scratch
 // holds only the pieces in flight, so it does not grow with the message, and a warm call allocates nothing.
 class Executor {

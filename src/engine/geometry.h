@@ -22,9 +22,27 @@ class Geometry {
     const CollectiveInfo& collective = info(call.collective);
     cut_ = collective.in == Extent::one_block && collective.out == Extent::one_block;
     items_ = call.block_bytes() / item_bytes;
+    plan_blocks_ = plan_blocks;
+    ranks_ = ranks;
     items_per_cut_ = divide_up(items_, plan_blocks);
     in_.prepare(collective.in, call.in_blocks, ranks);
     out_.prepare(collective.out, call.out_blocks, ranks);
+  }
+
+  [[nodiscard]] int ranks() const { return ranks_; }
+
+  // None where this rank does not use the buffer.
+  [[nodiscard]] int block_count(Buffer buffer) const {
+    const bool is_input = buffer == Buffer::input;
+    const CollectiveInfo& collective = info(call_->collective);
+    if ((is_input ? call_->in : call_->out) == nullptr) return 0;
+    return cut_ ? plan_blocks_ : int(impl::block_count(is_input ? collective.in : collective.out, ranks_));
+  }
+
+  // The items of a block from `first` on, and at most `most` of them.
+  [[nodiscard]] Place window(const Slice& slice, size_t first, size_t most) const {
+    const Place place = of(slice);
+    return {place.offset + first * item_bytes_, std::min(most, place.items - std::min(first, place.items))};
   }
 
   // Scratch has a length but no offset.
@@ -63,6 +81,8 @@ class Geometry {
   size_t item_bytes_ = 1;
   bool cut_ = false;  // The plan, not the collective, divides the buffers into blocks.
   size_t items_ = 0;
+  int ranks_ = 1;
+  int plan_blocks_ = 1;
   size_t items_per_cut_ = 0;
   Side in_;
   Side out_;

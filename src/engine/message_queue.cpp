@@ -22,22 +22,62 @@ void MessageQueue::begin(Operation& operation) {
   Peer& peer = peers_[call.root];
   places_[&operation] = peer.active.insert(peer.active.end(), &operation);
   busy_.insert(call.root);
+  const bool on_gpu = call.placement != Placement::host;
+  if (on_gpu) converse(operation);
   if (call.collective == Collective::receive) {
     if (const std::optional<Arrival> arrival = take_first(peer.unmatched_arrivals, call.tag))
       return match(peer, operation, *arrival);
     peer.unmatched_receives.emplace(call.tag, &operation);
-  } else if (call.block_bytes() <= kLongestShortMessage && window_cost(call.block_bytes()) <= peer.credit) {
+  } else if (!on_gpu && call.block_bytes() <= kLongestShortMessage && window_cost(call.block_bytes()) <= peer.credit) {
     peer.credit -= window_cost(call.block_bytes());
-    peer.outgoing.push_back({{Kind::short_message, uint16_t(call.type), call.tag, call.count, 0}, &operation});
+    peer.outgoing.push_back({{Kind::short_message, uint8_t(call.type), 0, call.tag, call.count, 0}, &operation});
   } else {
     peer.offered[++peer.tickets] = &operation;
-    peer.outgoing.push_back({{Kind::offer, uint16_t(call.type), call.tag, call.count, peer.tickets}});
+    peer.outgoing.push_back({{Kind::offer, uint8_t(call.type), on_gpu, call.tag, call.count, peer.tickets}});
   }
 }
 
 void MessageQueue::finish(Peer& peer, Operation& operation) {
   peer.active.erase(places_.extract(&operation).mapped());
+  if (operation.request == nullptr) return;
   finished_->push_back(&operation);
+  counters_.add(UNISONO_CALLS, 1);
+  if (!conversations_.contains(&operation)) counters_.add(UNISONO_PLANNED_BYTES, operation.call.block_bytes());
+}
+
+Conversation& MessageQueue::converse(Operation& operation) {
+  const auto [entry, is_new] = conversations_.try_emplace(&operation, *this, operation);
+  if (is_new) entry->second.steps = courier_(entry->second);
+  return entry->second;
+}
+
+// Both ranks number their own offers, so the tag also says which end speaks.
+Steps Conversation::pass(Collective direction, void* data, size_t bytes) {
+  const bool from_sender = is_sender() == (direction == Collective::send);
+  Operation note{Call(Arguments{.collective = direction,
+                                .in = static_cast<std::byte*>(data),
+                                .out = static_cast<std::byte*>(data),
+                                .count = bytes,
+                                .root = operation.call.root,
+                                .tag = kFirstTag - int(ticket % (1 << 28)) * 2 - (from_sender ? 1 : 0)})};
+  note.call.timeout = operation.call.timeout;
+  note.call.whole = &operation.call;
+  queue_.begin(note);
+  co_yield Progress::moved;
+  while (queue_.places_.contains(&note)) co_yield Progress::stuck;
+}
+
+bool MessageQueue::advance_conversations() {
+  bool moved = false;
+  for (auto entry = conversations_.begin(); entry != conversations_.end();) {
+    Operation& operation = *entry->first;
+    current_ = operation.call;
+    const Progress progress = entry->second.steps.advance();
+    moved |= progress != Progress::stuck;
+    if (progress == Progress::done) finish(peers_[operation.call.root], operation);
+    entry = progress == Progress::done ? conversations_.erase(entry) : std::next(entry);
+  }
+  return moved;
 }
 
 void MessageQueue::match(Peer& peer, Operation& receive, const Arrival& arrival) {
@@ -50,15 +90,25 @@ void MessageQueue::match(Peer& peer, Operation& receive, const Arrival& arrival)
          call.tag, health_.quoted_name(), call.root, describe(sent), roster.whereabouts(call.root), roster.rank,
          describe(call.signature), roster.whereabouts(roster.rank));
   }
+  const bool on_gpu = call.placement != Placement::host;
   if (envelope.kind == Kind::offer) {
-    peer.accepted[envelope.ticket] = &receive;
-    peer.outgoing.push_back({{.kind = Kind::acceptance, .ticket = envelope.ticket}});
+    peer.outgoing.push_back({{.kind = Kind::acceptance, .on_gpu = on_gpu, .ticket = envelope.ticket}});
+    if (on_gpu || envelope.on_gpu != 0) {
+      converse(receive).ticket = envelope.ticket;
+      converse(receive).peer_on_gpu = envelope.on_gpu != 0;
+    } else {
+      peer.accepted[envelope.ticket] = &receive;
+    }
     return;
   }
-  std::copy(arrival.data.begin(), arrival.data.end(), call.out);
   peer.owed += window_cost(arrival.data.size());
   if (peer.owed >= kWindowBytes / 2)
     peer.outgoing.push_back({{.kind = Kind::credit, .count = std::exchange(peer.owed, 0)}});
+  if (on_gpu) {
+    converse(receive).short_data = arrival.data;
+    return;
+  }
+  std::copy(arrival.data.begin(), arrival.data.end(), call.out);
   finish(peer, receive);
 }
 
@@ -106,10 +156,16 @@ void MessageQueue::close_envelope(Peer& peer) {
   switch (envelope.kind) {
     case Kind::credit: peer.credit += envelope.count; break;
     case Kind::data: finish(peer, *peer.accepted.extract(envelope.ticket).mapped()); break;
-    case Kind::acceptance:
-      peer.outgoing.push_back(
-          {{.kind = Kind::data, .ticket = envelope.ticket}, peer.offered.extract(envelope.ticket).mapped()});
+    case Kind::acceptance: {
+      Operation& send = *peer.offered.extract(envelope.ticket).mapped();
+      if (envelope.on_gpu != 0 || send.call.placement != Placement::host) {
+        converse(send).ticket = envelope.ticket;
+        converse(send).peer_on_gpu = envelope.on_gpu != 0;
+      } else {
+        peer.outgoing.push_back({{.kind = Kind::data, .ticket = envelope.ticket}, &send});
+      }
       break;
+    }
     default:
       if (const std::optional<Operation*> receive = take_first(peer.unmatched_receives, envelope.tag)) {
         match(peer, **receive, peer.incoming);
@@ -145,6 +201,7 @@ bool MessageQueue::advance(Operations& finished) {
     added_.pop_front();
     begin(operation);
   }
+  moved |= advance_conversations();
   for (auto rank = busy_.begin(); rank != busy_.end();) {
     Peer& peer = peers_[*rank];
     if (!peer.active.empty()) current_ = peer.active.front()->call;
@@ -157,16 +214,28 @@ bool MessageQueue::advance(Operations& finished) {
 
 std::optional<Error> MessageQueue::examine(Watchdog& watchdog, Seconds stalled) {
   for (const int rank : busy_) {
-    const std::list<Operation*>& active = peers_[rank].active;
-    const auto less_patient = [](const Operation* a, const Operation* b) { return a->call.timeout < b->call.timeout; };
-    current_ = (*std::min_element(active.begin(), active.end(), less_patient))->call;
-    if (auto verdict = watchdog.examine(current_, {rank}, stalled)) return verdict;
+    // A matched conversation waits for its peer only through its notes, and otherwise for its own GPU.
+    const Call* least_patient = nullptr;
+    bool awaits_peer = false;
+    for (Operation* operation : peers_[rank].active) {
+      const Call& call = operation->call.whole != nullptr ? *operation->call.whole : operation->call;
+      if (least_patient == nullptr || call.timeout < least_patient->timeout) least_patient = &call;
+      const auto conversation = conversations_.find(operation);
+      awaits_peer |= conversation == conversations_.end() || !conversation->second.is_matched();
+    }
+    if (least_patient == nullptr) continue;
+    current_ = *least_patient;
+    if (auto verdict = watchdog.examine(current_, std::vector(awaits_peer ? 1 : 0, rank), stalled)) return verdict;
   }
   return std::nullopt;
 }
 
 void MessageQueue::abandon(Operations& dropped) {
-  for (auto& [rank, peer] : peers_) dropped.insert(dropped.end(), peer.active.begin(), peer.active.end());
+  for (auto& [rank, peer] : peers_) {
+    std::copy_if(peer.active.begin(), peer.active.end(), std::back_inserter(dropped),
+                 [](const Operation* operation) { return operation->request != nullptr; });
+  }
+  conversations_.clear();
   dropped.insert(dropped.end(), added_.begin(), added_.end());
   added_.clear();
   peers_.clear();

@@ -4,7 +4,8 @@
 #include <list>
 #include <map>
 
-#include "engine/queue.h"
+#include "base/counters.h"
+#include "engine/conversation.h"
 
 namespace unisono::impl {
 
@@ -15,7 +16,10 @@ namespace unisono::impl {
 // costs the receiver a bounded amount of memory.
 class MessageQueue final : public Queue {
  public:
-  MessageQueue(Channels& channels, const Health& health) : channels_(channels), health_(health) {}
+  MessageQueue(Channels& channels, const Health& health, Courier courier)
+      : channels_(channels), health_(health), courier_(std::move(courier)) {}
+
+  Counters& counters() { return counters_; }
 
   void add(Operation& operation) override { added_.push_back(&operation); }
   bool advance(Operations& finished) override;
@@ -24,14 +28,17 @@ class MessageQueue final : public Queue {
   void abandon(Operations& dropped) override;
 
  private:
+  friend class Conversation;
+
   static constexpr size_t kWindowBytes = 64 * kKiB;
   static constexpr size_t kLongestShortMessage = 16 * kKiB;
 
-  enum class Kind : uint16_t { short_message, offer, acceptance, data, credit };
+  enum class Kind : uint8_t { short_message, offer, acceptance, data, credit };
 
   struct Envelope {
     Kind kind;
-    uint16_t type;
+    uint8_t type;
+    uint16_t on_gpu;  // The buffer of whoever offers or accepts.
     int32_t tag;
     uint64_t count;   // Or the bytes of a credit.
     uint64_t ticket;  // Ties an acceptance and its data to the offer.
@@ -71,9 +78,14 @@ class MessageQueue final : public Queue {
   void close_envelope(Peer& peer);
   void match(Peer& peer, Operation& receive, const Arrival& arrival);
   void finish(Peer& peer, Operation& operation);
+  Conversation& converse(Operation& operation);
+  bool advance_conversations();
 
   Channels& channels_;
   const Health& health_;
+  Courier courier_;
+  Counters counters_;
+  std::map<Operation*, Conversation> conversations_;
   std::deque<Operation*> added_;
   std::map<int, Peer> peers_;
   std::set<int> busy_;

@@ -28,9 +28,9 @@ void Request::add(const std::shared_ptr<Scheduler>& scheduler, const Call& call,
   }
 }
 
-bool Request::uses_gpu() const {
+bool Request::follows_thread() const {
   return std::any_of(operations_.begin(), operations_.end(),
-                     [](const Operation& one) { return one.call.placement == Placement::cuda; });
+                     [](const Operation& one) { return one.call.residence.follows_thread; });
 }
 
 std::vector<std::shared_ptr<Scheduler>> Request::schedulers() const {
@@ -65,7 +65,7 @@ void Request::submit() {
     self_ = shared_from_this();
     ++unfinished_rounds_;
   }
-  for (Operation& operation : operations_) operation.scheduler.lock()->add(operation);
+  for (const std::shared_ptr<Scheduler>& scheduler : schedulers()) scheduler->add(operations_);
   complete_one(std::nullopt);
 }
 
@@ -114,11 +114,14 @@ void Request::start_and_wait() {
   throw_if_failed();
 }
 
+void Request::finish() {
+  if (complete()) return;
+  refuse_to_wait_in_callback();
+  drive(attend());
+}
+
 void Request::wait() {
-  if (!complete()) {
-    refuse_to_wait_in_callback();
-    drive(attend());
-  }
+  finish();
   throw_if_failed();
 }
 

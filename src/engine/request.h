@@ -15,7 +15,7 @@ class Request : public std::enable_shared_from_this<Request> {
   void add(const std::shared_ptr<Scheduler>& scheduler, const Call& call, Path* path);
   [[nodiscard]] size_t size() const { return operations_.size(); }
   void truncate(size_t size) { operations_.erase(operations_.begin() + ptrdiff_t(size), operations_.end()); }
-  [[nodiscard]] bool uses_gpu() const;
+  [[nodiscard]] bool follows_thread() const;
   // Work that involves no other rank. Each start does it at once.
   void set_local_work(std::function<void()> work) { local_work_ = std::move(work); }
   void set_callback(Callback callback) { callback_ = std::move(callback); }
@@ -27,6 +27,9 @@ class Request : public std::enable_shared_from_this<Request> {
   // Once it is complete, both throw its failure.
   bool test();
   void wait();
+
+  // As wait(), but keeps a failure to itself.
+  void finish();
 
   // For schedulers.
   void complete_one(const std::optional<Error>& error);

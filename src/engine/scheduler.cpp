@@ -14,11 +14,11 @@ Scheduler::Attendance::~Attendance() {
   if (scheduler_ && --scheduler_->attendants_ == 0) scheduler_->hand_over();
 }
 
-Scheduler::Scheduler(const Health& health, Rings rings, Network* network, Log log)
+Scheduler::Scheduler(const Health& health, Rings rings, Network* network, Log log, Courier courier)
     : health_(health),
       lanes_{{{health, rings, network, log, Lane::collectives}, {health, rings, network, log, Lane::messages}}},
       collectives_(health),
-      messages_(lanes_[1].channels, health) {
+      messages_(lanes_[1].channels, health, std::move(courier)) {
   lanes_[0].queue = &collectives_;
   lanes_[1].queue = &messages_;
 }
@@ -26,10 +26,9 @@ Scheduler::Scheduler(const Health& health, Rings rings, Network* network, Log lo
 void Scheduler::run_now(Call& call, Path& path) {
   Watchdog& watchdog = lanes_[0].watchdog;
   try {
-    collectives_.begin(call, path);
     Backoff backoff(health_);
     std::optional<Error> verdict;
-    for (Progress progress = path.advance(); progress != Progress::done; progress = path.advance()) {
+    for (Progress progress = collectives_.begin(call, path); progress != Progress::done; progress = path.advance()) {
       if (progress == Progress::moved) {
         backoff.reset();
         verdict.reset();
@@ -47,11 +46,18 @@ void Scheduler::run_now(Call& call, Path& path) {
   }
 }
 
-void Scheduler::add(Operation& operation) {
-  LaneState& lane = lanes_[is_message(operation.call.collective) ? 1 : 0];
-  const std::scoped_lock lock(lane.mutex);
-  lane.queue->add(operation);
-  ++lane.pending;
+// A lane gets a group's calls all at once, since GPU messages must know which others travel with them.
+void Scheduler::add(std::deque<Operation>& operations) {
+  for (LaneState& lane : lanes_) {
+    std::unique_lock lock(lane.mutex, std::defer_lock);
+    for (Operation& operation : operations) {
+      if (is_message(operation.call.collective) != (lane.queue == &messages_)) continue;
+      if (operation.scheduler.lock().get() != this) continue;
+      if (!lock) lock.lock();
+      lane.queue->add(operation);
+      ++lane.pending;
+    }
+  }
 }
 
 bool Scheduler::advance(LaneState& lane, bool examine, Operations& finished) {
@@ -71,7 +77,6 @@ bool Scheduler::advance(LaneState& lane, bool examine, Operations& finished) {
 bool Scheduler::poll(LaneState& lane, bool examine) {
   if (lane.pending == 0) return false;
   std::unique_lock lock(lane.mutex, std::try_to_lock);
-  // A stream such as cudaStreamPerThread means the caller's, so the worker must not begin what a waiter has just added.
   if (!lock || lane.pending == 0 || (attendants_ != 0 && is_worker)) return false;
   Operations finished;
   Operations dropped;

@@ -28,20 +28,23 @@ class Scheduler {
     std::shared_ptr<Scheduler> scheduler_;
   };
 
-  Scheduler(const Health& health, Rings rings, Network* network, Log log);
+  Scheduler(const Health& health, Rings rings, Network* network, Log log, Courier courier);
   ~Scheduler() { stop_worker(); }
 
   [[nodiscard]] const Health& health() const { return health_; }
   Channels& collective_channels() { return lanes_[0].channels; }
+  Counters& message_counters() { return messages_.counters(); }
   [[nodiscard]] size_t pending() const { return lanes_[0].pending + lanes_[1].pending; }
   [[nodiscard]] bool has_queued_collectives() const { return lanes_[0].pending.load(std::memory_order_acquire) != 0; }
 
+  [[nodiscard]] bool last_queued_is(const Request* request) const { return collectives_.last_added() == request; }
   [[nodiscard]] uint64_t finished_collectives() const { return collectives_.finished(); }
 
   // A blocking collective, when none is queued. It takes no lock and allocates nothing.
   void run_now(Call& call, Path& path);
 
-  void add(Operation& operation);
+  // Takes those that are its own.
+  void add(std::deque<Operation>& operations);
   // Advances what no other thread is advancing, and with `examine` looks into what is stuck. Returns whether anything
   // moved.
   bool poll(bool examine);

@@ -40,7 +40,7 @@ std::optional<Error> Watchdog::judge(const Call& call, int rank, Seconds stalled
   if (standing.presence == Presence::dead) return health_.death_of(rank);
   // A rank may leave while the GPU still finishes the call that it made.
   if (standing.presence == Presence::left &&
-      (call.placement == Placement::host || standing.calls_begun < call.number)) {
+      (call.placement == Placement::host || is_message(call.collective) || standing.calls_begun < call.number)) {
     return Error(UNISONO_RANK_LOST, fmt::format("{} destroyed its communicator without doing its part of {}",
                                                 roster.describe(rank), name(call)));
   }

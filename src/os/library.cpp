@@ -2,6 +2,9 @@
 
 #include <link.h>
 
+#include <algorithm>
+#include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -21,8 +24,28 @@ void for_each_loaded(Visit visit) {
 
 }  // namespace
 
-Library::Library(const char* name) : name_(name), handle_(dlopen(name, RTLD_NOW | RTLD_LOCAL)) {
+Library::Library(const char* name, int flags) : name_(name), handle_(dlopen(name, RTLD_NOW | RTLD_LOCAL | flags)) {
   if (handle_ == nullptr) fail(UNISONO_UNSUPPORTED, "{}", dlerror());  // NOLINT(concurrency-mt-unsafe): per thread.
+}
+
+std::vector<std::string> library_folders() {
+  std::vector<std::string> objects;
+  for_each_loaded([&](const dl_phdr_info& info) {
+    objects.emplace_back(info.dlpi_name);
+    return true;
+  });
+  std::vector<std::string> folders;
+  for (const std::string& object : objects) {
+    const std::unique_ptr<void, int (*)(void*)> handle(dlopen(object.c_str(), RTLD_LAZY | RTLD_NOLOAD), dlclose);
+    Dl_serinfo size{};
+    if (!handle || dlinfo(handle.get(), RTLD_DI_SERINFOSIZE, &size) != 0) continue;
+    std::vector<Dl_serinfo> list(size.dls_size / sizeof size + 1, size);
+    if (dlinfo(handle.get(), RTLD_DI_SERINFO, list.data()) != 0) continue;
+    for (const Dl_serpath& path : std::span(+list.front().dls_serpath, size.dls_cnt)) {
+      if (std::count(folders.begin(), folders.end(), path.dls_name) == 0) folders.emplace_back(path.dls_name);
+    }
+  }
+  return folders;
 }
 
 // The loader appends to its list. While the entry that is last now stays last, nothing new was loaded, and seeing that

@@ -6,6 +6,9 @@
 #include <atomic>
 #include <cstdint>
 
+#include <string>
+#include <vector>
+
 #include "base/error.h"
 
 struct link_map;
@@ -20,7 +23,9 @@ namespace unisono::impl {
 
 class Library {
  public:
-  explicit Library(const char* name);
+  explicit Library(const char* name, int flags = 0);
+
+  [[nodiscard]] bool has(const char* symbol) const { return dlsym(handle_, symbol) != nullptr; }
 
   template <class Function>
   void find(Function*& function, const char* symbol) const {
@@ -29,9 +34,12 @@ class Library {
   }
 
  private:
-  const char* name_;
+  std::string name_;
   void* handle_;
 };
+
+// The folders in which the program, or any library that it has loaded, would look for another.
+std::vector<std::string> library_folders();
 
 // Tells whether the program has loaded a library, without loading it, and cheaply enough to ask in every call.
 class LibraryWatch {

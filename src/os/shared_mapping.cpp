@@ -10,6 +10,24 @@
 
 namespace unisono::impl {
 
+namespace {
+
+Pages own_pages(void* pages, size_t bytes) {
+  if (pages == MAP_FAILED) fail_system("map memory");
+  return {static_cast<std::byte*>(pages), [bytes](std::byte* start) { munmap(start, bytes); }};
+}
+
+}  // namespace
+
+Pages allocate_pages(size_t bytes) {
+  Pages pages = own_pages(mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), bytes);
+  madvise(pages.get(), bytes, MADV_HUGEPAGE);
+  madvise(pages.get(), bytes, MADV_DONTFORK);  // A copy on write would part them from the GPU's view.
+  return pages;
+}
+
+Pages map_again(void* pages, size_t bytes) { return own_pages(mremap(pages, 0, bytes, MREMAP_MAYMOVE), bytes); }
+
 Descriptor create_shared_file(size_t bytes) {
   Descriptor file([] { return memfd_create("unisono", MFD_CLOEXEC); });
   if (!file || ftruncate(file.get(), off_t(bytes)) != 0) fail_system("create shared memory");

@@ -11,9 +11,8 @@ namespace unisono::impl {
 
 void Combiner::prepare(const Call& call) {
   call_ = &call;
-  const bool by_function = call.custom != nullptr && call.custom->function != nullptr;
-  item_bytes_ = by_function && call.custom->item_size != 0 ? call.custom->item_size : call.element_size();
-  partial_bytes_ = by_function ? item_bytes_ : partial_size(call.type);
+  item_bytes_ = call.item_size();
+  partial_bytes_ = call.has_function() ? item_bytes_ : partial_size(call.type);
 }
 
 std::byte* Combiner::spare(size_t bytes) { return aligned_room(spare_, bytes); }
@@ -33,7 +32,7 @@ void Combiner::apply_function(std::span<const Operand> sources, std::byte* resul
 }
 
 void Combiner::reduce(std::span<const Operand> sources, Operand target, size_t items, int ranks) {
-  if (call_->custom != nullptr && call_->custom->function != nullptr) {
+  if (call_->has_function()) {
     std::byte* const result = spare(items * item_bytes_ * std::bit_width(sources.size()));
     apply_function(sources, result, items);
     std::memcpy(target.data, result, items * item_bytes_);

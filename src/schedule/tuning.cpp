@@ -77,12 +77,10 @@ Tuning::Entry Tuning::parse_entry(std::string_view text) {
     fail(UNISONO_INVALID_SETTING, "{} has no size that all ranks know", info(entry.collective).name);
   }
 
-  const auto planned =
-      entry.memory == Placement::host ? algorithms_for(entry.collective) : std::span<const PlannedAlgorithm>();
+  const auto planned = algorithms_for(entry.collective);
   names.clear();
   for (const PlannedAlgorithm& algorithm : planned) names.push_back(algorithm.name);
   if (is_basic(entry.collective)) names.emplace_back(entry.memory == Placement::host ? "shared_memory" : "shared_gpu");
-  if (names.empty()) fail(UNISONO_INVALID_SETTING, "{} has no algorithm for cuda memory", info(entry.collective).name);
   const size_t index = parse_name(fields.back(), names);
   entry.name = names[index];
   entry.algorithm = index < planned.size() ? &planned[index] : nullptr;
@@ -103,8 +101,8 @@ Tuning::Tuning(std::string_view text) {
 
 const PlannedAlgorithm* Tuning::find(const Signature& signature, int ranks) const {
   for (const Entry& entry : entries_) {
-    if (entry.collective == signature.collective && entry.memory == signature.placement && entry.ranks.has(ranks) &&
-        entry.bytes.has(message_bytes(signature, ranks))) {
+    if (entry.collective == signature.collective && entry.memory == std::min(signature.placement, Placement::cuda) &&
+        entry.ranks.has(ranks) && entry.bytes.has(message_bytes(signature, ranks))) {
       return entry.algorithm;
     }
   }

@@ -31,8 +31,8 @@ TEST(Settings, AmbiguousTimeoutsAreRefused) {
 }
 
 TEST(Settings, TransportsIgnoreCaseSpacesAndOrder) {
-  EXPECT_EQ(describe_transports(with("UNISONO_TRANSPORTS", "CUDA , Shm,")),
-            describe_transports(with("UNISONO_TRANSPORTS", "shm,cuda")));
+  EXPECT_EQ(describe_shared_settings(with("UNISONO_TRANSPORTS", "CUDA , Shm,")),
+            describe_shared_settings(with("UNISONO_TRANSPORTS", "shm,cuda")));
   EXPECT_FALSE(with("UNISONO_TRANSPORTS", "shm,cuda").allows(TransportKind::tcp));
   EXPECT_THAT(complaint("UNISONO_TRANSPORTS", "shm,ib"), HasSubstr("\"ib\" is not one of shm, tcp"));
 }

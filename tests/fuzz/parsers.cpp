@@ -70,7 +70,7 @@ struct Victim {
   Roster roster{0, std::vector<Member>(2), {0, 0}, {0, 1}};
   size_t size = 64 * kKiB + Rings::bytes_for(2);
   std::shared_ptr<SharedMapping> memory = std::make_shared<SharedMapping>(create_shared_file(size), size);
-  Health health{memory->data(), roster, "fuzz"};
+  Health health{memory->data(), roster, "fuzz", {}};
   Channels channels;
 };
 
@@ -80,7 +80,8 @@ void fuzz_frames(std::string_view bytes) {
   Call call({.collective = Collective::all_reduce, .in = data.data(), .out = data.data(), .count = data.size()});
   call.signature = {data.size(), 0, call.collective, UNISONO_UINT8};
   const Tuning tuning("all_reduce:direct");
-  PlannedPath path(victim.channels, victim.health, tuning);
+  Counters counters;
+  PlannedPath path(victim.channels, victim.health, tuning, counters);
   path.start(call);
   try {
     while (path.advance() == Progress::moved) {
@@ -96,7 +97,10 @@ void fuzz_messages(std::string_view bytes) {
   std::vector<std::byte> out(8);
   Operation send{Call({.collective = Collective::send, .in = in.data(), .count = in.size(), .root = 1})};
   Operation receive{Call({.collective = Collective::receive, .out = out.data(), .count = out.size(), .root = 1})};
-  MessageQueue queue(victim.channels, victim.health);
+  MessageQueue queue(victim.channels, victim.health, [](Conversation& conversation) -> Steps {
+    std::array<std::byte, 8> reply{};
+    co_await conversation.receive(reply.data(), reply.size());
+  });
   queue.add(send);
   queue.add(receive);
   for (Operations finished; queue.advance(finished);) {

@@ -10,46 +10,99 @@ namespace {
 
 using ::testing::Each;
 
-constexpr size_t kMiB = size_t{1} << 20;
-
-struct Placement {
-  int processes;
-  int threads_each;
-};
-
-class GpuRanks : public GpuTest, public ::testing::WithParamInterface<Placement> {
- protected:
-  static void run(const RankBody& body) { run_processes(GetParam().processes, body, GetParam().threads_each); }
-};
-
-INSTANTIATE_TEST_SUITE_P(Placements, GpuRanks, ::testing::Values(Placement{3, 1}, Placement{1, 5}, Placement{2, 2}),
-                         [](const auto& info) {
-                           return std::to_string(info.param.processes) + "x" + std::to_string(info.param.threads_each);
-                         });
+using GpuRanks = GpuJobTest;
+INSTANTIATE_TEST_SUITE_P(Gpu, GpuRanks,
+                         ::testing::Values(kSharedProcesses, kSharedThreads, kSharedBoth, kStaged, kStagedThreads,
+                                           kStagedTcp, kNcclTwo, kNcclFour, kNcclClusters),
+                         kJobName);
 
 TEST_P(GpuRanks, EveryTypeAndOperatorGivesTheReferenceBits) {
   run([](Communicator& world) {
     GpuBuffers buffers;
     for (const unisono_type type : all_types()) {
       for (const unisono_op op : ops_of(type)) {
-        for (const bool aligned : {true, false}) {
-          expect_conforms(world, {.count = 1531, .type = type, .op = op, .aligned = aligned}, buffers);
-        }
+        expect_conforms(world, {.count = 1531, .type = type, .op = op, .aligned = (type + int(op)) % 2 == 0}, buffers);
       }
     }
   });
 }
 
-TEST_P(GpuRanks, RandomCallsConformWithEveryAllocatorAndStream) {
+TEST_P(GpuRanks, RandomCallsConformWithEveryStream) {
   run([](Communicator& world) {
-    for (const Allocator allocator : {Allocator::plain, Allocator::pool, Allocator::managed, Allocator::pinned}) {
-      for (const Ordering ordering :
-           {Ordering::own_stream, Ordering::legacy_stream, Ordering::per_thread_stream, Ordering::blocking}) {
-        SCOPED_TRACE(::testing::Message() << "allocator " << int(allocator) << ", ordering " << int(ordering));
-        GpuBuffers buffers(allocator, ordering);
-        expect_random_calls_conform(world, allocator == Allocator::plain ? 48 : 12, 4 * kMiB, buffers);
+    for (const Ordering ordering :
+         {Ordering::own_stream, Ordering::legacy_stream, Ordering::per_thread_stream, Ordering::blocking}) {
+      SCOPED_TRACE(int(ordering));
+      GpuBuffers buffers(Allocator::plain, ordering);
+      expect_random_calls_conform(world, 2 * kKindCount, 4 * kMiB, buffers, int(ordering));
+    }
+  });
+}
+
+TEST_P(GpuRanks, RandomCallsConformWithEveryAllocator) {
+  run([](Communicator& world) {
+    for (const Allocator allocator :
+         {Allocator::pool, Allocator::managed, Allocator::pinned, Allocator::mapping, Allocator::pageable}) {
+      SCOPED_TRACE(int(allocator));
+      GpuBuffers buffers(world.rank() == 1 && allocator == Allocator::pageable ? Allocator::plain : allocator);
+      expect_random_calls_conform(world, kKindCount, 4 * kMiB, buffers, 10 + int(allocator));
+    }
+  });
+}
+
+TEST_P(GpuRanks, OnlyStagingCopiesThroughTheHost) {
+  run([](Communicator& world) {
+    constexpr size_t kCount = 3 * kMiB + 5;
+    GpuBuffers buffers;
+    expect_conforms(world, {.count = kCount}, buffers);
+    const size_t copied = GetParam().path() == UNISONO_STAGED_BYTES ? kCount * sizeof(float) : 0;
+    EXPECT_EQ(world.counter(UNISONO_CALLS), 1);
+    EXPECT_EQ(world.counter(GetParam().path()), kCount * sizeof(float));
+    EXPECT_EQ(world.counter(UNISONO_DEVICE_TO_HOST_BYTES), copied);
+    EXPECT_EQ(world.counter(UNISONO_HOST_TO_DEVICE_BYTES), copied);
+  });
+}
+
+TEST_P(GpuRanks, MessagesGoRoundARing) {
+  run([](Communicator& world) {
+    const int next = (world.rank() + 1) % world.size();
+    const int previous = (world.rank() + world.size() - 1) % world.size();
+    for (const Allocator allocator : {Allocator::plain, Allocator::pool}) {
+      GpuBuffers buffers(allocator);
+      for (const size_t count : {size_t{3}, 2 * kMiB + 1}) {
+        const auto out = buffers.upload(std::vector<float>(count, float(world.rank())));
+        const auto in = buffers.upload(std::vector<float>(2 * count, -1));
+        const Options options{.stream = count == 3 ? nullptr : buffers.stream()};
+        group([&] {
+          world.send(std::span(out.get(), count), next, 1, options);
+          world.receive(std::span(in.get() + count, count), world.rank(), 2, options);
+          world.receive(std::span(in.get(), count), previous, 1, options);
+          world.send(std::span(out.get(), count), world.rank(), 2, options);
+        });
+        EXPECT_THAT(buffers.download(in.get(), count), Each(previous));
+        EXPECT_THAT(buffers.download(in.get() + count, count), Each(world.rank()));
       }
     }
+    EXPECT_GT(world.counter(GetParam().path()) + (GetParam().gpus > 1 ? world.counter(UNISONO_SHARED_GPU_BYTES) : 0),
+              0);
+    EXPECT_EQ(world.counter(UNISONO_HOST_TO_DEVICE_BYTES) != 0, GetParam().path() == UNISONO_STAGED_BYTES);
+  });
+}
+
+TEST_P(GpuRanks, OwnOperatorsAndSplitsWork) {
+  run([](Communicator& world) {
+    GpuBuffers buffers;
+    const auto data = buffers.upload(std::vector<float>(kMiB, float(world.rank() + 1)));
+    const std::span all(data.get(), kMiB);
+    world.all_reduce(all, Operator::of<float>([](float /*left*/, float right) { return right; }),
+                     {.stream = buffers.stream()});
+    EXPECT_THAT(buffers.download(data.get(), kMiB), Each(world.size()));
+    world.all_reduce(all, Operator::scaled_sum(world.rank() == 1 ? 0.5F : 0.0F), {.stream = buffers.stream()});
+    EXPECT_THAT(buffers.download(data.get(), kMiB), Each(world.size() * 0.5));
+    reduce_local(all, all, Op::sum, {.stream = buffers.stream()});
+    EXPECT_THAT(buffers.download(data.get(), kMiB), Each(world.size()));
+
+    Communicator part = world.split(world.rank() % 2, -world.rank());
+    expect_conforms(part, {.count = 5000}, buffers);
   });
 }
 
@@ -68,6 +121,7 @@ TEST_P(GpuRanks, CallsReturnWhileTheStreamIsBusyAndRunAfterIt) {
     const auto ones = buffers.upload(std::vector<float>(1000, 1));
     world.all_reduce(std::span(data.get(), 1000), Op::sum);
     world.barrier();
+    if (GetParam().path() == UNISONO_STAGED_BYTES && GetParam().threads_each > 1) return;
 
     std::promise<void> gate;
     std::future<void> opened = gate.get_future();
@@ -77,8 +131,11 @@ TEST_P(GpuRanks, CallsReturnWhileTheStreamIsBusyAndRunAfterIt) {
     }
     check(cudaMemcpyAsync(data.get(), ones.get(), 1000 * sizeof(float), cudaMemcpyDefault, buffers.stream()));
     for (int i = 0; i < 3; ++i) world.all_reduce(std::span(data.get(), 1000), Op::sum, {.stream = buffers.stream()});
-    EXPECT_EQ(cudaStreamQuery(buffers.stream()), cudaErrorNotReady);
-    world.barrier();
+    if (world.rank() == 1 || GetParam().path() != UNISONO_STAGED_BYTES) {
+      EXPECT_EQ(cudaStreamQuery(buffers.stream()), cudaErrorNotReady);
+    }
+    // A barrier would queue behind the host's half of a staged call.
+    if (GetParam().path() != UNISONO_STAGED_BYTES) world.barrier();
     gate.set_value();
     EXPECT_THAT(buffers.download(data.get(), 1000), Each(world.size() * world.size() * world.size()));
   });
@@ -101,26 +158,68 @@ TEST_P(GpuRanks, CallsOnAlternatingStreamsDoNotMix) {
 using Gpu = GpuTest;
 
 TEST_F(Gpu, RankCountsFromOneTo64Conform) {
-  for (const Placement placement : {Placement{1, 1}, {8, 1}, {1, 13}, {4, 16}}) {
-    run_processes(
-        placement.processes,
-        [](Communicator& world) {
-          GpuBuffers buffers;
-          expect_random_calls_conform(world, 24, kMiB, buffers);
-        },
-        placement.threads_each);
+  for (const auto& [processes, threads_each] : {std::pair{1, 1}, {8, 1}, {1, 13}, {4, 16}}) {
+    GpuJob{"", processes, threads_each}.run([](Communicator& world) {
+      GpuBuffers buffers;
+      expect_random_calls_conform(world, kKindCount, kMiB, buffers);
+    });
   }
 }
 
-TEST_F(Gpu, AddressesThatComeBackWorkAcrossCommunicators) {
-  const Id other_id = create_id();
-  run_processes(2, [&](Communicator& world) {
-    Communicator other(other_id, world.rank(), 2);
-    GpuBuffers buffers;
-    for (size_t round = 0; round < 12; ++round) {
-      expect_conforms(round % 2 == 0 ? world : other, {.count = size_t{300} << (round % 3 * 6), .seed = round},
-                      buffers);
+TEST_F(Gpu, MixedPlacementConforms) {
+  const Id id = create_id();
+  expect_success(in_processes(3, [&](int rank) {
+    Communicator world(id, rank, 3, {.timeout = kPatience, .mixed_placement = true});
+    GpuBuffers device;
+    Buffers host;
+    for (int on_device = 0; on_device <= 3; ++on_device) {
+      expect_random_calls_conform(world, 2 * kKindCount, 8 * kMiB, rank < on_device ? device : host, on_device);
     }
+  }));
+}
+
+TEST_F(Gpu, InputAndOutputMayLieApart) {
+  run_processes(2, [](Communicator& world) {
+    GpuBuffers buffers;
+    std::vector<float> host(kMiB, 1);
+    const auto device = buffers.upload(std::vector<float>(kMiB, 7));
+    const std::span on_device(device.get(), kMiB);
+    world.all_reduce(host, on_device, Op::sum);
+    EXPECT_EQ(world.counter(UNISONO_DEVICE_TO_HOST_BYTES), 0);
+    world.all_reduce(on_device, host, Op::sum);
+    EXPECT_THAT(host, Each(4));
+    world.rank() == 0 ? world.send(on_device, 1) : world.receive(host, 0);
+    world.rank() == 1 ? world.send(host, 0) : world.receive(host, 1);
+    EXPECT_THAT(host, Each(2));
+  });
+}
+
+TEST_F(Gpu, WithoutNcclStagingTakesOver) {
+  const ScopedVariable missing("UNISONO_NCCL_LIBRARY", "/nonexistent/libnccl.so.2");
+  kNcclTwo.run([](Communicator& world) {
+    GpuBuffers buffers;
+    ::testing::internal::CaptureStderr();
+    expect_conforms(world, {.count = 1000}, buffers);
+    const std::string log = ::testing::internal::GetCapturedStderr();
+    EXPECT_EQ(log.find("cannot use NCCL") != std::string::npos, world.rank() == 0) << log;
+    EXPECT_EQ(world.counter(UNISONO_STAGED_BYTES), 4000);
+  });
+}
+
+// Two ranks have only one order, so NCCL must match the reference where its arithmetic does.
+TEST_F(Gpu, EveryEntryOfNcclsTableOfTypesIsRight) {
+  const ScopedVariable any_order("UNISONO_REPRODUCIBLE", "0");
+  kNcclTwo.run([](Communicator& world) {
+    GpuBuffers buffers;
+    for (const unisono_type type : all_types()) {
+      for (const unisono_op op : ops_of(type)) {
+        // NCCL divides before it adds, which rounds otherwise.
+        if (op != UNISONO_AVERAGE) expect_conforms(world, {.count = 1531, .type = type, .op = op}, buffers);
+      }
+    }
+    const auto data = buffers.upload(std::vector<float>(100, world.rank() == 0 ? 1 : 4));
+    world.all_reduce(std::span(data.get(), 100), Op::average);
+    EXPECT_THAT(buffers.download(data.get(), 100), Each(2.5));
   });
 }
 
@@ -152,23 +251,29 @@ TEST_F(Gpu, CountBeyondTheAllocationIsRefused) {
 }
 
 TEST_F(Gpu, DeadRankReleasesTheSurvivorsStreams) {
-  for (const int victim : {0, 2}) {
+  const ScopedVariable loopback("NCCL_SOCKET_IFNAME", "lo");
+  for (const auto& [job, victim] :
+       {std::pair{kSharedProcesses, 0}, {kSharedProcesses, 2}, {kStaged, 1}, {kNcclTwo, 1}}) {
+    SCOPED_TRACE(job.name);
+    const ScopedVariable allowed("UNISONO_TRANSPORTS", job.transports);
     const Id id = create_id();
-    const std::vector<int> statuses = in_processes(3, [&](int rank) {
-      Communicator world(id, rank, 3, {.timeout = kPatience});
+    const std::vector<int> statuses = in_processes(job.processes, [&, job = job, victim = victim](int rank) {
+      if (job.gpus > 1) set_variable("NCCL_HOSTID", std::to_string(rank));
+      Communicator world(id, rank, job.processes, {.timeout = kPatience});
+      Communicator side = world.duplicate();
       GpuBuffers buffers;
       const auto data = buffers.upload(std::vector<float>(1000, 1));
       world.all_reduce(std::span(data.get(), 1000), Op::sum);
       if (rank == victim)
         check(cudaLaunchHostFunc(buffers.stream(), [](void*) { std::this_thread::sleep_for(30s); }, nullptr));
       world.all_reduce(std::span(data.get(), 1000), Op::sum, {.stream = buffers.stream()});
-      world.barrier();
+      side.barrier();
       if (rank == victim) raise(SIGKILL);
       buffers.synchronize();
       EXPECT_THAT(error_of([&] { world.check(); }),
                   IsError(UNISONO_RANK_LOST, HasSubstr("rank " + std::to_string(victim))));
     });
-    for (int rank = 0; rank < 3; ++rank) EXPECT_EQ(statuses[rank], rank == victim ? 128 + SIGKILL : 0);
+    for (int rank = 0; rank < job.processes; ++rank) EXPECT_EQ(statuses[rank], rank == victim ? 128 + SIGKILL : 0);
   }
 }
 

@@ -199,9 +199,9 @@ void expect_conforms(Communicator& world, const Scenario& scenario, Buffers& buf
   buffers.copy(arena.get(), expected.data(), expected.size());
   unisono_options options = buffers.options();
   if (options.stream == nullptr) buffers.synchronize();
-  // On the host, ranks also mix the three ways to make a call.
+  // Ranks also mix the three ways to make a call.
   unisono_request* handle = nullptr;
-  const uint64_t way = buffers.kinds() == kKindCount ? (scenario.seed / 2 + world.rank()) % 4 : 0;
+  const uint64_t way = (scenario.seed / 2 + world.rank()) % 4;
   options.request = way >= 2 ? &handle : nullptr;
   options.persistent = way == 3 ? 1 : 0;
   check(call(world.get(), scenario, layout, arena.get(), &options));
@@ -235,7 +235,7 @@ void expect_conforms(Communicator& world, const Scenario& scenario) {
 void expect_random_calls_conform(Communicator& world, int calls, size_t most_bytes, Buffers& buffers, uint64_t seed) {
   Random random(seed << 16 | world.size());
   for (int i = 0; i < calls; ++i) {
-    Scenario scenario{.kind = Kind(i % buffers.kinds()), .type = pick(all_types(), random)};
+    Scenario scenario{.kind = Kind(i % kKindCount), .type = pick(all_types(), random)};
     scenario.op = pick(ops_of(scenario.type), random);
     scenario.root = int(random() % world.size());
     scenario.seed = random();

@@ -51,8 +51,6 @@ class Buffers {
   // Ordered with the calls; complete after synchronize().
   virtual void copy(std::byte* to, const std::byte* from, size_t bytes);
   virtual void synchronize() {}
-  // How many of the kinds, from the first on, this memory can be used with.
-  [[nodiscard]] virtual int kinds() const { return kKindCount; }
   virtual unisono_options options() { return {.size = sizeof(unisono_options)}; }
 };
 

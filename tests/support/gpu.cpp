@@ -1,8 +1,56 @@
 #include "support/gpu.h"
 
+#include <dlfcn.h>
 #include <unistd.h>
 
 namespace unisono::testing {
+namespace {
+
+// As PyTorch's expandable segments are made: one range of addresses over several mappings.
+std::shared_ptr<std::byte> map_in_parts(size_t bytes) {
+  constexpr size_t kPart = 2 * kMiB;
+  const size_t size = (bytes / kPart + 1) * kPart;
+  const CUmemAllocationProp properties{.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                       .location = {CU_MEM_LOCATION_TYPE_DEVICE, {0}}};
+  const CUmemAccessDesc access{properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  CUdeviceptr base = 0;
+  check(UNISONO_DRIVER(cuMemAddressReserve)(&base, size, 0, 0, 0));
+  for (size_t offset = 0; offset < size; offset += kPart) {
+    CUmemGenericAllocationHandle part = 0;
+    check(UNISONO_DRIVER(cuMemCreate)(&part, kPart, &properties, 0));
+    check(UNISONO_DRIVER(cuMemMap)(base + offset, kPart, 0, part, 0));
+    check(UNISONO_DRIVER(cuMemRelease)(part));
+  }
+  check(UNISONO_DRIVER(cuMemSetAccess)(base, size, &access, 1));
+  return {std::bit_cast<std::byte*>(base), [base, size](std::byte* /*memory*/) {
+            UNISONO_DRIVER(cuMemUnmap)(base, size);
+            UNISONO_DRIVER(cuMemAddressFree)(base, size);
+          }};
+}
+
+}  // namespace
+
+void* driver_function(const char* name) { return dlsym(dlopen("libcuda.so.1", RTLD_NOW), name); }
+
+void check(CUresult result) { check(cudaError_t(result)); }
+
+unisono_counter GpuJob::path() const {
+  if (std::string_view(transports).find("cuda") == std::string_view::npos) return UNISONO_STAGED_BYTES;
+  return gpus == 1 ? UNISONO_SHARED_GPU_BYTES : UNISONO_NCCL_BYTES;
+}
+
+void GpuJob::run(const RankBody& body) const {
+  const ScopedVariable allowed("UNISONO_TRANSPORTS", transports);
+  const ScopedVariable loopback("NCCL_SOCKET_IFNAME", "lo");
+  const ScopedVariable no_rdma("NCCL_IB_DISABLE", "1");
+  run_processes(
+      processes,
+      [&](Communicator& world) {
+        if (gpus > 1) set_variable("NCCL_HOSTID", "gpu" + std::to_string(world.rank() * gpus / processes));
+        body(world);
+      },
+      threads_each);
+}
 
 void check(cudaError_t result) {
   if (result != cudaSuccess) throw std::runtime_error(cudaGetErrorString(result));
@@ -17,7 +65,7 @@ void GpuTest::SetUp() {
 }
 
 GpuBuffers::GpuBuffers(Allocator allocator, Ordering ordering) : allocator_(allocator), ordering_(ordering) {
-  check(cudaSetDevice(0));
+  check(cudaFree(nullptr));  // Starts the primary context, unless another is current.
   if (ordering == Ordering::per_thread_stream) stream_ = cudaStreamPerThread;
   if (ordering != Ordering::own_stream) return;
   check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking));
@@ -31,6 +79,8 @@ std::shared_ptr<std::byte> GpuBuffers::allocate(size_t bytes) {
     case Allocator::pool: check(cudaMallocAsync(&memory, bytes, stream_)); break;
     case Allocator::managed: check(cudaMallocManaged(&memory, bytes)); break;
     case Allocator::pinned: check(cudaMallocHost(&memory, bytes)); break;
+    case Allocator::mapping: return map_in_parts(bytes);
+    case Allocator::pageable: return Buffers::allocate(bytes);
   }
   return {static_cast<std::byte*>(memory), allocator_ == Allocator::pinned ? cudaFreeHost : cudaFree};
 }

@@ -1,6 +1,7 @@
 // CUDA does not survive a fork, so the test program itself never starts it: all GPU work happens in children.
 #pragma once
 
+#include <cuda.h>
 #include <cuda_runtime_api.h>
 
 #include "support/conformance.h"
@@ -14,7 +15,45 @@ class GpuTest : public ::testing::Test {
   void SetUp() override;
 };
 
-enum class Allocator { plain, pool, managed, pinned };
+// The test program must start where there is no driver, so it does not link one.
+void* driver_function(const char* name);
+void check(CUresult result);
+#define UNISONO_QUOTED(name) #name
+#define UNISONO_DRIVER(name) reinterpret_cast<decltype(&(name))>(driver_function(UNISONO_QUOTED(name)))
+
+// Ranks that are joined by one of the GPU paths. NCCL takes processes with different NCCL_HOSTID for different hosts,
+// and so runs several on one GPU.
+struct GpuJob {
+  const char* name;
+  int processes;
+  int threads_each = 1;
+  int gpus = 1;
+  const char* transports = "shm,cuda,nccl";
+
+  [[nodiscard]] unisono_counter path() const;
+  void run(const RankBody& body) const;
+};
+
+class GpuJobTest : public GpuTest, public ::testing::WithParamInterface<GpuJob> {
+ protected:
+  static void run(const RankBody& body) { GetParam().run(body); }
+};
+
+inline constexpr GpuJob kSharedProcesses{"shared_processes", 3};
+inline constexpr GpuJob kSharedThreads{"shared_threads", 1, 5};
+inline constexpr GpuJob kSharedBoth{"shared_both", 2, 2};
+inline constexpr GpuJob kStaged{.name = "staged", .processes = 3, .transports = "shm"};
+inline constexpr GpuJob kStagedThreads{
+    .name = "staged_threads", .processes = 1, .threads_each = 3, .transports = "shm"};
+inline constexpr GpuJob kStagedTcp{.name = "staged_tcp", .processes = 2, .transports = "tcp"};
+inline constexpr GpuJob kNcclTwo{.name = "nccl_two", .processes = 2, .gpus = 2};
+inline constexpr GpuJob kNcclFour{.name = "nccl_four", .processes = 4, .gpus = 4};
+inline constexpr GpuJob kNcclClusters{.name = "nccl_clusters", .processes = 4, .gpus = 2};
+inline constexpr auto kJobName = [](const auto& info) { return info.param.name; };
+
+inline constexpr size_t kMiB = size_t{1} << 20;
+
+enum class Allocator { plain, pool, managed, pinned, mapping, pageable };
 enum class Ordering { own_stream, legacy_stream, per_thread_stream, blocking };
 
 class GpuBuffers final : public Buffers {
@@ -25,7 +64,6 @@ class GpuBuffers final : public Buffers {
   void copy(std::byte* to, const std::byte* from, size_t bytes) override;
   void synchronize() override;
   unisono_options options() override;
-  [[nodiscard]] int kinds() const override { return kBasicKinds.size(); }
 
   [[nodiscard]] cudaStream_t stream() const { return stream_; }
 

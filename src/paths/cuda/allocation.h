@@ -16,6 +16,8 @@ struct Allocation {
   size_t bytes = 0;
   CUdeviceptr address = 0;  // The pointer, as the GPU sees it.
   bool exportable = false;
+
+  [[nodiscard]] bool is_on_device() const { return kind == MemoryKind::device || kind == MemoryKind::managed; }
 };
 
 Allocation find_allocation(const void* pointer);

@@ -1,5 +1,7 @@
 #include "paths/cuda/driver.h"
 
+#include <optional>
+
 namespace unisono::impl {
 
 const Driver& driver() {
@@ -31,16 +33,48 @@ bool ContextIdentity::alive() const {
   return driver().cuCtxGetId(handle, &present) == CUDA_SUCCESS && present == id;
 }
 
-ContextScope::ContextScope(CUcontext context) {
+ContextScope::ContextScope(void* context) {
   CUcontext current = nullptr;
   check(driver().cuCtxGetCurrent(&current), "get the current context");
   pushed_ = current != context;
-  if (pushed_) check(driver().cuCtxPushCurrent(context), "make the buffers' context current");
+  if (pushed_) check(driver().cuCtxPushCurrent(static_cast<CUcontext>(context)), "make the buffers' context current");
+  driver().cuThreadExchangeStreamCaptureMode(&mode_);
 }
 
 ContextScope::~ContextScope() {
+  driver().cuThreadExchangeStreamCaptureMode(&mode_);
   CUcontext popped = nullptr;
   if (pushed_) driver().cuCtxPopCurrent(&popped);
+}
+
+Steps in_context(void* context, Steps steps) {
+  const auto advance = [&] {
+    const ContextScope scope(context);
+    return steps.advance();
+  };
+  for (Progress progress = advance(); progress != Progress::done; progress = advance()) co_yield progress;
+}
+
+namespace {
+thread_local bool stale = false;
+}  // namespace
+
+bool handles_are_stale() { return stale; }
+
+void destroy_in(const ContextIdentity& context, const std::function<void()>& destroy) noexcept {
+  std::optional<ContextScope> scope;
+  try {
+    if (context.alive()) scope.emplace(context.handle);
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): an unusable context counts as gone.
+  }
+  const bool before = std::exchange(stale, !scope);
+  destroy();
+  stale = before;
+}
+
+void reach_into(CUcontext other) {
+  const CUresult result = driver().cuCtxEnablePeerAccess(other, 0);
+  if (result != CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED) check(result, "reach another context's memory");
 }
 
 Event create_event() {
@@ -61,10 +95,20 @@ DeviceMemory allocate_device_memory(size_t bytes) {
   return DeviceMemory(pointer_to(address));
 }
 
-void record(CUevent event, CUstream stream) { check(driver().cuEventRecord(event, stream), "record an event"); }
+void record(CUevent event, CUstream stream, bool external) {
+  check(driver().cuEventRecordWithFlags(event, stream, external ? CU_EVENT_RECORD_EXTERNAL : CU_EVENT_RECORD_DEFAULT),
+        "record an event");
+}
 
-void wait_on(CUstream stream, CUevent event) {
-  check(driver().cuStreamWaitEvent(stream, event, CU_EVENT_WAIT_DEFAULT), "make a stream wait for an event");
+void wait_on(CUstream stream, CUevent event, bool external) {
+  check(driver().cuStreamWaitEvent(stream, event, external ? CU_EVENT_WAIT_EXTERNAL : CU_EVENT_WAIT_DEFAULT),
+        "make a stream wait for an event");
+}
+
+Steps completion_of(CUevent event) {
+  CUresult result = driver().cuEventQuery(event);
+  for (; result == CUDA_ERROR_NOT_READY; result = driver().cuEventQuery(event)) co_yield Progress::stuck;
+  check(result, "complete the call");
 }
 
 void copy_on(CUstream stream, CUdeviceptr to, CUdeviceptr from, size_t bytes) {

@@ -3,51 +3,27 @@
 
 #include <cuda.h>
 
+#include <functional>
 #include <memory>
 
+#include "engine/steps.h"
 #include "os/library.h"
 
 namespace unisono::impl {
 
+// clang-format off
 #define UNISONO_DRIVER_FUNCTIONS(X) \
-  X(cuCtxGetCurrent)                \
-  X(cuCtxGetDevice)                 \
-  X(cuCtxGetId)                     \
-  X(cuCtxPopCurrent)                \
-  X(cuCtxPushCurrent)               \
-  X(cuDeviceGetAttribute)           \
-  X(cuDeviceGetCount)               \
-  X(cuDeviceGetName)                \
-  X(cuDeviceGetUuid)                \
-  X(cuDriverGetVersion)             \
-  X(cuEventCreate)                  \
-  X(cuEventDestroy)                 \
-  X(cuEventQuery)                   \
-  X(cuEventRecord)                  \
-  X(cuEventSynchronize)             \
-  X(cuFuncGetAttribute)             \
-  X(cuGetErrorString)               \
-  X(cuInit)                         \
-  X(cuIpcCloseMemHandle)            \
-  X(cuIpcGetMemHandle)              \
-  X(cuIpcOpenMemHandle)             \
-  X(cuLaunchKernel)                 \
-  X(cuMemAlloc)                     \
-  X(cuMemcpyAsync)                  \
-  X(cuMemFree)                      \
-  X(cuMemHostGetDevicePointer)      \
-  X(cuMemHostRegister)              \
-  X(cuMemHostUnregister)            \
-  X(cuModuleGetFunction)            \
-  X(cuModuleLoadData)               \
-  X(cuModuleUnload)                 \
-  X(cuPointerGetAttributes)         \
-  X(cuStreamBatchMemOp)             \
-  X(cuStreamCreate)                 \
-  X(cuStreamDestroy)                \
-  X(cuStreamGetCtx)                 \
-  X(cuStreamIsCapturing)            \
-  X(cuStreamWaitEvent)
+  X(cuCtxEnablePeerAccess) X(cuCtxGetCurrent) X(cuCtxGetDevice) X(cuCtxGetId) X(cuCtxPopCurrent) X(cuCtxPushCurrent) \
+  X(cuDeviceGetAttribute) X(cuDeviceGetCount) X(cuDeviceGetName) X(cuDeviceGetUuid) X(cuDevicePrimaryCtxGetState) \
+  X(cuDevicePrimaryCtxRelease) X(cuDevicePrimaryCtxRetain) X(cuDriverGetVersion) X(cuEventCreate) X(cuEventDestroy) \
+  X(cuEventQuery) X(cuEventRecord) X(cuEventRecordWithFlags) X(cuEventSynchronize) X(cuFuncGetAttribute) \
+  X(cuGetErrorString) X(cuInit) X(cuIpcCloseMemHandle) X(cuIpcGetMemHandle) X(cuIpcOpenMemHandle) X(cuLaunchKernel) \
+  X(cuMemAlloc) X(cuMemFree) X(cuMemHostGetDevicePointer) X(cuMemHostRegister) X(cuMemHostUnregister) \
+  X(cuMemcpyAsync) X(cuMemcpyDtoHAsync) X(cuMemcpyHtoDAsync) X(cuModuleGetFunction) X(cuModuleLoadData) \
+  X(cuModuleUnload) X(cuPointerGetAttributes) X(cuStreamAddCallback) X(cuStreamBatchMemOp) X(cuStreamCreate) \
+  X(cuStreamDestroy) X(cuStreamGetCtx) X(cuStreamIsCapturing) X(cuStreamQuery) X(cuStreamSynchronize) \
+  X(cuStreamWaitEvent) X(cuThreadExchangeStreamCaptureMode)
+// clang-format on
 
 struct Driver {
   UNISONO_DRIVER_FUNCTIONS(UNISONO_FUNCTION_MEMBER)
@@ -72,22 +48,43 @@ struct ContextIdentity {
   unsigned long long id = 0;  // NOLINT(google-runtime-int): the driver's type.
 };
 
-// Makes `context` current, and puts the caller's back.
+// Makes `context` current, and puts the caller's back. Meanwhile this thread may allocate and query although some
+// stream is being captured.
 class ContextScope {
  public:
-  explicit ContextScope(CUcontext context);
+  explicit ContextScope(void* context);
   ContextScope(const ContextScope&) = delete;
   ContextScope& operator=(const ContextScope&) = delete;
   ~ContextScope();
 
  private:
   bool pushed_;
+  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
 };
+
+// Runs `steps` with `context` current, whichever thread advances them.
+Steps in_context(void* context, Steps steps);
+
+// Runs `destroy` in `context`. If that is gone, so are its handles, and their owners only forget them.
+void destroy_in(const ContextIdentity& context, const std::function<void()>& destroy) noexcept;
+bool handles_are_stale();
+
+// For an object that owns handles of the current context.
+template <class T, class... Arguments>
+std::shared_ptr<T> make_in_context(Arguments&&... arguments) {
+  const ContextIdentity context = ContextIdentity::current();
+  return {new T{std::forward<Arguments>(arguments)...},
+          [context](T* object) { destroy_in(context, [&] { delete object; }); }};
+}
+
+// Lets the current context's kernels use the memory of another context of this process on the same GPU.
+void reach_into(CUcontext other);
 
 template <auto Release>
 struct Releaser {
   template <class T>
   void operator()(T* handle) const {
+    if (handles_are_stale()) return;
     if constexpr (std::is_same_v<T, std::byte>) {
       (driver().*Release)(reinterpret_cast<CUdeviceptr>(handle));
     } else {
@@ -113,8 +110,10 @@ inline std::byte* pointer_to(CUdeviceptr address) {
   return reinterpret_cast<std::byte*>(address);  // NOLINT(performance-no-int-to-ptr): the driver's form of a pointer.
 }
 
-void record(CUevent event, CUstream stream);
-void wait_on(CUstream stream, CUevent event);
+// An event that is `external` keeps its meaning outside of the graph that the stream is being captured into.
+void record(CUevent event, CUstream stream, bool external = false);
+void wait_on(CUstream stream, CUevent event, bool external = false);
+Steps completion_of(CUevent event);
 void copy_on(CUstream stream, CUdeviceptr to, CUdeviceptr from, size_t bytes);
 
 }  // namespace unisono::impl

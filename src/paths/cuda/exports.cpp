@@ -4,8 +4,21 @@
 
 namespace unisono::impl {
 
-std::optional<int> ExportTable::slot_for(const Allocation& allocation, ExportChanges& changes) {
+BufferOffer ExportTable::offer(const Allocation& allocation, DeviceMemory& relay, size_t relay_bytes, bool kept,
+                               ExportChanges& changes) {
+  if (const auto slot = slot_for(allocation, kept, changes)) return {*slot, allocation.address - allocation.base};
+  if (!relay) relay = allocate_device_memory(relay_bytes);
+  const auto slot = slot_for(find_allocation(relay.get()), kept, changes);
+  if (!slot) fail(UNISONO_UNSUPPORTED, "CUDA cannot share memory between processes on this system");
+  return {*slot, 0, true};
+}
+
+std::optional<int> ExportTable::slot_for(const Allocation& allocation, bool kept, ExportChanges& changes) {
+  constexpr uint64_t kForever = UINT64_MAX;
   if (!allocation.exportable) return std::nullopt;
+  if (kept && std::ranges::count(entries_, kForever, &Entry::last_use) == kExportSlots - 2) {
+    fail(UNISONO_UNSUPPORTED, "the graphs of a communicator can use at most {} allocations per rank", kExportSlots - 2);
+  }
   auto entry = std::find_if(entries_.begin(), entries_.end(),
                             [&](const Entry& known) { return known.last_use != 0 && known.id == allocation.id; });
   if (entry == entries_.end()) {
@@ -19,10 +32,11 @@ std::optional<int> ExportTable::slot_for(const Allocation& allocation, ExportCha
     }
     const int slot = int(entry - entries_.begin());
     if (entry->last_use != 0) changes.closed.set(slot);
+    entry->last_use = 0;
     changes.opened.at(changes.opened_count++) = {
         slot, handle, {allocation.id, allocation.base, allocation.bytes}, find_block(allocation)};
   }
-  *entry = {allocation.id, allocation.base, ++uses_};
+  *entry = {allocation.id, allocation.base, std::max(entry->last_use, kept ? kForever : ++uses_)};
   return int(entry - entries_.begin());
 }
 

@@ -29,10 +29,19 @@ struct ExportChanges {
   [[nodiscard]] bool any() const { return opened_count != 0 || closed.any(); }
 };
 
+// How another rank finds a buffer.
+struct BufferOffer {
+  int slot = -1;         // In the owner's export table; none if `offset` is an address in the same process.
+  uint64_t offset = 0;   // Zero with no slot: the call does not use this buffer.
+  bool relayed = false;  // It is the owner's relay, which holds one piece of each block.
+};
+
 class ExportTable {
  public:
-  // The slot of `allocation`, or nothing if it cannot be exported. At most twice per `changes`.
-  std::optional<int> slot_for(const Allocation& allocation, ExportChanges& changes);
+  // Offers `allocation`, or else `relay`, which it allocates if need be. At most twice per `changes`. A graph needs the
+  // buffer to be `kept` until it is freed.
+  BufferOffer offer(const Allocation& allocation, DeviceMemory& relay, size_t relay_bytes, bool kept,
+                    ExportChanges& changes);
 
   // Looks at one slot per call. Freed memory stays in use until the leader has closed it.
   void retire_freed(ExportChanges& changes);
@@ -44,6 +53,7 @@ class ExportTable {
     uint64_t last_use = 0;  // Zero: the slot is free.
   };
 
+  std::optional<int> slot_for(const Allocation& allocation, bool kept, ExportChanges& changes);
   void retire_if_freed(size_t slot, ExportChanges& changes);
 
   std::vector<Entry> entries_;

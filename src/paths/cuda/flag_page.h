@@ -2,35 +2,48 @@
 
 #include <array>
 #include <atomic>
-#include <vector>
-
-#include "control/roster.h"
+#include "base/bytes.h"
 #include "paths/cuda/kernel_arguments.h"
 
 namespace unisono::impl {
 
-// Host memory through which the streams of different processes wait for each other. Kernels that spin would lose a time
-// slice at every step, since processes take turns on a GPU.
-//
-// In each round, every process but the leader's writes the round's phase to its `ready` flag and waits for that phase
-// in `done`. The leader waits for all `ready` flags, runs the kernel, and writes `done`. Nobody can be two rounds
-// ahead, so two phases suffice.
+// Host memory through which the streams of a host wait for each other. Kernels that spin would lose a time slice at
+// every step, since processes take turns on a GPU.
 struct alignas(4096) FlagPage {
-  // Streams write only `phase`, and wait on both halves at once. So `released` ends every wait, now and later.
-  struct alignas(kCacheLine) Flag {
-    std::atomic<uint32_t> phase;
+  // Streams write only `value`, and wait on both halves at once. So `released` ends every wait, now and later.
+  struct alignas(8) Flag {
+    std::atomic<uint32_t> value;
     std::atomic<uint32_t> released;
   };
 
+  // One side clears `go`, sets `ready`, and waits for `go`. The other waits for `ready`, works, clears `ready`, and
+  // sets `go`. Nothing is counted, so a graph can replay it.
+  struct Handshake {
+    Flag ready;
+    Flag go;
+    std::atomic<uint32_t> taken;
+
+    void release() { ready.released = go.released = 1; }
+  };
+
+  struct Seat {
+    // Eager rounds take fewer steps. A follower writes the round's phase to `ready`, and waits for it in its leader's
+    // `done`. Nobody can be two rounds ahead, so two phases suffice.
+    alignas(kCacheLine) Flag ready;
+    alignas(kCacheLine) Flag done;
+    alignas(kCacheLine) Handshake replay;
+    // The token of a call that the stream is in, where no thread has seen the other ranks enqueue theirs.
+    std::atomic<uint32_t> waiting;
+    std::atomic<uint32_t> replays_differ;
+    std::array<Handshake, 512> messages;
+  };
+
   alignas(kCacheLine) std::atomic<uint32_t> cancelled;  // Kernels that start after this is set touch nothing.
-  Flag done;
-  std::array<Flag, kMostGpuRanks> ready;
+  std::array<Seat, kMostGpuRanks> seats;
 };
 
-// The lowest rank of each process, ascending. It enqueues for all ranks of its process.
-std::vector<int> find_delegates(const Roster& roster);
-
-// After a failure: cancels the kernels that have not begun, and lets all streams go on. Needs no CUDA call.
-void release_streams(FlagPage& page, const Roster& roster);
+// Tokens are never zero, and leave the top bit free.
+inline constexpr uint32_t kMessageToken = 0x7fffffff;
+constexpr uint32_t token_of(uint64_t call_number) { return uint32_t((call_number - 1) % (kMessageToken - 1)) + 1; }
 
 }  // namespace unisono::impl

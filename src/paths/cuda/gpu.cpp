@@ -1,12 +1,63 @@
 #include "paths/cuda/gpu.h"
 
+#include <map>
+#include <mutex>
+
+#include "paths/cuda/launcher.h"
+#include "reduce/combiner.h"
+
 #include "paths/cuda/allocation.h"
 
 namespace unisono::impl {
 
-bool is_gpu_memory(const void* pointer) {
-  const MemoryKind kind = find_allocation(pointer).kind;
-  return kind == MemoryKind::device || kind == MemoryKind::managed;
+namespace {
+
+// Programs reduce locally in few contexts, so their kernels stay loaded.
+std::shared_ptr<Launcher> launcher_of_current_context() {
+  static std::mutex mutex;
+  static auto& launchers = *new std::map<uint64_t, std::shared_ptr<Launcher>>;
+  const std::scoped_lock lock(mutex);
+  std::shared_ptr<Launcher>& launcher = launchers[ContextIdentity::current().id];
+  CUdevice device = 0;
+  check(driver().cuCtxGetDevice(&device), "get the context's GPU");
+  if (!launcher) launcher = make_in_context<Launcher>(device);
+  return launcher;
+}
+
+void reduce_through_host(const Call& call, CUstream stream) {
+  const size_t piece = std::max(call.item_size(), round_down(kMiB, call.item_size()));
+  std::vector<std::byte> sides(2 * std::min(piece, call.block_bytes()));
+  for (size_t done = 0; done < call.block_bytes(); done += piece) {
+    Call part = call;
+    part.in = sides.data();
+    part.out = sides.data() + sides.size() / 2;
+    part.count = std::min(piece, call.block_bytes() - done) / call.element_size();
+    copy_on(stream, address_of(part.in), address_of(call.in + done), part.block_bytes());
+    copy_on(stream, address_of(part.out), address_of(call.out + done), part.block_bytes());
+    check(driver().cuStreamSynchronize(stream), "copy the operands");
+    reduce_local(part);
+    copy_on(stream, address_of(call.out + done), address_of(part.out), part.block_bytes());
+    check(driver().cuStreamSynchronize(stream), "copy the result");
+  }
+}
+
+}  // namespace
+
+void reduce_local_on_gpu(const Call& call) {
+  if (call.count == 0) return;
+  const ContextScope scope(call.residence.context);
+  auto* const stream = call.stream != nullptr ? static_cast<CUstream>(call.stream) : CU_STREAM_LEGACY;
+  if (call.has_function() || !call.residence.reachable) {
+    if (call.placement == Placement::cuda_graph)
+      fail(UNISONO_UNSUPPORTED, "the call runs on the host, and cannot be captured");
+    return reduce_through_host(call, stream);
+  }
+  const CUdeviceptr right = find_allocation(call.out).address;
+  KernelArguments arguments{.ranks = 2, .divisor = 2, .bytes = call.block_bytes(), .out = {{right, 0}}};
+  arguments.in[0] = {find_allocation(call.in).address, 0};
+  arguments.in[1] = {right, 0};
+  launcher_of_current_context()->reduce(call.type, call.op, arguments, stream);
+  if (call.stream == nullptr) check(driver().cuStreamSynchronize(stream), "complete the reduction");
 }
 
 std::string describe_gpus() {

@@ -3,11 +3,13 @@
 
 #include <memory>
 #include <string>
-
-#include "engine/path.h"
+#include "base/counters.h"
+#include "engine/conversation.h"
 #include "os/library.h"
 #include "paths/cuda/flag_page.h"
 #include "paths/shared_memory/lockstep.h"
+#include "paths/staged/copier.h"
+#include "schedule/tuning.h"
 
 namespace unisono::impl {
 
@@ -20,17 +22,59 @@ inline bool cuda_is_loaded() {
 // Device or managed memory. Ask only if cuda_is_loaded().
 bool is_gpu_memory(const void* pointer);
 
-class GpuPath : public Path {
+// Fills in the placement and the residence. Throws if CUDA cannot use the call's stream or buffers.
+void locate(Call& call, int ranks);
+// For a call that another thread may run: waits for cudaStreamPerThread, and makes the call a blocking one.
+void detach_from_thread(Call& call);
+
+void reduce_local_on_gpu(const Call& call);
+
+// The parts of a communicator that its GPU calls use.
+struct GpuWiring {
+  const Health& health;
+  const Settings& settings;
+  const Tuning& tuning;
+  const Log& log;
+  Lockstep& lockstep;
+  FlagPage& flag_page;
+  Counters& counters;
+  Counters& message_counters;
+};
+
+using HostGather = std::function<Steps(const void* mine, void* all, size_t bytes_per_rank)>;
+
+// All that one rank of a communicator does with CUDA. Calls have been through locate().
+class Gpu {
  public:
-  // Throws, with nothing done, if the GPU cannot take this rank's arguments.
-  virtual void validate(const Call& call) = 0;
-  // Whether all that this rank has enqueued is complete. Only then may the path be destroyed.
+  virtual ~Gpu() = default;
+
+  // Collective, and once: finds out which ranks share which GPU, and joins them with NCCL if it can.
+  virtual Steps join(const Call& call, HostGather gather) = 0;
+  [[nodiscard]] virtual bool is_joined() const = 0;
+  // Once joined, and only if all ranks make this same call on buffers that kernels reach.
+  virtual Steps run(const Call& call, size_t longest_block) = 0;
+  [[nodiscard]] virtual std::vector<int> awaited() const = 0;
+
+  // Waits for the match, and moves the message unless it must be staged.
+  virtual Steps carry(Conversation& conversation, bool& carried) = 0;
+
+  // In the call's context. Collectives all get the same; each message gets one that is free.
+  virtual std::shared_ptr<Copier> copier(const Call& call, size_t slot_bytes) = 0;
+
+  // Any thread may call the next two, and they never wait for the GPU.
+  // Reports failures of enqueued work. The control thread also looks for streams that are stuck.
+  virtual void inspect(bool is_control_thread) = 0;
+  // After a failure: cancels the kernels that have not begun, and lets all streams go on.
+  virtual void release() noexcept = 0;
+
+  // Whether all that this rank has enqueued is complete. Only then may it be destroyed.
   [[nodiscard]] virtual bool idle() noexcept = 0;
 };
 
-std::unique_ptr<GpuPath> make_shared_gpu_path(Lockstep& lockstep, const Health& health, FlagPage& flags);
+std::unique_ptr<Gpu> make_gpu(const GpuWiring& wiring);
 
-// For `unisono info`. This loads and initializes the driver.
+// For `unisono info`. These load the libraries, and initialize the driver.
 std::string describe_gpus();
+std::string describe_nccl(const Settings& settings);
 
 }  // namespace unisono::impl

@@ -7,8 +7,7 @@ namespace unisono::impl {
 
 struct ImportTable::Mapping {
   uint64_t owner_process;
-  Region buffer;
-  Region block;
+  ExportChanges::Opening opening;
   ContextIdentity context;
   ImportedMemory memory;
 };
@@ -20,7 +19,7 @@ using Mapping = ImportTable::Mapping;
 // If so, its owner has freed it, and waited for our kernels in doing so.
 bool was_replaced(const Mapping& old, const Mapping& fresh) {
   return old.owner_process == fresh.owner_process &&
-         (fresh.buffer.replaces(old.buffer) || fresh.block.replaces(old.block));
+         (fresh.opening.buffer.replaces(old.opening.buffer) || fresh.opening.block.replaces(old.opening.block));
 }
 
 // CUDA refuses to map memory while freed memory from the same addresses is still mapped. That may be in the table of
@@ -28,16 +27,12 @@ bool was_replaced(const Mapping& old, const Mapping& fresh) {
 std::shared_ptr<Mapping> open_mapping(const ExportChanges::Opening& opening, uint64_t owner_process) {
   static std::mutex mutex;
   static std::vector<std::weak_ptr<Mapping>> all;
-  auto fresh =
-      std::make_shared<Mapping>(Mapping{owner_process, opening.buffer, opening.block, ContextIdentity::current(), {}});
+  auto fresh = make_in_context<Mapping>(owner_process, opening, ContextIdentity::current(), ImportedMemory());
   const std::scoped_lock lock(mutex);
   std::erase_if(all, [&](const std::weak_ptr<Mapping>& entry) {
     const std::shared_ptr<Mapping> old = entry.lock();
     if (!old || !was_replaced(*old, *fresh)) return !old;
-    if (old->context.alive()) {
-      const ContextScope scope(old->context.handle);
-      old->memory.reset();
-    }
+    destroy_in(old->context, [&] { old->memory.reset(); });
     return true;
   });
   CUdeviceptr base = 0;
@@ -62,6 +57,14 @@ void ImportTable::apply(const ExportChanges& changes, uint64_t owner_process, CU
   }
 }
 
-CUdeviceptr ImportTable::base(int slot) const { return address_of(mappings_.at(slot)->memory.get()); }
+CUdeviceptr ImportTable::resolve(const BufferOffer& buffer, const ContextIdentity& current) {
+  if (buffer.slot < 0) return buffer.offset;
+  std::shared_ptr<Mapping>& mapping = mappings_.at(buffer.slot);
+  if (mapping->context.id != current.id) {
+    destroy_in(mapping->context, [&] { mapping->memory.reset(); });
+    mapping = open_mapping(mapping->opening, mapping->owner_process);
+  }
+  return address_of(mapping->memory.get()) + buffer.offset;
+}
 
 }  // namespace unisono::impl

@@ -17,11 +17,12 @@ struct DeviceBuffer {
 };
 
 enum class Pattern : uint32_t {
-  all_reduce,      // The reduction of all inputs goes to all outputs.
+  all_reduce,      // The reduction of all inputs goes to all outputs that are not null.
   reduce_scatter,  // Task t: the reduction of everyone's block t goes to rank t.
   broadcast,       // The root's input goes to all other outputs.
   all_gather,      // Task t: rank t's input goes to everyone's block t.
   all_to_all,      // Task t: one pair of ranks trade blocks.
+  copies,          // Task t: input t goes to output t. Its stride is its length.
 };
 
 // The grid's y index is the task.
@@ -29,9 +30,15 @@ struct KernelArguments {
   Pattern pattern;
   int ranks;
   int root;
+  int divisor;
   uint32_t alignment;  // The largest power of two up to kVectorBytes that divides all addresses and strides.
   uint64_t bytes;      // Of each block.
-  uint64_t cancelled;  // The address of a word that turns nonzero when the buffers must be left alone.
+  uint64_t cancelled;  // The address, if any, of a word that turns nonzero when the buffers must be left alone.
+  // For the steps of a plan:
+  uint64_t wide_inputs;  // A bit for each that holds partial results.
+  bool wide_output;
+  bool scaled;                      // A product takes `factor` as its last operand.
+  uint64_t factor[2];               // NOLINT(modernize-avoid-c-arrays)
   DeviceBuffer in[kMostGpuRanks];   // NOLINT(modernize-avoid-c-arrays): indexed on the device.
   DeviceBuffer out[kMostGpuRanks];  // NOLINT(modernize-avoid-c-arrays)
 };

@@ -34,23 +34,15 @@ __device__ uint32_t learn_verdict(const volatile uint32_t* cancelled_word) {
 }
 
 __device__ bool cancelled(const KernelArguments& arguments) {
+  if (arguments.cancelled == 0) return false;
   const auto* word = reinterpret_cast<const volatile uint32_t*>(arguments.cancelled);
   return __syncthreads_or(threadIdx.x == 0 && learn_verdict(word) == kCancel);
 }
-
-// One element, or a vector of them.
-template <class T, int Lanes>
-using Pack = std::conditional_t<Lanes == 1, T, uint4>;
 
 template <class T>
 struct Unpacked {
   T lane[kVectorBytes / sizeof(T)];
 };
-
-template <class T>
-__device__ T lane_of(T element, int /*lane*/) {
-  return element;
-}
 
 // Bytes are shifted out as they are needed. Unpacked at once, eight sources would take 128 registers.
 template <class T>
@@ -62,26 +54,49 @@ __device__ T lane_of(uint4 vector, int lane) {
   }
 }
 
-// Reduces pack `index` of up to kGroup ranks from `first` on.
+// Reduces vector `index` of up to kGroup ranks.
 template <unisono_op Op, class T, int Lanes>
-__device__ __forceinline__ void reduce_group(const KernelArguments& arguments, int first, uint64_t index,
-                                             Wide<T> (&result)[Lanes]) {
-  const int count = arguments.ranks - first;
-  Pack<T, Lanes> packs[kGroup];
+__device__ __forceinline__ void reduce_vectors(const KernelArguments& arguments, uint64_t index,
+                                               Wide<T> (&result)[Lanes]) {
+  uint4 vectors[kGroup];
 #pragma unroll
   for (int i = 0; i < kGroup; ++i) {
-    if (i < count) packs[i] = block_of<const Pack<T, Lanes>>(arguments.in[first + i], blockIdx.y)[index];
+    if (i < arguments.ranks) vectors[i] = block_of<const uint4>(arguments.in[i], blockIdx.y)[index];
   }
 #pragma unroll
   for (int lane = 0; lane < Lanes; ++lane) {
-    result[lane] = reduce_in_order<Op, kGroup>([&](int i) { return widen(lane_of<T>(packs[i], lane)); }, 0, count);
+    result[lane] =
+        reduce_in_order<Op, kGroup>([&](int i) { return widen(lane_of<T>(vectors[i], lane)); }, 0, arguments.ranks);
   }
 }
 
 template <unisono_op Op, class T>
-__device__ T finish(Wide<T> value, int ranks) {
-  if constexpr (Op == UNISONO_AVERAGE) value = divide(value, ranks);
-  return narrow<T>(value);
+__device__ __forceinline__ Wide<T> reduce_elements(const KernelArguments& arguments, uint64_t index) {
+  const auto load = [&](int source) {
+    if (kIsNarrow<T> && (arguments.wide_inputs >> source & 1) != 0) {
+      return block_of<const Wide<T>>(arguments.in[source], blockIdx.y)[index];
+    }
+    return widen(block_of<const T>(arguments.in[source], blockIdx.y)[index]);
+  };
+  const int groups = (arguments.ranks + kGroup - 1) / kGroup;
+  Wide<T> partials[kMostGpuRanks / kGroup];
+#pragma unroll 1
+  for (int group = 0; group < groups; ++group) {
+    partials[group] = reduce_in_order<Op, kGroup>(load, group * kGroup, arguments.ranks);
+  }
+  const auto value = reduce_in_order<Op, kMostGpuRanks / kGroup>([&](int i) { return partials[i]; }, 0, groups);
+  if constexpr (Op == UNISONO_PRODUCT) {
+    T factor;
+    memcpy(&factor, arguments.factor, sizeof factor);
+    if (arguments.scaled) return combine<Op>(value, widen(factor));
+  }
+  return value;
+}
+
+template <unisono_op Op, class Value>
+__device__ Value finish(Value value, int divisor) {
+  if constexpr (Op == UNISONO_AVERAGE) value = divide(value, divisor);
+  return value;
 }
 
 template <class Unit>
@@ -89,7 +104,9 @@ __device__ void store_result(const KernelArguments& arguments, uint64_t index, U
   const bool scatter = arguments.pattern == Pattern::reduce_scatter;
   const int end = scatter ? blockIdx.y + 1 : arguments.ranks;
 #pragma unroll 1
-  for (int rank = blockIdx.y; rank < end; ++rank) block_of<Unit>(arguments.out[rank], 0)[index] = result;
+  for (int rank = blockIdx.y; rank < end; ++rank) {
+    if (arguments.out[rank].address != 0) block_of<Unit>(arguments.out[rank], 0)[index] = result;
+  }
 }
 
 // One thread reads an element of all inputs before it writes that element anywhere, so in place is safe.
@@ -102,20 +119,21 @@ __device__ void reduce(const KernelArguments& arguments) {
     if (arguments.alignment == kVectorBytes && arguments.ranks <= kGroup) vectors = arguments.bytes / kVectorBytes;
     for (uint64_t index = first_index(); index < vectors; index += index_step()) {
       Wide<T> values[kLanes];
-      reduce_group<Op, T>(arguments, 0, index, values);
+      reduce_vectors<Op, T>(arguments, index, values);
       Unpacked<T> result;
 #pragma unroll
-      for (int lane = 0; lane < kLanes; ++lane) result.lane[lane] = finish<Op, T>(values[lane], arguments.ranks);
+      for (int lane = 0; lane < kLanes; ++lane)
+        result.lane[lane] = narrow<T>(finish<Op>(values[lane], arguments.divisor));
       store_result(arguments, index, reinterpret_bits<uint4>(result));
     }
   }
-  const int groups = (arguments.ranks + kGroup - 1) / kGroup;
   for (uint64_t index = vectors * kLanes + first_index(); index < arguments.bytes / sizeof(T); index += index_step()) {
-    Wide<T> partials[kMostGpuRanks / kGroup][1];
-#pragma unroll 1
-    for (int group = 0; group < groups; ++group) reduce_group<Op, T>(arguments, group * kGroup, index, partials[group]);
-    const auto value = reduce_in_order<Op, kMostGpuRanks / kGroup>([&](int i) { return partials[i][0]; }, 0, groups);
-    store_result(arguments, index, finish<Op, T>(value, arguments.ranks));
+    const Wide<T> value = finish<Op>(reduce_elements<Op, T>(arguments, index), arguments.divisor);
+    if (kIsNarrow<T> && arguments.wide_output) {
+      store_result(arguments, index, value);
+    } else {
+      store_result(arguments, index, narrow<T>(value));
+    }
   }
 }
 
@@ -141,6 +159,13 @@ __device__ void move_units(const KernelArguments& arguments, uint64_t begin, uin
     }
     return;
   }
+  if (arguments.pattern == Pattern::copies) {
+    const Unit* from = block_of<const Unit>(arguments.in[task], 0);
+    for (uint64_t index = begin + first_index(); index < end; index += index_step()) {
+      block_of<Unit>(arguments.out[task], 0)[index] = from[index];
+    }
+    return;
+  }
   const Unit* source =
       block_of<const Unit>(arguments.in[arguments.pattern == Pattern::broadcast ? arguments.root : task], 0);
   for (uint64_t index = begin + first_index(); index < end; index += index_step()) {
@@ -154,9 +179,10 @@ __device__ void move_units(const KernelArguments& arguments, uint64_t begin, uin
 
 template <class Unit>
 __device__ void move(const KernelArguments& arguments) {
-  const uint64_t units = arguments.bytes / sizeof(Unit);
+  const uint64_t bytes = arguments.pattern == Pattern::copies ? arguments.in[blockIdx.y].stride : arguments.bytes;
+  const uint64_t units = bytes / sizeof(Unit);
   move_units<Unit>(arguments, 0, units);
-  move_units<uint8_t>(arguments, units * sizeof(Unit), arguments.bytes);
+  move_units<uint8_t>(arguments, units * sizeof(Unit), bytes);
 }
 
 }  // namespace
@@ -174,6 +200,16 @@ UNISONO_KERNEL(unisono_move) {
   } else {
     move<uint8_t>(arguments);
   }
+}
+
+// Ranks that replay different graphs would get the result of the leader's. Each input is a word that must equal
+// `bytes`.
+UNISONO_KERNEL(unisono_compare_tokens) {
+  if (threadIdx.x >= arguments.ranks) return;
+  if (*block_of<const volatile uint32_t>(arguments.in[threadIdx.x], 0) == arguments.bytes) return;
+  *block_of<volatile uint32_t>(arguments.out[0], 0) = uint32_t(arguments.bytes);
+  *reinterpret_cast<volatile uint32_t*>(arguments.cancelled) = 1;
+  __threadfence_system();
 }
 
 // Named by type and operator number, such as UNISONO_FLOAT32_0. Those that has_kernel denies are empty.

@@ -18,9 +18,11 @@ struct Shape {
 
 Shape shape_of(Collective collective, int ranks) {
   switch (collective) {
+    case Collective::reduce:
     case Collective::all_reduce: return {Pattern::all_reduce, 1};
     case Collective::reduce_scatter: return {Pattern::reduce_scatter, ranks};
     case Collective::broadcast: return {Pattern::broadcast, 1};
+    case Collective::gather:
     case Collective::all_gather: return {Pattern::all_gather, ranks};
     case Collective::all_to_all: return {Pattern::all_to_all, ranks * (ranks + 1) / 2};
     default: fail(UNISONO_INTERNAL_ERROR, "{} has no kernel", info(collective).name);
@@ -28,10 +30,11 @@ Shape shape_of(Collective collective, int ranks) {
 }
 
 uint32_t common_alignment(const KernelArguments& arguments) {
-  uint64_t bits = kVectorBytes;
+  // The vector loops know nothing of partial results and factors.
+  uint64_t bits = arguments.wide_inputs != 0 || arguments.wide_output || arguments.scaled ? 4 : kVectorBytes;
   for (int rank = 0; rank < arguments.ranks; ++rank) {
-    bits |= arguments.in[rank].address | arguments.in[rank].stride;
-    bits |= arguments.out[rank].address | arguments.out[rank].stride;
+    bits |= arguments.in[rank].address | arguments.out[rank].address;
+    if (arguments.pattern != Pattern::copies) bits |= arguments.in[rank].stride | arguments.out[rank].stride;
   }
   return uint32_t(bits & -bits);
 }
@@ -46,6 +49,7 @@ Launcher::Launcher(CUdevice device) {
         "count the multiprocessors");
   resident_blocks_ *= kBlocksPerMultiprocessor;
   move_ = load("unisono_move");
+  compare_tokens_ = load("unisono_compare_tokens");
   for (size_t type = 0; type < kTypes.size(); ++type) {
     std::string prefix = fmt::format("unisono_{}_", kTypes[type].name);
     for (char& letter : prefix) letter = letter >= 'a' && letter <= 'z' ? char(letter - 'a' + 'A') : letter;
@@ -63,22 +67,47 @@ CUfunction Launcher::load(const std::string& name) const {
   return function;
 }
 
-void Launcher::launch(const Call& call, KernelArguments& arguments, CUstream stream) const {
+bool Launcher::has_kernel_for(const Call& call) {
+  return call.custom == nullptr &&
+         (is_basic(call.collective) || call.collective == Collective::reduce || call.collective == Collective::gather);
+}
+
+CUfunction Launcher::reduction(unisono_type type, unisono_op op) const {
+  const KernelKey key = kernel_key(type, op);
+  return reductions_[key.type][key.op];
+}
+
+void Launcher::run(const Call& call, KernelArguments& arguments, CUstream stream) const {
   const Shape shape = shape_of(call.collective, arguments.ranks);
-  arguments.pattern = shape.pattern;
   arguments.root = call.root;
+  arguments.divisor = arguments.ranks;
+  launch(info(call.collective).reduces ? reduction(call.type, call.op) : move_, shape.pattern, shape.tasks, arguments,
+         stream);
+}
+
+void Launcher::reduce(unisono_type type, unisono_op op, KernelArguments& arguments, CUstream stream) const {
+  launch(reduction(type, op), Pattern::all_reduce, 1, arguments, stream);
+}
+
+void Launcher::copy(KernelArguments& arguments, CUstream stream) const {
+  launch(move_, Pattern::copies, arguments.ranks, arguments, stream);
+}
+
+void Launcher::compare_tokens(KernelArguments& arguments, CUstream stream) const {
+  void* parameters = &arguments;
+  check(driver().cuLaunchKernel(compare_tokens_, 1, 1, 1, kMostGpuRanks, 1, 1, 0, stream, &parameters, nullptr),
+        "launch a kernel");
+}
+
+void Launcher::launch(CUfunction function, Pattern pattern, int tasks, KernelArguments& arguments,
+                      CUstream stream) const {
+  arguments.pattern = pattern;
   arguments.alignment = common_alignment(arguments);
-  CUfunction function = move_;
-  if (info(call.collective).reduces) {
-    const KernelKey key = kernel_key(call.type, call.op);
-    function = reductions_[key.type][key.op];
-  }
   // One wave of blocks, which loop: a second, partial wave would leave most of the GPU idle.
   const size_t useful = divide_up(arguments.bytes, size_t{kThreadsPerBlock} * arguments.alignment);
-  const size_t blocks = std::min<size_t>(useful, std::max(1, resident_blocks_ / shape.tasks));
+  const size_t blocks = std::min<size_t>(useful, std::max(1, resident_blocks_ / tasks));
   void* parameters = &arguments;
-  check(driver().cuLaunchKernel(function, blocks, shape.tasks, 1, kThreadsPerBlock, 1, 1, 0, stream, &parameters,
-                                nullptr),
+  check(driver().cuLaunchKernel(function, blocks, tasks, 1, kThreadsPerBlock, 1, 1, 0, stream, &parameters, nullptr),
         "launch a kernel");
 }
 

@@ -13,15 +13,25 @@ class Launcher {
  public:
   explicit Launcher(CUdevice device);
 
+  // Whether one kernel does the whole of such a call.
+  static bool has_kernel_for(const Call& call);
+
   // The caller has filled in the ranks, the buffers and their length.
-  void launch(const Call& call, KernelArguments& arguments, CUstream stream) const;
+  void run(const Call& call, KernelArguments& arguments, CUstream stream) const;
+  void reduce(unisono_type type, unisono_op op, KernelArguments& arguments, CUstream stream) const;
+  void copy(KernelArguments& arguments, CUstream stream) const;
+  void compare_tokens(KernelArguments& arguments, CUstream stream) const;
 
  private:
   [[nodiscard]] CUfunction load(const std::string& name) const;
 
+  void launch(CUfunction function, Pattern pattern, int tasks, KernelArguments& arguments, CUstream stream) const;
+  [[nodiscard]] CUfunction reduction(unisono_type type, unisono_op op) const;
+
   Module module_;
   int resident_blocks_ = 0;
   CUfunction move_;
+  CUfunction compare_tokens_;
   std::array<std::array<CUfunction, kOpNames.size()>, kTypes.size()> reductions_{};
 };
 

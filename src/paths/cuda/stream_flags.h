@@ -1,38 +1,54 @@
 #pragma once
 
+#include <vector>
+#include "os/shared_mapping.h"
 #include "paths/cuda/driver.h"
 #include "paths/cuda/flag_page.h"
 
 namespace unisono::impl {
 
-// A delegate's stream operations on the FlagPage. Processes are numbered from the leader's, which is 0.
-class StreamFlags {
+// Host pages that the current context can address.
+class MappedPages {
  public:
-  StreamFlags(FlagPage& page, int process, int processes);
+  // `original` is the address by which the host knows them, if that is another.
+  MappedPages(Pages pages, size_t bytes, const void* original = nullptr);
 
-  [[nodiscard]] CUdeviceptr cancelled_word() const { return address_ + offsetof(FlagPage, cancelled); }
-
-  // A round, for a follower:
-  void signal_and_wait(CUstream stream);
-  // And for the leader, around its kernel:
-  void wait_for_followers(CUstream stream);
-  void release_followers(CUstream stream);
-
-  // The processes whose streams have not reached the round that the GPU is at.
-  [[nodiscard]] std::vector<int> late_processes() const;
+  template <class Word>
+  [[nodiscard]] CUdeviceptr on_device(const Word& word) const {
+    return address_of(&word) + shift_;
+  }
 
  private:
-  [[nodiscard]] CUstreamBatchMemOpParams write(const FlagPage::Flag& flag) const;
-  [[nodiscard]] CUstreamBatchMemOpParams wait(const FlagPage::Flag& flag) const;
-  [[nodiscard]] CUdeviceptr on_device(const FlagPage::Flag& flag) const;
+  Pages pages_;
+  HostRegistration registration_;
+  CUdeviceptr shift_ = 0;
+};
+
+// Writes and waits for a stream to make, as one batch.
+class StreamFlags {
+ public:
+  explicit StreamFlags(const MappedPages& pages) : pages_(pages) {}
+
+  StreamFlags& write(const std::atomic<uint32_t>& word, uint32_t value);
+  StreamFlags& write(const std::atomic<uint64_t>& word, uint64_t value);
+  // Until the value has one of `bits`, or the flag is released.
+  StreamFlags& wait(const FlagPage::Flag& flag, uint32_t bits = UINT32_MAX);
+  StreamFlags& wait_for_at_least(const std::atomic<uint64_t>& word, uint64_t value);
+
+  // The steps of a FlagPage::Handshake.
+  StreamFlags& ask(const FlagPage::Handshake& handshake, uint32_t token) {
+    return write(handshake.go.value, 0).write(handshake.ready.value, token);
+  }
+  StreamFlags& answer(const FlagPage::Handshake& handshake) {
+    return write(handshake.ready.value, 0).write(handshake.go.value, 1);
+  }
+
   void enqueue(CUstream stream);
 
-  FlagPage& page_;
-  int process_;
-  int processes_;
-  HostRegistration registration_;
-  CUdeviceptr address_ = 0;
-  uint32_t phase_ = 1;
+ private:
+  StreamFlags& add_wait(CUdeviceptr address, uint64_t value, unsigned comparison);
+
+  const MappedPages& pages_;
   std::vector<CUstreamBatchMemOpParams> batch_;
 };
 

@@ -1,57 +1,70 @@
 #include "paths/cuda/workspace.h"
 
 namespace unisono::impl {
-namespace {
 
-void validate_buffer(const char* name, const Allocation& allocation, size_t bytes, CUdevice device) {
-  if (bytes == 0) return;
-  if (allocation.kind == MemoryKind::pageable) {
-    fail(UNISONO_UNSUPPORTED,
-         "the {} is pageable host memory, but the call is for the GPU: it has a stream, a GPU buffer or "
-         "UNISONO_MEMORY_CUDA. Use device, managed or pinned memory for both buffers.",
-         name);
-  }
-  if (allocation.kind == MemoryKind::device && allocation.device != device) {
-    fail(UNISONO_INVALID_ARGUMENT, "the {} is on GPU {}, but the call runs on GPU {}", name, allocation.device, device);
-  }
-  // Only plain allocations have a known end: a virtual-memory range may go on in another mapping.
-  const size_t room = allocation.base + allocation.bytes - allocation.address;
-  if (allocation.exportable && bytes > room) {
-    fail(UNISONO_INVALID_ARGUMENT, "the {} needs {} bytes, but its allocation ends after {}", name, bytes, room);
+void Workspace::Line::join(CUstream waiter, CUstream awaited) const {
+  record(handover.get(), awaited);
+  wait_on(waiter, handover.get());
+}
+
+CUstream Workspace::Line::enter(const Call& call, bool for_other_threads) const {
+  auto* const stream = static_cast<CUstream>(call.stream);
+  const bool is_default = stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
+  if (stream != nullptr && !(for_other_threads && is_default)) return stream;
+  join(own_stream.get(), stream == nullptr ? CU_STREAM_LEGACY : stream);
+  return own_stream.get();
+}
+
+Steps Workspace::Line::leave(const Call& call, CUstream stream) const {
+  if (call.stream == nullptr) {
+    record(finished.get(), stream);
+    co_await completion_of(finished.get());
+  } else if (call.stream != stream) {
+    join(static_cast<CUstream>(call.stream), stream);
   }
 }
 
-}  // namespace
+void Workspace::Line::reach(const ContextIdentity& other) {
+  if (reached.insert(other.id).second && other.id != ContextIdentity::current().id) reach_into(other.handle);
+}
 
-Workspace::Workspace() {
+Workspace::Workspace(FlagPage& flag_page) : flag_page_(flag_page) {
   check(driver().cuCtxGetDevice(&device), "get the context's GPU");
   check(driver().cuDeviceGetUuid(&device_uuid, device), "identify the GPU");
 }
 
-CUcontext context_for(const Call& call, const Allocation& in, const Allocation& out, int ranks) {
-  auto* const stream = static_cast<CUstream>(call.stream);
-  CUcontext context = nullptr;
-  if (stream != nullptr) driver().cuStreamGetCtx(stream, &context);
-  for (const Allocation* allocation : {&in, &out}) {
-    if (context == nullptr && allocation->kind == MemoryKind::device) context = allocation->context;
-  }
-  if (context == nullptr) driver().cuCtxGetCurrent(&context);
-  if (context == nullptr) context = in.context != nullptr ? in.context : out.context;
-  if (context == nullptr) {
-    fail(UNISONO_INVALID_ARGUMENT,
-         "neither the stream, the buffers nor this thread has a CUDA context. Call cudaSetDevice first.");
-  }
+// An address can be registered only once, so each workspace takes another one for the page.
+const MappedPages& Workspace::flag_pages() {
+  std::call_once(flags_mapped_, [&] {
+    flag_pages_.emplace(map_again(&flag_page_, sizeof flag_page_), sizeof flag_page_, &flag_page_);
+  });
+  return *flag_pages_;  // NOLINT(bugprone-unchecked-optional-access): set just above.
+}
 
-  const ContextScope scope(context);
-  CUdevice device = 0;
-  check(driver().cuCtxGetDevice(&device), "get the context's GPU");
-  validate_buffer("input", in, call.block_bytes() * block_count(info(call.collective).in, ranks), device);
-  validate_buffer("output", out, call.block_bytes() * block_count(info(call.collective).out, ranks), device);
-  CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
-  if (stream != nullptr) check(driver().cuStreamIsCapturing(stream, &capture), "use the stream");
-  if (capture != CU_STREAM_CAPTURE_STATUS_NONE)
-    fail(UNISONO_UNSUPPORTED, "the call cannot be captured in a CUDA graph");
-  return context;
+Launcher& Workspace::launcher() {
+  if (!launcher_) launcher_.emplace(device);
+  return *launcher_;
+}
+
+CUdeviceptr Workspace::scratch(size_t bytes) {
+  if (!scratch_) scratch_ = allocate_device_memory(bytes);
+  return address_of(scratch_.get());
+}
+
+std::shared_ptr<Workspace> Workspaces::of_current_context() {
+  const ContextIdentity context = ContextIdentity::current();
+  const std::scoped_lock lock(mutex_);
+  for (const std::shared_ptr<Workspace>& workspace : workspaces_) {
+    if (workspace->context.id == context.id) return workspace;
+  }
+  std::erase_if(workspaces_, [](const auto& workspace) { return !workspace->context.alive(); });
+  return workspaces_.emplace_back(make_in_context<Workspace>(flag_page_));
+}
+
+std::vector<std::shared_ptr<Workspace>> Workspaces::all() {
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(workspaces_, [](const auto& workspace) { return !workspace->context.alive(); });
+  return workspaces_;
 }
 
 }  // namespace unisono::impl

@@ -1,36 +1,70 @@
 #pragma once
 
+#include <mutex>
 #include <optional>
-
-#include "paths/cuda/imports.h"
+#include <set>
 #include "paths/cuda/launcher.h"
 #include "paths/cuda/stream_flags.h"
+#include "paths/staged/copier.h"
 
 namespace unisono::impl {
 
-// All that a rank keeps in one CUDA context. Make and destroy it while that context is current.
-struct Workspace {
-  // Memory that cannot be exported passes through the two halves of a buffer that can.
-  static constexpr size_t kRelayHalfBytes = 8 * kMiB;
+// All that a rank keeps in one CUDA context. Most of it is made on first use, while that context is current.
+class Workspace {
+ public:
+  // Collectives and messages each have one, since different threads may run them.
+  struct Line {
+    // Makes `waiter` go after the present work of `awaited`.
+    void join(CUstream waiter, CUstream awaited) const;
+    // The stream on which a call's work goes. A blocking call follows the legacy stream but does not run on it, where
+    // it would hold up the whole context. With `for_other_threads`, the default streams' handles are avoided too.
+    [[nodiscard]] CUstream enter(const Call& call, bool for_other_threads) const;
+    // Makes the caller's stream wait, or else waits itself.
+    Steps leave(const Call& call, CUstream stream) const;
+    void reach(const ContextIdentity& other);
 
-  Workspace();
+    Stream own_stream = create_stream();
+    Event handover = create_event();  // Recorded and waited for at once.
+    Event finished = create_event();  // After this rank's latest work.
+    DeviceMemory relay;               // Memory that cannot be exported passes through here.
+    std::set<uint64_t> reached;
+  };
 
-  ContextIdentity context = ContextIdentity::current();
+  explicit Workspace(FlagPage& flag_page);
+
+  const MappedPages& flag_pages();
+  Launcher& launcher();
+  CUdeviceptr scratch(size_t bytes);
+
+  const ContextIdentity context = ContextIdentity::current();
   CUdevice device = 0;
   CUuuid device_uuid{};
+  Line collectives;
+  Line messages;
+  std::shared_ptr<Copier> collective_copier;
+  std::vector<std::shared_ptr<Copier>> message_copiers;
 
-  Stream own_stream = create_stream();
-  Event handover = create_event();  // Recorded and waited for at once, to join two streams.
-  Event finished = create_event();  // After this rank's latest work.
-  DeviceMemory relay;
-  ExportTable exports;
-
-  std::optional<StreamFlags> flags;  // Delegates only.
-  std::optional<Launcher> launcher;  // The leader only, as are the imports.
-  std::vector<ImportTable> imports;
+ private:
+  FlagPage& flag_page_;
+  std::once_flag flags_mapped_;
+  std::optional<MappedPages> flag_pages_;
+  std::optional<Launcher> launcher_;
+  DeviceMemory scratch_;
 };
 
-// The context in which a call must run. Throws if the GPU cannot use its stream or buffers.
-CUcontext context_for(const Call& call, const Allocation& in, const Allocation& out, int ranks);
+// A rank's workspaces, by context. Any thread may use it.
+class Workspaces {
+ public:
+  explicit Workspaces(FlagPage& flag_page) : flag_page_(flag_page) {}
+
+  std::shared_ptr<Workspace> of_current_context();
+  // Those whose contexts still live.
+  std::vector<std::shared_ptr<Workspace>> all();
+
+ private:
+  FlagPage& flag_page_;
+  std::mutex mutex_;
+  std::vector<std::shared_ptr<Workspace>> workspaces_;
+};
 
 }  // namespace unisono::impl

@@ -7,11 +7,16 @@ constexpr size_t kMostPlans = 256;
 
 }  // namespace
 
-PlannedPath::PlannedPath(Channels& channels, const Health& health, const Tuning& tuning)
-    : rank_(health.roster().rank), topology_(health.roster().host_of), tuning_(tuning), executor_(channels, health) {}
+PlannedPath::PlannedPath(Channels& channels, const Health& health, const Tuning& tuning, Counters& counters)
+    : counters_(counters),
+      rank_(health.roster().rank),
+      topology_(health.roster().host_of),
+      tuning_(tuning),
+      executor_(channels, health) {}
 
 void PlannedPath::start(const Call& call) {
   const int size = topology_.size();
+  if (call.whole == nullptr) counters_.add(UNISONO_PLANNED_BYTES, payload_bytes(call, size));
   const PlannedAlgorithm* algorithm = tuning_.find(call.signature, size);
   if (algorithm == nullptr)
     algorithm = &default_algorithm(call.collective, message_bytes(call.signature, size), topology_);

@@ -3,6 +3,7 @@
 #include <map>
 #include <tuple>
 
+#include "base/counters.h"
 #include "engine/executor.h"
 #include "schedule/tuning.h"
 
@@ -11,7 +12,7 @@ namespace unisono::impl {
 // Any collective on host memory, between any ranks: chooses an algorithm, and runs its plan.
 class PlannedPath final : public Path {
  public:
-  PlannedPath(Channels& channels, const Health& health, const Tuning& tuning);
+  PlannedPath(Channels& channels, const Health& health, const Tuning& tuning, Counters& counters);
 
   void start(const Call& call) override;
   Progress advance() override { return executor_.advance(); }
@@ -24,6 +25,7 @@ class PlannedPath final : public Path {
     std::vector<int> depths;
   };
 
+  Counters& counters_;
   int rank_;
   Topology topology_;
   const Tuning& tuning_;

@@ -8,13 +8,14 @@ Lockstep::Lockstep(std::byte* memory, const Health& health)
 std::vector<int> Lockstep::missing() const {
   std::vector<int> ranks;
   for (int from = 0; from < size_; ++from) {
-    if (!has_posted(from)) ranks.push_back(from);
+    if (!has_posted(from)) ranks.push_back(health_.roster().neighbours[from]);
   }
   return ranks;
 }
 
 void Lockstep::throw_mismatch(int from) const {
-  throw Disagreement(from, post_of(from, step_).call_number, post_of(from, step_).signature);
+  throw Disagreement(health_.roster().neighbours[from], post_of(from, step_).call_number,
+                     post_of(from, step_).signature);
 }
 
 }  // namespace unisono::impl

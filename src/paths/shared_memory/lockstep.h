@@ -25,7 +25,7 @@ class Lockstep {
 
   void begin(const Call& call) {
     call_number_ = call.number;
-    signature_ = call.signature;
+    signature_ = call.announced();
   }
 
   // A payload of `bytes` that fits rides in the same cache line as the post. Readers pass the same `bytes`.

@@ -21,8 +21,9 @@ bool run_alone(Job& job, size_t /*step*/) {
 
 }  // namespace
 
-SharedMemoryPath::SharedMemoryPath(Lockstep& lockstep, const Health& health)
-    : job_(lockstep, health),
+SharedMemoryPath::SharedMemoryPath(Lockstep& lockstep, const Health& health, Counters& counters)
+    : counters_(counters),
+      job_(lockstep, health),
       one_process_(health.roster().in_one_process()),
       cache_per_rank_(std::min(kMostCachePerRank, last_level_cache_bytes() / job_.size)),
       longest_slot_(round_down(Lockstep::kAreaBytes / job_.size, kCacheLine)) {}
@@ -31,8 +32,10 @@ void SharedMemoryPath::start(const Call& call) {
   job_.call = &call;
   job_.block = call.block_bytes();
   const CollectiveInfo& collective = info(call.collective);
-  job_.streaming =
-      job_.block * (block_count(collective.in, job_.size) + block_count(collective.out, job_.size)) > cache_per_rank_;
+  const size_t in_bytes = job_.block * block_count(collective.in, job_.size);
+  const size_t out_bytes = job_.block * block_count(collective.out, job_.size);
+  job_.streaming = in_bytes + out_bytes > cache_per_rank_;
+  if (call.whole == nullptr) counters_.add(UNISONO_SHARED_MEMORY_BYTES, std::max(in_bytes, out_bytes));
   job_.lockstep.begin(call);
   algorithm_ = choose_algorithm(call.collective);
   step_ = 0;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/counters.h"
 #include "engine/path.h"
 #include "paths/shared_memory/job.h"
 
@@ -8,7 +9,7 @@ namespace unisono::impl {
 // Collectives on host memory between the ranks of one host.
 class SharedMemoryPath final : public Path {
  public:
-  SharedMemoryPath(Lockstep& lockstep, const Health& health);
+  SharedMemoryPath(Lockstep& lockstep, const Health& health, Counters& counters);
 
   void start(const Call& call) override;
   Progress advance() override;
@@ -18,6 +19,7 @@ class SharedMemoryPath final : public Path {
  private:
   Algorithm choose_algorithm(Collective collective);
 
+  Counters& counters_;
   Job job_;
   bool one_process_;
   size_t cache_per_rank_;

@@ -1,0 +1,341 @@
+#include "paths/cuda/cluster_path.h"
+#include <thread>
+#include "paths/cuda/nccl_collectives.h"
+#include "paths/shared_memory/loan.h"
+
+namespace unisono::impl {
+namespace {
+
+constexpr size_t kRelayHalfBytes = 8 * kMiB;
+constexpr uint32_t kBothPhases = 0b11;
+
+template <class SomeCall>
+auto arrays_of(SomeCall& call) {
+  return std::array{&call.in_blocks.counts, &call.in_blocks.offsets, &call.out_blocks.counts, &call.out_blocks.offsets};
+}
+
+}  // namespace
+
+ClusterPath::ClusterPath(const GpuWiring& wiring, Clusters clusters, const CUuuid& device, Nccl& nccl, NcclComm* comm)
+    : wiring_(wiring),
+      roster_(wiring.health.roster()),
+      clusters_(std::move(clusters)),
+      device_(device),
+      nccl_(nccl),
+      comm_(comm),
+      plans_(clusters_, wiring.tuning),
+      imports_(is_leader() ? clusters_.mates.size() : 0),
+      offers_(roster_.neighbours.size()),
+      parties_(imports_.size()) {
+  std::set<std::pair<int, uint64_t>> seen;
+  for (const int rank : roster_.neighbours) {
+    const uint64_t process = roster_.members[rank].process;
+    const bool is_first = seen.emplace(clusters_.index_of[rank], process).second;
+    host_has_threads_ |= !is_first;
+    if (clusters_.index_of[rank] != clusters_.index_of[roster_.rank]) continue;
+    if (is_first) delegates_.push_back(rank);
+    if (process == roster_.members[roster_.rank].process) process_mates_.push_back(rank);
+  }
+}
+
+// Returns whether it is another than the last call's.
+bool ClusterPath::switch_to(std::shared_ptr<Workspace> workspace) {
+  if (workspace == workspace_) return false;
+  if (bytes_of(workspace->device_uuid) != bytes_of(device_)) {
+    fail(UNISONO_UNSUPPORTED, "this rank's earlier calls ran on another GPU. Create a communicator for each.");
+  }
+  if (workspace_ && workspace_->context.alive()) {
+    check(driver().cuEventSynchronize(workspace_->collectives.finished.get()), "wait for the previous collective");
+  }
+  workspace_ = std::move(workspace);
+  return true;
+}
+
+// What is chosen here rests only on what all ranks know.
+void ClusterPath::prepare() {
+  const Call& call = *call_;
+  const bool is_tuned = wiring_.tuning.find(call.signature, roster_.size()) != nullptr;
+  method_ = Method::plan;
+  if (!is_tuned && clusters_.count() == 1 && Launcher::has_kernel_for(call)) method_ = Method::one_kernel;
+  if (!is_tuned && clusters_.count() > 1 && clusters_.largest == 1 && nccl_can_do(call, wiring_.settings)) {
+    method_ = Method::nccl_collective;
+  }
+  shape_ = method_ == Method::plan ? plans_.prepare(call) : PlanRunner::Shape{.piece = SIZE_MAX / 2};
+  geometry_.prepare(call, roster_.size(), shape_.blocks, call.element_size());
+
+  if (is_delegate() && uses_flags()) workspace_->flag_pages();
+  if (!is_leader() || method_ == Method::nccl_collective || (roster_.size() == 1 && method_ == Method::one_kernel))
+    return;
+  workspace_->flag_pages();
+  workspace_->launcher();
+  if (method_ == Method::plan) workspace_->scratch(plans_.scratch_bytes());
+}
+
+void ClusterPath::post_offer(bool context_changed) {
+  const Call& call = *call_;
+  Workspace::Line& line = workspace_->collectives;
+  // NCCL enqueues from a thread of its own.
+  stream_ = line.enter(call, !is_delegate() || comm_ != nullptr);
+  auto& [offer, changes] = *new (wiring_.lockstep.outbox(sizeof(FullOffer))) FullOffer{};
+  offer = {.context = workspace_->context, .stream = stream_, .handover = line.handover.get(), .count = call.count};
+  if (call.custom != nullptr) offer.factor = call.custom->factor;
+
+  exports_.retire_freed(changes);
+  const bool near_leader = process_mates_.front() == clusters_.mates.front();
+  for (size_t side = 0; side < 2; ++side) {
+    // A broadcast's one buffer is only read on the root, and only written elsewhere.
+    const bool unused = call.collective == Collective::broadcast && (roster_.rank == call.root) != (side == 0);
+    const Allocation allocation = unused ? Allocation{} : find_allocation(side == 0 ? call.in : call.out);
+    addresses_[side] = allocation.address;
+    BufferOffer& buffer = offer.buffers[side];
+    buffer = near_leader || allocation.address == 0
+                 ? BufferOffer{.offset = allocation.address}
+                 : exports_.offer(allocation, line.relay, 2 * kRelayHalfBytes, is_captured(), changes);
+    if (buffer.relayed) buffer.offset = side * kRelayHalfBytes;
+  }
+  offer.needs_time = context_changed || changes.any();
+
+  auto* numbers = reinterpret_cast<size_t*>(wiring_.lockstep.outbox(sizeof(FullOffer)) + sizeof(FullOffer));
+  for (size_t index = 0; const size_t* const* array : arrays_of(call)) {
+    offer.has_array[index++] = *array != nullptr;
+    if (*array != nullptr) numbers = std::copy_n(*array, roster_.size(), numbers);
+  }
+
+  // The flags, the scratch and the relay serve one call at a time, also when the calls are on different streams.
+  if (is_delegate() || offer.buffers[0].relayed || offer.buffers[1].relayed) {
+    wait_on(stream_, line.finished.get(), is_captured());
+  }
+}
+
+void ClusterPath::receive_party(Party& party, int rank, const FullOffer& full) {
+  const Offer& offer = full.offer;
+  Workspace::Line& line = workspace_->collectives;
+  ImportTable& imports = imports_[&party - parties_.data()];
+  const uint64_t process = roster_.members[rank].process;
+  if (offer.needs_time) imports.apply(full.changes, process, line.finished.get());
+  if (process == roster_.members[roster_.rank].process) line.reach(offer.context);
+
+  party.call = *call_;
+  party.call.count = offer.count;
+  party.call.in = pointer_to(imports.resolve(offer.buffers[0], workspace_->context));
+  party.call.out = pointer_to(imports.resolve(offer.buffers[1], workspace_->context));
+  party.relayed = {offer.buffers[0].relayed, offer.buffers[1].relayed};
+  if (method_ != Method::plan) return;
+  if (call_->collective == Collective::broadcast) {
+    party.call.in = party.call.out = pointer_to(address_of(party.call.in) | address_of(party.call.out));
+    party.relayed.fill(party.relayed[0] || party.relayed[1]);
+  }
+  party.factor = offer.factor;
+  const auto* const numbers = reinterpret_cast<const size_t*>(&full + 1);
+  party.arrays.assign(numbers, numbers + std::ranges::count(offer.has_array, true) * roster_.size());
+  const size_t* next = party.arrays.data();
+  for (size_t index = 0; const size_t** array : arrays_of(party.call)) {
+    *array = offer.has_array[index++] ? std::exchange(next, next + roster_.size()) : nullptr;
+  }
+  party.geometry.prepare(party.call, roster_.size(), shape_.blocks, call_->element_size());
+}
+
+// Returns whether a leader needs time before any stream waits.
+bool ClusterPath::review_offers() {
+  const auto full_offer = [&](int index) -> const FullOffer& {
+    return *reinterpret_cast<const FullOffer*>(wiring_.lockstep.inbox(index, sizeof(FullOffer)));
+  };
+  bool needs_time = false;
+  any_relayed_ = false;
+  for (int index = 0; index < int(offers_.size()); ++index) {
+    const Offer& offer = offers_[index] = full_offer(index).offer;
+    any_relayed_ |= offer.buffers[0].relayed || offer.buffers[1].relayed;
+    needs_time |= offer.needs_time;
+  }
+  for (size_t party = 0; party < parties_.size(); ++party) {
+    receive_party(parties_[party], clusters_.mates[party], full_offer(roster_.seat_of(clusters_.mates[party])));
+  }
+  // Other hosts cannot know of a relay here, so with them the pieces always fit one.
+  if (any_relayed_ || (clusters_.count() > 1 && clusters_.largest > 1)) {
+    const CollectiveInfo& collective = info(call_->collective);
+    const size_t blocks = std::max({block_count(collective.in, roster_.size()),
+                                    block_count(collective.out, roster_.size()), size_t(shape_.blocks)});
+    shape_.piece = std::min(shape_.piece, round_down(kRelayHalfBytes / blocks / call_->element_size(), kVectorBytes));
+  }
+  return needs_time;
+}
+
+Steps ClusterPath::meet() {
+  wiring_.lockstep.post();
+  meeting_ = true;
+  while (!wiring_.lockstep.all_posted()) co_yield Progress::stuck;
+  meeting_ = false;
+}
+
+void ClusterPath::copy_relayed(Buffer buffer, size_t first) {
+  const size_t side = buffer == Buffer::input ? 0 : 1;
+  const BufferOffer& offered = offer_of(roster_.rank).buffers[side];
+  for (int block = 0; offered.relayed && block < geometry_.block_count(buffer); ++block) {
+    const Geometry::Place place = geometry_.window({.buffer = buffer, .block = block}, first, shape_.piece);
+    const CUdeviceptr own = addresses_[side] + place.offset;
+    const CUdeviceptr slot =
+        address_of(workspace_->collectives.relay.get()) + offered.offset + block * shape_.piece * call_->element_size();
+    if (place.items != 0)
+      copy_on(stream_, side == 0 ? slot : own, side == 0 ? own : slot, place.items * call_->element_size());
+  }
+}
+
+// One thread makes all the calls, because threads that contend for the driver's lock take half as long again.
+void ClusterPath::gather_streams() {
+  const Loan loan(wiring_.health);
+  for (const int mate : std::span(process_mates_).subspan(1)) {
+    const Offer& offer = offer_of(mate);
+    if (is_captured() || offer.stream == stream_) continue;
+    record(offer.handover, offer.stream);
+    wait_on(stream_, offer.handover);
+  }
+  if (!uses_flags()) return;
+
+  StreamFlags flags(workspace_->flag_pages());
+  const FlagPage::Seat& own = seat(roster_.rank);
+  const uint32_t token = token_of(call_->number);
+  if (is_captured() || clusters_.count() > 1) flags.write(own.waiting, token);
+  if (is_leader()) {
+    for (const int rank : followers())
+      is_captured() ? flags.wait(seat(rank).replay.ready) : flags.wait(seat(rank).ready, phase_);
+  } else if (is_captured()) {
+    flags.ask(own.replay, token).wait(own.replay.go);
+  } else {
+    flags.write(own.ready.value, phase_).wait(seat(clusters_.mates.front()).done, phase_);
+  }
+  flags.enqueue(stream_);
+  if (!is_leader() || !is_captured() || followers().empty()) return;
+
+  const MappedPages& pages = workspace_->flag_pages();
+  KernelArguments comparison{.bytes = token,
+                             .cancelled = pages.on_device(wiring_.flag_page.cancelled),
+                             .out = {{pages.on_device(own.replays_differ), 0}}};
+  for (const int rank : followers())
+    comparison.in[comparison.ranks++].address = pages.on_device(seat(rank).replay.ready);
+  workspace_->launcher().compare_tokens(comparison, stream_);
+}
+
+void ClusterPath::scatter_streams() {
+  if (uses_flags()) {
+    StreamFlags flags(workspace_->flag_pages());
+    const FlagPage::Seat& own = seat(roster_.rank);
+    if (is_leader() && is_captured()) {
+      for (const int rank : followers()) flags.answer(seat(rank).replay);
+    } else if (is_leader() && !followers().empty()) {
+      flags.write(own.done.value, phase_);
+    }
+    if (is_captured() || clusters_.count() > 1) flags.write(own.waiting, 0);
+    flags.enqueue(stream_);
+  }
+  CUevent finished = workspace_->collectives.finished.get();
+  record(finished, stream_, is_captured());
+  if (is_captured()) return;
+  phase_ ^= kBothPhases;
+  const Loan loan(wiring_.health);
+  for (const int mate : std::span(process_mates_).subspan(1)) {
+    if (offer_of(mate).stream != stream_) wait_on(offer_of(mate).stream, finished);
+  }
+}
+
+void ClusterPath::launch(size_t first, size_t end) {
+  const size_t element = call_->element_size();
+  if (end == first) return;
+  if (roster_.size() == 1) {
+    const bool moves = addresses_[0] != addresses_[1] && addresses_[0] != 0 && addresses_[1] != 0;
+    return moves ? copy_on(stream_, addresses_[1], addresses_[0], end * element) : void();
+  }
+  const auto describe = [&](const void* base, bool relayed, Extent extent) -> DeviceBuffer {
+    if (base == nullptr) return {0, 0};
+    const size_t stride = extent == Extent::block_per_rank ? (relayed ? shape_.piece : call_->count) * element : 0;
+    return {address_of(base) + (relayed ? 0 : first * element), stride};
+  };
+  arguments_.ranks = roster_.size();
+  arguments_.bytes = (end - first) * element;
+  arguments_.cancelled = workspace_->flag_pages().on_device(wiring_.flag_page.cancelled);
+  for (int rank = 0; rank < roster_.size(); ++rank) {
+    const Party& party = parties_[rank];
+    arguments_.in[rank] = describe(party.call.in, party.relayed[0], info(call_->collective).in);
+    arguments_.out[rank] = describe(party.call.out, party.relayed[1], info(call_->collective).out);
+  }
+  workspace_->launcher().run(*call_, arguments_, stream_);
+}
+
+Steps ClusterPath::work(size_t first, size_t end) {
+  if (method_ == Method::plan) {
+    const PlanRunner::Tools tools{workspace_->launcher(),
+                                  workspace_->scratch(plans_.scratch_bytes()),
+                                  workspace_->flag_pages().on_device(wiring_.flag_page.cancelled),
+                                  nccl_,
+                                  comm_,
+                                  stream_};
+    co_await plans_.run(parties_, shape_.piece, first, end, tools);
+  } else if (method_ == Method::one_kernel) {
+    launch(first, end);
+  } else if (end != 0) {
+    nccl_.submit(is_captured(), [&](const NcclApi& api) {
+      return enqueue_nccl_collective(api, *call_, addresses_[0], addresses_[1], comm_, stream_);
+    });
+    co_await nccl_.settle(comm_);
+  }
+}
+
+Steps ClusterPath::run(const Call& call, size_t longest_block, std::shared_ptr<Workspace> workspace) {
+  call_ = &call;
+  wiring_.counters.add(clusters_.count() == 1 ? UNISONO_SHARED_GPU_BYTES : UNISONO_NCCL_BYTES,
+                       payload_bytes(call, roster_.size()));
+  const bool context_changed = switch_to(std::move(workspace));
+  prepare();
+  wiring_.lockstep.begin(call);
+  post_offer(context_changed);
+  co_await meet();
+  if (review_offers()) co_await meet();
+
+  const size_t longest = divide_up(longest_block, shape_.blocks);
+  const size_t window = any_relayed_ ? shape_.piece : std::max<size_t>(1, longest);
+  for (size_t first = 0; first == 0 || first < longest; first += window) {
+    copy_relayed(Buffer::input, first);
+    if (host_has_threads_ && any_relayed_) co_await meet();
+    if (is_delegate()) gather_streams();
+    if (is_leader()) co_await work(first, std::min(longest, first + window));
+    if (is_delegate()) scatter_streams();
+    if (host_has_threads_) co_await meet();
+    copy_relayed(Buffer::output, first);
+  }
+  if (any_relayed_) record(workspace_->collectives.finished.get(), stream_, is_captured());
+  co_await workspace_->collectives.leave(call, stream_);
+  // A failure lets the stream finish without a result.
+  if (call.stream == nullptr) wiring_.health.throw_if_failed();
+}
+
+std::vector<int> ClusterPath::awaited() const {
+  if (meeting_) return wiring_.lockstep.missing();
+  if (!is_delegate()) return {process_mates_.front()};
+  std::vector<int> late;
+  const uint32_t done = seat(delegates_.front()).done.value;
+  std::ranges::copy_if(std::span(delegates_).subspan(1), std::back_inserter(late),
+                       [&](int rank) { return seat(rank).ready.value == done; });
+  if (!late.empty()) return late;
+  return is_leader() ? clusters_.leaders : std::vector{delegates_.front()};
+}
+
+void ClusterPath::release_streams() const {
+  const auto kernel_may_be_running = [&] {
+    const uint32_t done = seat(delegates_.front()).done.value;
+    const auto all = [](std::span<const int> ranks, const auto& has_arrived) {
+      return ranks.size() > 1 && std::ranges::all_of(ranks.subspan(1), has_arrived);
+    };
+    return all(delegates_, [&](int rank) { return seat(rank).ready.value != done; }) ||
+           all(clusters_.mates, [&](int rank) { return seat(rank).replay.ready.value != 0; });
+  };
+  // A kernel that began before the cancellation still writes to the buffers. None runs this long.
+  constexpr Seconds kLongestKernel = 250ms;
+  for (const Stopwatch stopwatch; kernel_may_be_running() && stopwatch.elapsed() < kLongestKernel;) {
+    std::this_thread::sleep_for(1ms);
+  }
+  for (const int rank : clusters_.mates) {
+    seat(rank).ready.released = seat(rank).done.released = 1;
+    seat(rank).replay.release();
+  }
+}
+
+}  // namespace unisono::impl

@@ -1,0 +1,202 @@
+#include "paths/cuda/plan_runner.h"
+#include "reduce/reduce.h"
+
+namespace unisono::impl {
+namespace {
+
+constexpr size_t kMostPlans = 256;
+
+// Two levels would give a reduction more sources than a kernel takes.
+std::vector<int> labels_for(const Clusters& clusters) {
+  return clusters.index_of.size() <= kMostGpuRanks ? clusters.index_of : std::vector<int>(clusters.index_of.size());
+}
+
+}  // namespace
+
+CUdeviceptr Party::address(const Slice& slice, size_t first, size_t piece) const {
+  const bool is_input = slice.buffer == Buffer::input;
+  const CUdeviceptr base = address_of(is_input ? call.in : call.out);
+  if (!relayed[is_input ? 0 : 1]) return base + geometry.window(slice, first, piece).offset;
+  return base + (geometry.block_count(slice.buffer) > 1 ? slice.block * piece * call.element_size() : 0);
+}
+
+// One piece on its way through the rounds. Copies are gathered into one launch until they depend on each other.
+class PlanRunner::Piece {
+ public:
+  Piece(const PlanRunner& runner, std::span<const Party> parties, size_t first, size_t length, const Tools& tools)
+      : runner_(runner),
+        parties_(parties),
+        call_(parties.front().call),
+        first_(first),
+        length_(length),
+        tools_(tools) {}
+
+  // Returns whether NCCL has work.
+  bool move(const std::vector<Move>& moves) {
+    const bool has_data = info(call_.collective).in != Extent::none;
+    const auto is_remote = [&](const Move& move) {
+      const End& own = move.from.party >= 0 ? move.from : move.to;
+      return (move.from.party < 0 || move.to.party < 0) && (!has_data || find(own.party, own.slice).items != 0);
+    };
+    for (const auto& [from, to] : moves) {
+      if (from.party >= 0 && to.party >= 0) copy(find(from.party, from.slice), find(to.party, to.slice));
+    }
+    flush();
+    if (std::ranges::none_of(moves, is_remote)) return false;
+    tools_.nccl.submit(call_.placement == Placement::cuda_graph, [&](const NcclApi& api) {
+      int result = 0;
+      for (const Move& move : moves) {
+        if (!is_remote(move)) continue;
+        const bool sends = move.from.party >= 0;
+        const End& own = sends ? move.from : move.to;
+        const Region region = has_data ? find(own.party, own.slice) : Region{tools_.scratch + (sends ? 0 : 16), 1, 1};
+        const int peer = runner_.clusters_.index_of[(sends ? move.to : move.from).rank];
+        const auto transfer = sends ? api.send : api.receive;
+        result = first_failure(
+            result, transfer(region.address, region.bytes, NcclType::uint8, peer, tools_.comm, tools_.stream));
+      }
+      return result;
+    });
+    return true;
+  }
+
+  void run(int party, const LocalStep& step) {
+    const Region target = find(party, step.target);
+    if (step.kind == LocalStep::Kind::copy) return copy(find(party, step.sources.front()), target);
+    if (target.items == 0) return;
+    flush();
+    const bool widens = partial_size(call_.type) != call_.element_size();
+    KernelArguments arguments{.ranks = int(step.sources.size()),
+                              .divisor = step.ranks,
+                              .bytes = target.items * call_.element_size(),
+                              .cancelled = tools_.cancelled,
+                              .wide_output = widens && step.target.form == Form::partial,
+                              .scaled = step.kind == LocalStep::Kind::scale,
+                              .out = {{target.address, 0}}};
+    if (arguments.ranks > kMostGpuRanks)
+      fail(UNISONO_UNSUPPORTED, "the algorithm in UNISONO_TUNE cannot serve so many GPUs");
+    std::memcpy(&arguments.factor, parties_[party].factor.data(), sizeof arguments.factor);
+    for (int source = 0; source < arguments.ranks; ++source) {
+      arguments.in[source].address = find(party, step.sources[source]).address;
+      if (widens && step.sources[source].form == Form::partial) arguments.wide_inputs |= uint64_t{1} << source;
+    }
+    const unisono_op op = is_builtin(call_.op) ? call_.op : UNISONO_SUM;
+    tools_.launcher.reduce(call_.type, arguments.scaled ? UNISONO_PRODUCT : op, arguments, tools_.stream);
+  }
+
+  void flush() {
+    copies_.cancelled = tools_.cancelled;
+    if (copies_.ranks != 0) tools_.launcher.copy(copies_, tools_.stream);
+    copies_.ranks = 0;
+    copies_.bytes = 0;
+  }
+
+ private:
+  [[nodiscard]] Region find(int party, const Slice& slice) const {
+    const size_t items = parties_[party].geometry.window(slice, first_, length_).items;
+    const size_t bytes = items * (slice.form == Form::partial ? partial_size(call_.type) : call_.element_size());
+    if (slice.buffer != Buffer::scratch) return {parties_[party].address(slice, first_, length_), items, bytes};
+    const size_t slot = size_t(party) * runner_.shape_.most_slots + slice.slot;
+    return {tools_.scratch + slot * length_ * partial_size(call_.type), items, bytes};
+  }
+
+  void copy(const Region& from, const Region& to) {
+    if (to.bytes == 0 || from.address == to.address) return;
+    bool must_flush = copies_.ranks == kMostGpuRanks;
+    for (int i = 0; i < copies_.ranks; ++i) {
+      const auto overlap = [&](const DeviceBuffer& earlier, const Region& later) {
+        return earlier.address < later.address + later.bytes && later.address < earlier.address + copies_.in[i].stride;
+      };
+      must_flush |= overlap(copies_.out[i], from) || overlap(copies_.out[i], to) || overlap(copies_.in[i], to);
+    }
+    if (must_flush) flush();
+    copies_.in[copies_.ranks] = {from.address, to.bytes};
+    copies_.out[copies_.ranks++] = {to.address, 0};
+    copies_.bytes = std::max<uint64_t>(copies_.bytes, to.bytes);
+  }
+
+  const PlanRunner& runner_;
+  std::span<const Party> parties_;
+  const Call& call_;
+  size_t first_;
+  size_t length_;
+  const Tools& tools_;
+  KernelArguments copies_{};
+};
+
+PlanRunner::PlanRunner(const Clusters& clusters, const Tuning& tuning)
+    : clusters_(clusters), tuning_(tuning), topology_(labels_for(clusters)) {}
+
+// Both ends of a transfer must cut it alike, so the pieces suit the rank that needs the most scratch.
+PlanRunner::Shape PlanRunner::prepare(const Call& call) {
+  const int size = topology_.size();
+  const PlannedAlgorithm* algorithm = tuning_.find(call.signature, size);
+  // Pieces do not overlap in time here, so a chain would gain nothing.
+  const size_t bytes = call.collective == Collective::broadcast ? 0 : message_bytes(call.signature, size);
+  if (algorithm == nullptr) algorithm = &default_algorithm(call.collective, bytes, topology_);
+  const bool scaled = call.signature.op == kScaledSumCode;
+  key_ = {algorithm, call.root, scaled};
+  const auto [entry, is_new] = shapes_.try_emplace(key_);
+  for (int rank = 0; rank < size && is_new; ++rank) {
+    const Plan plan = make_plan(*algorithm, {topology_, rank, call.root, true}, scaled);
+    entry->second = {plan.blocks, std::max(entry->second.most_slots, plan.slots)};
+  }
+  shape_ = entry->second;
+  const size_t slots = size_t(clusters_.largest) * shape_.most_slots;
+  shape_.piece = slots == 0
+                     ? size_t{1} << 40
+                     : std::max<size_t>(1, round_down(scratch_bytes() / slots / partial_size(call.type), kVectorBytes));
+  return shape_;
+}
+
+const std::vector<PlanRunner::Round>& PlanRunner::rounds_for(std::span<const Party> parties) {
+  uint64_t in_place = 0;
+  for (size_t party = 0; party < parties.size(); ++party) {
+    if (parties[party].call.in == parties[party].call.out) in_place |= uint64_t{1} << party;
+  }
+  if (rounds_.size() == kMostPlans) rounds_.clear();
+  const auto [entry, is_new] = rounds_.try_emplace({key_, in_place});
+  std::vector<Round>& rounds = entry->second;
+  if (!is_new) return rounds;
+
+  const auto round = [&](int index) -> Round& {
+    rounds.resize(std::max<size_t>(rounds.size(), index + 1));
+    return rounds[index];
+  };
+  // By round, sender, receiver, and place among their transfers, which is the order that NCCL needs on both sides.
+  std::map<std::tuple<int, int, int, int>, Move> moves;
+  const auto [algorithm, root, scaled] = key_;
+  for (int party = 0; party < int(parties.size()); ++party) {
+    const int rank = clusters_.mates[party];
+    const Plan plan = make_plan(*algorithm, {topology_, rank, root, (in_place >> party & 1) != 0}, scaled);
+    for (const LocalStep& step : plan.locals) round(step.round).steps.emplace_back(party, step);
+    for (const bool sends : {true, false}) {
+      std::map<std::pair<int, int>, int> seen;
+      for (const auto& [index, peer, slice] : sends ? plan.sends : plan.receives) {
+        const int from = sends ? rank : peer;
+        const int to = sends ? peer : rank;
+        Move& move =
+            moves.try_emplace({index, from, to, seen[{index, peer}]++}, Move{{-1, from}, {-1, to}}).first->second;
+        (sends ? move.from : move.to) = {party, rank, slice};
+      }
+    }
+  }
+  for (const auto& [place, move] : moves) round(std::get<0>(place)).moves.push_back(move);
+  return rounds;
+}
+
+Steps PlanRunner::run(std::span<const Party> parties, size_t piece, size_t first, size_t end, Tools tools) {
+  const std::vector<Round>& rounds = rounds_for(parties);
+  do {
+    Piece current(*this, parties, first, piece, tools);
+    for (const Round& round : rounds) {
+      if (current.move(round.moves)) co_await tools.nccl.settle(tools.comm);
+      for (const auto& step : round.steps) current.run(step.first, step.second);
+      current.flush();
+    }
+    first += piece;
+    if (first < end) co_yield Progress::moved;
+  } while (first < end);
+}
+
+}  // namespace unisono::impl

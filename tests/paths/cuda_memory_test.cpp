@@ -1,0 +1,150 @@
+// Contexts and device memory.
+
+#include "support/gpu.h"
+
+namespace unisono::testing {
+namespace {
+
+using ::testing::Each;
+using Gpu = GpuTest;
+// These read how much of the GPU's memory is free, so nothing else may use it meanwhile.
+using GpuAlone = GpuTest;
+
+CUcontext create_context() {
+  CUcontext context = nullptr;
+  check(UNISONO_DRIVER(cuInit)(0));
+  check(reinterpret_cast<CUresult (*)(CUcontext*, unsigned, CUdevice)>(driver_function("cuCtxCreate_v2"))(&context, 0,
+                                                                                                          0));
+  return context;
+}
+
+CUcontext current_context() {
+  CUcontext context = nullptr;
+  check(UNISONO_DRIVER(cuCtxGetCurrent)(&context));
+  return context;
+}
+
+// All ranks of `world` get the same answer.
+ptrdiff_t free_memory(Communicator& world) {
+  check(cudaDeviceSynchronize());
+  world.barrier();
+  size_t free = 0;
+  size_t total = 0;
+  check(cudaMemGetInfo(&free, &total));
+  return world.broadcast(ptrdiff_t(free), 0);
+}
+
+TEST_F(Gpu, EightThreadsWithEightContextsConform) {
+  GpuJob{"", 1, 8}.run([](Communicator& world) {
+    CUcontext own = create_context();
+    GpuBuffers buffers;
+    expect_random_calls_conform(world, 2 * kKindCount, kMiB, buffers);
+    EXPECT_EQ(current_context(), own);
+    EXPECT_EQ(world.counter(UNISONO_STAGED_BYTES), 0);
+    unsigned flags = 0;
+    int has_primary = 0;
+    check(UNISONO_DRIVER(cuDevicePrimaryCtxGetState)(0, &flags, &has_primary));
+    EXPECT_EQ(has_primary, 0);
+  });
+}
+
+TEST_F(Gpu, ContextsMayComeAndGo) {
+  for (const GpuJob& job : {kSharedBoth, kStaged}) {
+    job.run([](Communicator& world) {
+      for (uint64_t round = 0; round < 2; ++round) {
+        CUcontext own = create_context();
+        {
+          GpuBuffers buffers;
+          expect_random_calls_conform(world, 8, kMiB, buffers, round);
+        }
+        world.barrier();
+        check(UNISONO_DRIVER(cuCtxDestroy)(own));
+      }
+    });
+  }
+}
+
+TEST_F(Gpu, CallerNeedsNoCurrentContext) {
+  run_processes(2, [](Communicator& world) {
+    GpuBuffers buffers;
+    const auto data = buffers.upload(std::vector<float>(100, 1));
+    in_threads(1, [&](int /*index*/) {
+      check(UNISONO_DRIVER(cuCtxSetCurrent)(nullptr));
+      world.all_reduce(std::span(data.get(), 100), Op::sum);
+      EXPECT_EQ(current_context(), nullptr);
+    });
+    EXPECT_THAT(buffers.download(data.get(), 100), Each(2));
+  });
+}
+
+TEST_F(Gpu, AddressesThatComeBackWorkAcrossCommunicators) {
+  const Id other_id = create_id();
+  run_processes(2, [&](Communicator& world) {
+    Communicator other(other_id, world.rank(), 2);
+    GpuBuffers buffers;
+    for (size_t round = 0; round < 12; ++round) {
+      expect_conforms(round % 2 == 0 ? world : other, {.count = size_t{300} << (round % 3 * 6), .seed = round},
+                      buffers);
+    }
+  });
+}
+
+TEST_F(GpuAlone, FreedBuffersAreReleased) {
+  run_processes(2, [](Communicator& world) {
+    GpuBuffers buffers;
+    const auto small = buffers.upload(std::vector<float>(100, 0));
+    world.all_reduce(std::span(small.get(), 100), Op::sum);
+    const ptrdiff_t before = free_memory(world);
+    for (int round = 1; round <= 4; ++round) {
+      const size_t bytes = 64 * kMiB * round;
+      world.all_reduce(std::span(buffers.allocate(bytes).get(), bytes), Op::max);
+    }
+    for (int round = 0; round < 4; ++round) world.all_reduce(std::span(small.get(), 100), Op::sum);
+    EXPECT_LT(before - free_memory(world), 8 * kMiB);
+  });
+}
+
+TEST_F(GpuAlone, CommunicatorsHoldLittleMemory) {
+  run_processes(2, [](Communicator& world) {
+    GpuBuffers buffers(Allocator::mapping);
+    const std::shared_ptr<std::byte> memory = buffers.allocate(64 * kMiB);
+    const std::span data(memory.get(), 64 * kMiB);
+    const auto use_everything = [&](Communicator& comm) {
+      comm.all_reduce(data, Op::max);
+      comm.scan(data, Op::max);
+      group([&] {
+        comm.send(data.first(32 * kMiB), comm.size() - 1 - comm.rank());
+        comm.receive(data.last(32 * kMiB), comm.size() - 1 - comm.rank());
+      });
+    };
+    const ptrdiff_t at_first = free_memory(world);
+    Communicator idle = world.duplicate();
+    Communicator alone = world.split(world.rank());
+    alone.all_reduce(data, Op::max);
+    const ptrdiff_t with_small = free_memory(world);
+    use_everything(world);
+    const ptrdiff_t with_busy = free_memory(world);
+    EXPECT_LT(at_first - with_small, 2 * 4 * kMiB);
+    EXPECT_LE(with_small - with_busy, 2 * 32 * kMiB);
+  });
+}
+
+TEST_F(GpuAlone, RunningOutOfMemoryIsAnErrorOnAllRanks) {
+  run_processes(2, [](Communicator& world) {
+    GpuBuffers buffers(Allocator::mapping);
+    const auto data = buffers.upload(std::vector<float>(1000, 1));
+    world.barrier({.stream = buffers.stream()});
+    buffers.synchronize();
+    world.barrier();
+    for (size_t bytes = size_t{64} << 30; bytes >= 4 * kMiB && world.rank() == 1;) {
+      void* taken = nullptr;
+      if (cudaMalloc(&taken, bytes) != cudaSuccess) bytes /= 2;
+    }
+    world.barrier();
+    EXPECT_THAT(error_of([&] { world.all_reduce(std::span(data.get(), 1000), Op::sum); }),
+                IsError(UNISONO_OUT_OF_MEMORY, HasSubstr("rank 1")));
+  });
+}
+
+}  // namespace
+}  // namespace unisono::testing
