@@ -201,7 +201,7 @@ void expect_conforms(Communicator& world, const Scenario& scenario, Buffers& buf
   if (options.stream == nullptr) buffers.synchronize();
   // Ranks also mix the three ways to make a call.
   unisono_request* handle = nullptr;
-  const uint64_t way = (scenario.seed / 2 + world.rank()) % 4;
+  const uint64_t way = buffers.takes_requests() ? (scenario.seed / 2 + world.rank()) % 4 : 0;
   options.request = way >= 2 ? &handle : nullptr;
   options.persistent = way == 3 ? 1 : 0;
   check(call(world.get(), scenario, layout, arena.get(), &options));

@@ -64,6 +64,7 @@ class GpuBuffers final : public Buffers {
   void copy(std::byte* to, const std::byte* from, size_t bytes) override;
   void synchronize() override;
   unisono_options options() override;
+  [[nodiscard]] bool takes_requests() const override { return ordering_ != Ordering::per_thread_stream; }
 
   [[nodiscard]] cudaStream_t stream() const { return stream_; }
 

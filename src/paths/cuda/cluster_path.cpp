@@ -1,4 +1,5 @@
 #include "paths/cuda/cluster_path.h"
+#include <set>
 #include <thread>
 #include "paths/cuda/nccl_collectives.h"
 #include "paths/shared_memory/loan.h"
@@ -77,7 +78,7 @@ void ClusterPath::post_offer(bool context_changed) {
   // NCCL enqueues from a thread of its own.
   stream_ = line.enter(call, !is_delegate() || comm_ != nullptr);
   auto& [offer, changes] = *new (wiring_.lockstep.outbox(sizeof(FullOffer))) FullOffer{};
-  offer = {.context = workspace_->context, .stream = stream_, .handover = line.handover.get(), .count = call.count};
+  offer = {.stream = stream_, .handover = line.handover.get(), .count = call.count};
   if (call.custom != nullptr) offer.factor = call.custom->factor;
 
   exports_.retire_freed(changes);
@@ -113,7 +114,6 @@ void ClusterPath::receive_party(Party& party, int rank, const FullOffer& full) {
   ImportTable& imports = imports_[&party - parties_.data()];
   const uint64_t process = roster_.members[rank].process;
   if (offer.needs_time) imports.apply(full.changes, process, line.finished.get());
-  if (process == roster_.members[roster_.rank].process) line.reach(offer.context);
 
   party.call = *call_;
   party.call.count = offer.count;

@@ -13,6 +13,8 @@ namespace unisono::impl {
 // lowest rank of each process, its delegate, then joins the streams of that process into its own with events; the
 // delegates' streams meet through the flag page; and the leader does the work for all.
 //
+// The contexts of one process share the GPU's addresses, so only other processes' buffers need mapping.
+//
 // Within a process every wait is enqueued after what it waits for, so streams that share a hardware queue cannot block
 // each other. Whatever may synchronize a context (loading, mapping, unmapping) is over before any stream waits. Events
 // cannot tie separate graphs together, so in a captured call every rank is a delegate.
@@ -33,7 +35,6 @@ class ClusterPath {
   enum class Method { one_kernel, nccl_collective, plan };
 
   struct Offer {
-    ContextIdentity context;
     CUstream stream;
     CUevent handover;
     std::array<BufferOffer, 2> buffers;  // Input, output.

@@ -72,11 +72,6 @@ void destroy_in(const ContextIdentity& context, const std::function<void()>& des
   stale = before;
 }
 
-void reach_into(CUcontext other) {
-  const CUresult result = driver().cuCtxEnablePeerAccess(other, 0);
-  if (result != CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED) check(result, "reach another context's memory");
-}
-
 Event create_event() {
   CUevent event = nullptr;
   check(driver().cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), "create an event");

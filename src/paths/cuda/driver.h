@@ -13,7 +13,7 @@ namespace unisono::impl {
 
 // clang-format off
 #define UNISONO_DRIVER_FUNCTIONS(X) \
-  X(cuCtxEnablePeerAccess) X(cuCtxGetCurrent) X(cuCtxGetDevice) X(cuCtxGetId) X(cuCtxPopCurrent) X(cuCtxPushCurrent) \
+  X(cuCtxGetCurrent) X(cuCtxGetDevice) X(cuCtxGetId) X(cuCtxPopCurrent) X(cuCtxPushCurrent) \
   X(cuDeviceGetAttribute) X(cuDeviceGetCount) X(cuDeviceGetName) X(cuDeviceGetUuid) X(cuDevicePrimaryCtxGetState) \
   X(cuDevicePrimaryCtxRelease) X(cuDevicePrimaryCtxRetain) X(cuDriverGetVersion) X(cuEventCreate) X(cuEventDestroy) \
   X(cuEventQuery) X(cuEventRecord) X(cuEventRecordWithFlags) X(cuEventSynchronize) X(cuFuncGetAttribute) \
@@ -76,9 +76,6 @@ std::shared_ptr<T> make_in_context(Arguments&&... arguments) {
   return {new T{std::forward<Arguments>(arguments)...},
           [context](T* object) { destroy_in(context, [&] { delete object; }); }};
 }
-
-// Lets the current context's kernels use the memory of another context of this process on the same GPU.
-void reach_into(CUcontext other);
 
 template <auto Release>
 struct Releaser {

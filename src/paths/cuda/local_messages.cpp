@@ -24,10 +24,7 @@ Steps LocalMessages::send_part(Conversation& conversation, Workspace& workspace,
 
   Workspace::Line& line = workspace.messages;
   const Allocation allocation = find_allocation(call.in);
-  Notice notice{workspace.context,
-                {.offset = allocation.address},
-                call.block_bytes() - done,
-                size_t(&handshake - handshakes.data())};
+  Notice notice{{.offset = allocation.address}, call.block_bytes() - done, size_t(&handshake - handshakes.data())};
   if (!is_in_this_process(call.root)) {
     exports_[call.root].retire_freed(notice.changes);
     notice.buffer = exports_[call.root].offer(allocation, line.relay, kRelayBytes, captured, notice.changes);
@@ -57,7 +54,6 @@ Steps LocalMessages::receive_part(Conversation& conversation, Workspace& workspa
   Notice notice{};
   co_await conversation.receive(&notice, sizeof notice);
   Workspace::Line& line = workspace.messages;
-  if (is_in_this_process(call.root)) line.reach(notice.context);
   imports_[call.root].apply(notice.changes, roster_.members[call.root].process, line.finished.get());
   const CUdeviceptr source = imports_[call.root].resolve(notice.buffer, workspace.context);
 

@@ -18,7 +18,6 @@ class LocalMessages {
 
  private:
   struct Notice {
-    ContextIdentity context;
     BufferOffer buffer;
     size_t bytes;
     size_t handshake;

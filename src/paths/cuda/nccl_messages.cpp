@@ -1,4 +1,6 @@
 #include "paths/cuda/nccl_messages.h"
+#include <set>
+
 #include "paths/cuda/allocation.h"
 
 namespace unisono::impl {

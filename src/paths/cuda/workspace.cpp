@@ -24,10 +24,6 @@ Steps Workspace::Line::leave(const Call& call, CUstream stream) const {
   }
 }
 
-void Workspace::Line::reach(const ContextIdentity& other) {
-  if (reached.insert(other.id).second && other.id != ContextIdentity::current().id) reach_into(other.handle);
-}
-
 Workspace::Workspace(FlagPage& flag_page) : flag_page_(flag_page) {
   check(driver().cuCtxGetDevice(&device), "get the context's GPU");
   check(driver().cuDeviceGetUuid(&device_uuid, device), "identify the GPU");

@@ -2,7 +2,6 @@
 
 #include <mutex>
 #include <optional>
-#include <set>
 #include "paths/cuda/launcher.h"
 #include "paths/cuda/stream_flags.h"
 #include "paths/staged/copier.h"
@@ -21,13 +20,11 @@ class Workspace {
     [[nodiscard]] CUstream enter(const Call& call, bool for_other_threads) const;
     // Makes the caller's stream wait, or else waits itself.
     Steps leave(const Call& call, CUstream stream) const;
-    void reach(const ContextIdentity& other);
 
     Stream own_stream = create_stream();
     Event handover = create_event();  // Recorded and waited for at once.
     Event finished = create_event();  // After this rank's latest work.
     DeviceMemory relay;               // Memory that cannot be exported passes through here.
-    std::set<uint64_t> reached;
   };
 
   explicit Workspace(FlagPage& flag_page);
