@@ -1,0 +1,77 @@
+// An array from any library, as Unisono sees it.
+#pragma once
+
+#include <nanobind/ndarray.h>
+
+#include <algorithm>
+#include <array>
+#include <optional>
+
+#include "waiting.h"
+
+namespace unisono::python {
+
+inline std::optional<unisono_type> type_of(nb::dlpack::dtype dtype) {
+  // By DLPack's code and bits.
+  constexpr std::array<std::pair<int, int>, UNISONO_COMPLEX128 + 1> kInOrder{{{0, 8},
+                                                                              {1, 8},
+                                                                              {0, 16},
+                                                                              {1, 16},
+                                                                              {0, 32},
+                                                                              {1, 32},
+                                                                              {0, 64},
+                                                                              {1, 64},
+                                                                              {2, 16},
+                                                                              {4, 16},
+                                                                              {2, 32},
+                                                                              {2, 64},
+                                                                              {10, 8},
+                                                                              {12, 8},
+                                                                              {6, 8},
+                                                                              {5, 64},
+                                                                              {5, 128}}};
+  const auto* const found = std::find(kInOrder.begin(), kInOrder.end(), std::pair<int, int>(dtype.code, dtype.bits));
+  if (found == kInOrder.end() || dtype.lanes != 1) return std::nullopt;
+  return unisono_type(found - kInOrder.begin());
+}
+
+struct ArrayBuffer {
+  // `as_type` reads the bytes as another type than the array's own.
+  ArrayBuffer(nb::handle source, bool writable, std::optional<int> as_type) {
+    nb::ndarray<> for_writing;
+    if (writable && nb::try_cast(source, for_writing, false)) {
+      array = nb::ndarray<nb::ro>(for_writing);
+    } else if (!nb::try_cast(source, array, false)) {
+      throw nb::type_error("is not an array that offers its memory through DLPack or the buffer protocol");
+    } else if (writable) {
+      throw nb::value_error("is read-only");
+    }
+    const std::optional<unisono_type> found = as_type ? unisono_type(*as_type) : type_of(array.dtype());
+    if (!found) throw nb::type_error("has an element type that Unisono lacks");
+    type = *found;
+    if (array.nbytes() % unisono_type_size(type) != 0) throw nb::value_error("does not divide into whole elements");
+    count = array.nbytes() / unisono_type_size(type);
+    require_plain_layout();
+  }
+
+  void require_plain_layout() const {
+    constexpr std::array kUsableDevices{nb::device::cpu::value, nb::device::cuda::value, nb::device::cuda_host::value,
+                                        nb::device::cuda_managed::value};
+    if (std::ranges::count(kUsableDevices, array.device_type()) == 0)
+      throw nb::value_error("is not in host or CUDA memory");
+    int64_t expected = 1;
+    for (size_t axis = array.ndim(); count != 0 && axis-- > 0; expected *= int64_t(array.shape(axis))) {
+      if (array.shape(axis) != 1 && array.stride(axis) != expected) throw nb::value_error("is not C-contiguous");
+    }
+  }
+
+  [[nodiscard]] bool on_gpu() const {
+    return array.device_type() == nb::device::cuda::value || array.device_type() == nb::device::cuda_managed::value;
+  }
+
+  nb::ndarray<nb::ro> array;
+  unisono_type type{};
+  size_t count = 0;
+};
+
+}  // namespace unisono::python

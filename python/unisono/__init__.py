@@ -1,0 +1,51 @@
+"""Collective operations on host and CUDA memory.
+
+world = unisono.init()
+world.all_reduce(gradients)
+"""
+
+from unisono._arrays import Array, Blocks, Stream, TypeName, View
+from unisono._calls import reduce_local
+from unisono._communicator import Communicator, Store, create_id, init
+from unisono._core import VERSION
+from unisono._errors import (
+    AbortedError,
+    ArgumentError,
+    Error,
+    MismatchError,
+    RankLostError,
+    SettingError,
+    TimedOutError,
+    UnsupportedError,
+)
+from unisono._groups import Request, group, nonblocking, persistent
+from unisono._operators import Op, Operator
+
+__version__ = VERSION
+
+__all__ = [
+    "AbortedError",
+    "ArgumentError",
+    "Array",
+    "Blocks",
+    "Communicator",
+    "Error",
+    "MismatchError",
+    "Op",
+    "Operator",
+    "RankLostError",
+    "Request",
+    "SettingError",
+    "Store",
+    "Stream",
+    "TimedOutError",
+    "TypeName",
+    "UnsupportedError",
+    "View",
+    "create_id",
+    "group",
+    "init",
+    "nonblocking",
+    "persistent",
+    "reduce_local",
+]

@@ -1,0 +1,111 @@
+"""Arrays, streams and blocks, as calls take them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any, Literal, Protocol, TypeAlias
+
+from unisono import _core
+from unisono._errors import ArgumentError
+
+TypeName: TypeAlias = Literal[
+    "int8",
+    "uint8",
+    "int16",
+    "uint16",
+    "int32",
+    "uint32",
+    "int64",
+    "uint64",
+    "float16",
+    "bfloat16",
+    "float32",
+    "float64",
+    "float8_e4m3",
+    "float8_e5m2",
+    "bool",
+    "complex64",
+    "complex128",
+    "float32_indexed",
+    "float64_indexed",
+    "int32_indexed",
+    "int64_indexed",
+]
+
+
+class _SupportsDLPack(Protocol):
+    def __dlpack__(self, /, *, stream: Any = ...) -> object: ...
+
+
+class _SupportsCudaStream(Protocol):
+    def __cuda_stream__(self) -> tuple[int, int]: ...
+
+
+@dataclass(frozen=True)
+class View:
+    """The bytes of `array`, read as a type that its own library lacks."""
+
+    array: "Array"
+    type: TypeName
+
+
+Array: TypeAlias = _SupportsDLPack | View | memoryview | bytearray | bytes
+Stream: TypeAlias = _SupportsCudaStream | int
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """Blocks of varying length, in elements. Without offsets they follow each other."""
+
+    counts: Sequence[int]
+    offsets: Sequence[int] | None = None
+
+
+def choose(what: str, name: str, choices: list[str]) -> int:
+    try:
+        return choices.index(str(name).strip().lower())
+    except ValueError:
+        raise ArgumentError(f"unisono: {name!r} is not {what}. The choices are {', '.join(choices)}.") from None
+
+
+def stream_handle(stream: Stream | None) -> int:
+    if stream is None:
+        return 0
+    legacy_default_stream = 1
+    return (stream if isinstance(stream, int) else stream.__cuda_stream__()[1]) or legacy_default_stream
+
+
+def to_buffer(role: str, array: Array, writable: bool, stream: int) -> _core.Buffer:
+    source: Any = array
+    as_type = None
+    if isinstance(array, View):
+        source, as_type = array.array, choose("a type", array.type, _core.TYPES)
+    if getattr(source, "requires_grad", False):
+        source = source.detach()
+    if hasattr(source, "is_conj") and (source.is_conj() or source.is_neg()):
+        raise ArgumentError(f"unisono: the {role} is a conjugated or negated view")
+    # The array's library then makes the call's stream wait for its own.
+    if stream and hasattr(source, "__cuda_array_interface__"):
+        source = source.__dlpack__(stream=stream)
+    try:
+        return _core.Buffer(source, writable, as_type)
+    except (TypeError, ValueError) as error:
+        raise ArgumentError(f"unisono: the {role} {error}") from None
+
+
+def require_length(role: str, buffer: _core.Buffer, needed: int) -> None:
+    if buffer.count != needed:
+        raise ArgumentError(f"unisono: the {role} has {buffer.count} elements, but the call needs {needed}")
+
+
+def fit_blocks(role: str, buffer: _core.Buffer, blocks: Blocks | Sequence[int], ranks: int) -> list[list[int]]:
+    """Returns the counts and the offsets."""
+    given = blocks if isinstance(blocks, Blocks) else Blocks(blocks)
+    counts = list(given.counts)
+    offsets = [0, *accumulate(counts)][:-1] if given.offsets is None else list(given.offsets)
+    if len(counts) != ranks or len(offsets) != ranks or min(counts + offsets) < 0:
+        raise ArgumentError(f"unisono: the {role} needs {ranks} counts and offsets, none of them negative")
+    end = max((offset + count for offset, count in zip(offsets, counts, strict=True) if count), default=0)
+    if end > buffer.count:
+        require_length(role, buffer, end)
+    return [counts, offsets]

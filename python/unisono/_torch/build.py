@@ -1,0 +1,86 @@
+"""Compiles the backend against the installed PyTorch, once."""
+
+import fcntl
+import hashlib
+import importlib.util
+import os
+import shlex
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+from types import ModuleType
+
+import torch
+
+from unisono._errors import Error
+
+_SOURCES = Path(__file__).parent
+_PACKAGE = _SOURCES.parent
+_TORCH = Path(torch.__file__).parent
+
+
+def compiler_flags() -> list[str]:
+    # Where conda installs PyTorch, it keeps pybind11 under the prefix.
+    system = [_TORCH / "include", _TORCH / "include/torch/csrc/api/include", sysconfig.get_path("include")]
+    return [
+        "-std=c++20",
+        f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
+        f"-I{_PACKAGE / 'include'}",
+        *(f"-isystem{folder}" for folder in system),
+        f"-idirafter{Path(sys.base_prefix) / 'include'}",
+    ]
+
+
+def _compile(target: Path) -> None:
+    print(f"unisono: compiling the backend for PyTorch {torch.__version__}, once", file=sys.stderr)
+    unfinished = target.with_suffix(".part")
+    # The libraries are loaded before the result is, so it needs no path to them.
+    command = [
+        *shlex.split(os.environ.get("CXX") or "c++"),
+        *compiler_flags(),
+        *("-O1", "-shared", "-fPIC", "-fvisibility=hidden", str(_SOURCES / "module.cpp"), "-o", str(unfinished)),
+        str(_PACKAGE / "lib/libunisono.so.0"),
+        *(f"-L{_TORCH / 'lib'}", "-lc10", "-ltorch_cpu", "-ltorch_python"),
+    ]
+    try:
+        subprocess.run(command, check=True, capture_output=True, text=True, errors="replace")
+    except OSError as error:
+        raise Error(f"unisono: the PyTorch backend needs a C++20 compiler; name one in CXX. {error}") from None
+    except subprocess.CalledProcessError as error:
+        raise Error(f"unisono: cannot compile the PyTorch backend:\n{shlex.join(command)}\n{error.stderr}") from None
+    unfinished.replace(target)
+
+
+def _cached_file() -> Path:
+    key = hashlib.sha256(
+        repr(
+            (
+                torch.__version__,
+                torch.version.git_version,
+                torch.version.cuda,
+                str(_TORCH),
+                sysconfig.get_config_var("SOABI"),
+            )
+        ).encode()
+    )
+    for source in sorted([*_SOURCES.glob("*.h"), *_SOURCES.glob("*.cpp"), *_PACKAGE.glob("include/unisono/*")]):
+        key.update(source.read_bytes())
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return cache / "unisono" / f"torch-{key.hexdigest()[:16]}.so"
+
+
+def load() -> ModuleType:
+    target = _cached_file()
+    if not target.exists():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        # The lock ends with its holder, so a rank that is killed here blocks nobody.
+        with target.with_suffix(".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not target.exists():
+                _compile(target)
+    spec = importlib.util.spec_from_file_location("unisono_torch", target)
+    assert spec is not None and spec.loader is not None
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
