@@ -39,6 +39,7 @@ include(cmake/cuda.cmake)
 
 add_subdirectory(src)
 add_subdirectory(tools)
+add_subdirectory(dropin)
 add_subdirectory(examples)
 add_subdirectory(bench)
 include(cmake/install.cmake)

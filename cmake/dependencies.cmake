@@ -18,6 +18,7 @@ endforeach()
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig)
+find_package(MPI COMPONENTS C)
 unisono_depend(hwy 1.0.3 google/highway 1.0.7)
 unisono_depend(fmt 8.1 fmtlib/fmt 10.2.1)
 unisono_depend(CLI11 2.1 CLIUtils/CLI11 v2.4.2)

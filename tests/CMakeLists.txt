@@ -48,6 +48,7 @@ if(UNISONO_CUDA)
 endif()
 
 if(NOT UNISONO_SANITIZE)
+  add_subdirectory(dropin)
   add_test(NAME Package.InstalledCopyBuildsAndRunsPrograms
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/install_test.sh ${CMAKE_COMMAND} ${PROJECT_BINARY_DIR} ${PROJECT_SOURCE_DIR})
 endif()

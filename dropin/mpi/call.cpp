@@ -1,0 +1,53 @@
+#include "mpi/call.h"
+
+#include "cuda.h"
+
+namespace unisono::dropin {
+
+bool Call::cuda_is_started() { return cuda::driver() != nullptr; }
+
+Bytes Call::bytes_of(const TypedBuffer& buffer, Use use, bool varied) {
+  const ptrdiff_t begin = varied ? buffer.span().begin : 0;
+  Bytes bytes{buffer.at(begin), buffer.block_bytes(0)};
+  for (size_t block = 0, end = 0; varied && block < size_t(buffer.blocks()); end += bytes.counts[block++]) {
+    bytes.counts.push_back(buffer.block_bytes(int(block)));
+    const bool keeps_place = buffer.is_dense() && bytes.counts.back() != 0;
+    bytes.offsets.push_back(keeps_place ? buffer.offset(int(block)) - begin : end);
+  }
+  if (buffer.is_dense()) return bytes;
+
+  const auto packed = std::make_shared<std::vector<std::byte>>(buffer.packed_bytes());
+  if (use != Use::written) buffer.pack(packed->data());
+  TypedBuffer kept = buffer;
+  kept.retain_type();
+  afterwards([kept, packed, use] {
+    if (use != Use::read) kept.unpack(packed->data());
+  });
+  bytes.data = packed->data();
+  return bytes;
+}
+
+void* Call::stage(TypedBuffer buffer, Use use) {
+  if (!buffer.is_on_device()) return buffer.at(0);
+  buffer.retain_type();
+  const TypedBuffer mirror = buffer.mirror();
+  afterwards([buffer, mirror, use] {
+    if (use == Use::read) return;
+    std::vector<std::byte> packed(buffer.packed_bytes());
+    mirror.pack(packed.data());
+    buffer.unpack(packed.data());
+  });
+  return mirror.at(0);
+}
+
+void Call::track_underneath() {
+  if (epilogue_.empty()) return;
+  const auto is_complete = [inner = *request_]() mutable {
+    int done = 0;
+    require(PMPI_Test(&inner, &done, MPI_STATUS_IGNORE));
+    return done != 0;
+  };
+  *request_ = track(comm_, is_complete, std::move(epilogue_));
+}
+
+}  // namespace unisono::dropin

@@ -1,0 +1,136 @@
+#include "mpi/requests.h"
+
+#include <sched.h>
+
+#include <atomic>
+#include <list>
+#include <mutex>
+
+namespace unisono::dropin {
+namespace {
+
+struct Outcome {
+  MPI_Comm comm;
+  std::exception_ptr failure;
+};
+
+struct Pending {
+  MPI_Request request;
+  std::function<bool()> is_complete;
+  Epilogue epilogue;
+  Outcome* outcome;  // The request's.
+};
+
+std::mutex mutex;
+std::list<Pending> pending;
+std::atomic<size_t> pending_count = 0;
+// MPI would give a generalized request's error to the handler of another communicator, so it passes by here.
+thread_local Outcome seen{};
+
+int describe(void* context, MPI_Status* status) {
+  if (static_cast<Outcome*>(context)->failure) seen = *static_cast<Outcome*>(context);
+  status->MPI_SOURCE = MPI_ANY_SOURCE;
+  status->MPI_TAG = MPI_ANY_TAG;
+  status->MPI_ERROR = MPI_SUCCESS;
+  PMPI_Status_set_cancelled(status, 0);
+  return PMPI_Status_set_elements(status, MPI_BYTE, 0);
+}
+
+bool settle(Pending& call) {
+  try {
+    if (!call.is_complete()) return false;
+    for (const std::function<void()>& step : call.epilogue) step();
+  } catch (...) {
+    call.outcome->failure = std::current_exception();
+  }
+  PMPI_Grequest_complete(call.request);
+  return true;
+}
+
+void poll() {
+  if (pending_count == 0) return;
+  const std::unique_lock lock(mutex, std::try_to_lock);
+  if (lock) pending_count -= pending.remove_if(settle);
+}
+
+int conclude(int code) { return seen.failure ? raise(seen.comm, std::exchange(seen.failure, nullptr)) : code; }
+
+template <class Test>
+int test(const Test& test_underneath) {
+  poll();
+  return conclude(test_underneath());
+}
+
+// MPI's own wait would never return while a request of ours is among those awaited.
+template <class Test, class Wait>
+int wait(const Test& test_underneath, const Wait& wait_underneath) {
+  for (; pending_count != 0; sched_yield()) {
+    int done = 0;
+    const int code = test([&] { return test_underneath(&done); });
+    if (done != 0 || code != MPI_SUCCESS) return code;
+  }
+  return conclude(wait_underneath());
+}
+
+}  // namespace
+
+MPI_Request track(MPI_Comm comm, std::function<bool()> is_complete, Epilogue epilogue) {
+  const auto release = [](void* context) {
+    delete static_cast<Outcome*>(context);
+    return MPI_SUCCESS;
+  };
+  const auto cancel = [](void* /*context*/, int /*complete*/) { return MPI_SUCCESS; };
+  Pending call{MPI_REQUEST_NULL, std::move(is_complete), std::move(epilogue), new Outcome{comm, nullptr}};
+  require(PMPI_Grequest_start(describe, release, cancel, call.outcome, &call.request));
+  const std::scoped_lock lock(mutex);
+  ++pending_count;
+  return pending.emplace_back(std::move(call)).request;
+}
+
+}  // namespace unisono::dropin
+
+using unisono::dropin::test;
+using unisono::dropin::wait;
+
+int MPI_Test(MPI_Request* request, int* done, MPI_Status* status) {
+  return test([&] { return PMPI_Test(request, done, status); });
+}
+
+int MPI_Testall(int count, MPI_Request* requests, int* done, MPI_Status* statuses) {
+  return test([&] { return PMPI_Testall(count, requests, done, statuses); });
+}
+
+int MPI_Testany(int count, MPI_Request* requests, int* index, int* done, MPI_Status* status) {
+  return test([&] { return PMPI_Testany(count, requests, index, done, status); });
+}
+
+int MPI_Testsome(int count, MPI_Request* requests, int* found, int* indices, MPI_Status* statuses) {
+  return test([&] { return PMPI_Testsome(count, requests, found, indices, statuses); });
+}
+
+int MPI_Request_get_status(MPI_Request request, int* done, MPI_Status* status) {
+  return test([&] { return PMPI_Request_get_status(request, done, status); });
+}
+
+int MPI_Wait(MPI_Request* request, MPI_Status* status) {
+  return wait([&](int* done) { return PMPI_Test(request, done, status); }, [&] { return PMPI_Wait(request, status); });
+}
+
+int MPI_Waitall(int count, MPI_Request* requests, MPI_Status* statuses) {
+  return wait([&](int* done) { return PMPI_Testall(count, requests, done, statuses); },
+              [&] { return PMPI_Waitall(count, requests, statuses); });
+}
+
+int MPI_Waitany(int count, MPI_Request* requests, int* index, MPI_Status* status) {
+  return wait([&](int* done) { return PMPI_Testany(count, requests, index, done, status); },
+              [&] { return PMPI_Waitany(count, requests, index, status); });
+}
+
+int MPI_Waitsome(int count, MPI_Request* requests, int* found, int* indices, MPI_Status* statuses) {
+  const auto test_some = [&](int* done) {
+    const int code = PMPI_Testsome(count, requests, found, indices, statuses);
+    *done = *found;
+    return code;
+  };
+  return wait(test_some, [&] { return PMPI_Waitsome(count, requests, found, indices, statuses); });
+}

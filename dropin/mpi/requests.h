@@ -1,0 +1,16 @@
+#pragma once
+
+#include <functional>
+
+#include "mpi/peers.h"
+
+namespace unisono::dropin {
+
+// What must happen once a call is complete, and what it keeps alive until then.
+using Epilogue = std::vector<std::function<void()>>;
+
+// Returns a request that completes once `is_complete` has said so and the epilogue has run. Both run inside MPI's wait
+// and test calls, so that no thread of ours ever calls MPI.
+MPI_Request track(MPI_Comm comm, std::function<bool()> is_complete, Epilogue epilogue);
+
+}  // namespace unisono::dropin

@@ -1,0 +1,165 @@
+// Collectives, messages, groups and operators.
+
+#include "nccl/comm.h"
+
+namespace unisono::dropin {
+namespace {
+
+constexpr std::array kOps{UNISONO_SUM, UNISONO_PRODUCT, UNISONO_MAX, UNISONO_MIN, UNISONO_AVERAGE};
+constexpr std::array kTypes{UNISONO_INT8,    UNISONO_UINT8,    UNISONO_INT32,       UNISONO_UINT32,
+                            UNISONO_INT64,   UNISONO_UINT64,   UNISONO_FLOAT16,     UNISONO_FLOAT32,
+                            UNISONO_FLOAT64, UNISONO_BFLOAT16, UNISONO_FLOAT8_E4M3, UNISONO_FLOAT8_E5M2};
+
+unisono_type type_for(int type) {
+  if (unsigned(type) >= kTypes.size()) refuse(std::to_string(type) + " is not an ncclDataType_t");
+  return kTypes.at(type);
+}
+
+// One call on its way to Unisono.
+struct Call {
+  Call(const Comm& on, int nccl_type, void* stream) : comm(on), type(type_for(nccl_type)), scope(on.context) {
+    // To NCCL, null is the default stream. In a program without CUDA, the call blocks.
+    const bool has_default_stream = stream == nullptr && cuda::current_context() != nullptr;
+    options.stream = has_default_stream ? std::bit_cast<void*>(uintptr_t{1}) : stream;
+  }
+
+  unisono_op op_for(int op) {
+    if (unsigned(op) < kOps.size()) return kOps.at(op);
+    if (!comm.scalings.contains(op)) refuse(std::to_string(op) + " is not an operator of this communicator");
+    Comm::Scaling scaling = comm.scalings.at(op);
+    if (scaling.factor_on_device != nullptr) {
+      if (options.stream != nullptr) cuda::require("cuStreamSynchronize", options.stream);
+      cuda::copy(scaling.factor.data(), scaling.factor_on_device, unisono_type_size(scaling.type));
+    }
+    unisono_op made{};
+    check(unisono_op_create_scaled_sum(scaling.factor.data(), scaling.type, &made));
+    own_op = {nullptr, [made](void* /*nothing*/) { unisono_op_destroy(made); }};
+    return made;
+  }
+
+  template <class Function, class... Arguments>
+  void run(Function* function, Arguments... arguments) const {
+    check(function(comm.native(), arguments..., &options));
+  }
+
+  const Comm& comm;
+  unisono_type type;
+  cuda::Scope scope;
+  unisono_options options{.size = sizeof(unisono_options)};
+  std::shared_ptr<void> own_op;
+};
+
+// As in NCCL, a call that is refused fails its whole group.
+template <class Body>
+Result submit(Comm* comm, int type, void* stream, const Body& body) {
+  return guarded([&] {
+    try {
+      const std::shared_ptr<Comm> held = hold(comm);
+      if (unisono_group_depth() != 0) group.used.push_back(held);
+      Call call(*held, type, stream);
+      body(call);
+    } catch (...) {
+      if (unisono_group_depth() != 0) group.failure = std::current_exception();
+      throw;
+    }
+  });
+}
+
+}  // namespace
+
+NCCL_FUNCTION(Result, ncclAllReduce, const void* in, void* out, size_t count, int type, int op, Comm* comm,
+              void* stream) {
+  return submit(comm, type, stream,
+                [&](Call& call) { call.run(unisono_all_reduce, in, out, count, call.type, call.op_for(op)); });
+}
+
+NCCL_FUNCTION(Result, ncclReduce, const void* in, void* out, size_t count, int type, int op, int root, Comm* comm,
+              void* stream) {
+  return submit(comm, type, stream,
+                [&](Call& call) { call.run(unisono_reduce, in, out, count, call.type, call.op_for(op), root); });
+}
+
+NCCL_FUNCTION(Result, ncclReduceScatter, const void* in, void* out, size_t count, int type, int op, Comm* comm,
+              void* stream) {
+  return submit(comm, type, stream,
+                [&](Call& call) { call.run(unisono_reduce_scatter, in, out, count, call.type, call.op_for(op)); });
+}
+
+NCCL_FUNCTION(Result, ncclBroadcast, const void* in, void* out, size_t count, int type, int root, Comm* comm,
+              void* stream) {
+  FORWARD_IF_FOREIGN(comm, ncclBroadcast, in, out, count, type, root, comm, stream)
+  return submit(comm, type, stream, [&](Call& call) {
+    if (in != out && count != 0 && root == unisono_comm_rank(comm->native())) {
+      required(static_cast<const char*>(in), "the input");
+      required(static_cast<char*>(out), "the output");
+      const size_t bytes = count * unisono_type_size(call.type);
+      call.options.stream != nullptr ? cuda::require("cuMemcpyAsync", out, in, bytes, call.options.stream)
+                                     : cuda::copy(out, in, bytes);
+    }
+    call.run(unisono_broadcast, out, count, call.type, root);
+  });
+}
+
+NCCL_FUNCTION(Result, ncclBcast, void* data, size_t count, int type, int root, Comm* comm, void* stream) {
+  return ncclBroadcast(data, data, count, type, root, comm, stream);
+}
+
+NCCL_FUNCTION(Result, ncclAllGather, const void* in, void* out, size_t count, int type, Comm* comm, void* stream) {
+  return submit(comm, type, stream, [&](Call& call) { call.run(unisono_all_gather, in, out, count, call.type); });
+}
+
+NCCL_FUNCTION(Result, ncclAlltoAll, const void* in, void* out, size_t count, int type, Comm* comm, void* stream) {
+  return submit(comm, type, stream, [&](Call& call) { call.run(unisono_all_to_all, in, out, count, call.type); });
+}
+
+NCCL_FUNCTION(Result, ncclGather, const void* in, void* out, size_t count, int type, int root, Comm* comm,
+              void* stream) {
+  return submit(comm, type, stream, [&](Call& call) { call.run(unisono_gather, in, out, count, call.type, root); });
+}
+
+NCCL_FUNCTION(Result, ncclScatter, const void* in, void* out, size_t count, int type, int root, Comm* comm,
+              void* stream) {
+  return submit(comm, type, stream, [&](Call& call) { call.run(unisono_scatter, in, out, count, call.type, root); });
+}
+
+NCCL_FUNCTION(Result, ncclSend, const void* data, size_t count, int type, int peer, Comm* comm, void* stream) {
+  return submit(comm, type, stream, [&](Call& call) { call.run(unisono_send, data, count, call.type, peer, 0); });
+}
+
+NCCL_FUNCTION(Result, ncclRecv, void* data, size_t count, int type, int peer, Comm* comm, void* stream) {
+  return submit(comm, type, stream, [&](Call& call) { call.run(unisono_receive, data, count, call.type, peer, 0); });
+}
+
+NCCL_FUNCTION(Result, ncclGroupStart) {
+  return guarded([] { check(unisono_group_begin()); });
+}
+
+NCCL_FUNCTION(Result, ncclGroupEnd) {
+  return guarded([] {
+    if (unisono_group_depth() == 0) refuse("ncclGroupEnd has no ncclGroupStart", UNISONO_UNSUPPORTED);
+    const Group ended = unisono_group_depth() == 1 ? std::exchange(group, {}) : Group{};
+    check(ended.failure ? unisono_group_cancel() : unisono_group_end(nullptr));
+    if (ended.failure) std::rethrow_exception(ended.failure);
+    for (const std::function<void()>& finish : ended.set_ups) finish();
+  });
+}
+
+NCCL_FUNCTION(Result, ncclRedOpCreatePreMulSum, int* op, const void* factor, int type, int residence, Comm* comm) {
+  return guarded([&] {
+    constexpr int kOnDevice = 0;
+    std::map<int, Comm::Scaling>& scalings = hold(comm)->scalings;
+    required(static_cast<const char*>(factor), "the factor");
+    Comm::Scaling scaling{type_for(type), {}, residence == kOnDevice ? factor : nullptr};
+    if (residence != kOnDevice) std::memcpy(scaling.factor.data(), factor, unisono_type_size(scaling.type));
+    required(op, "the place for the operator") = scalings.empty() ? int(kOps.size()) : scalings.rbegin()->first + 1;
+    scalings.emplace(*op, scaling);
+  });
+}
+
+NCCL_FUNCTION(Result, ncclRedOpDestroy, int op, Comm* comm) {
+  return guarded([&] {
+    if (hold(comm)->scalings.erase(op) == 0) refuse(std::to_string(op) + " is not an operator of this communicator");
+  });
+}
+
+}  // namespace unisono::dropin

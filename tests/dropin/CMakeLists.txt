@@ -1,0 +1,31 @@
+if(NCCL_LIBRARY)
+  unisono_test_program(nccl_tests nccl_test.cpp ../support/gpu.cpp)
+  target_link_libraries(nccl_tests PRIVATE unisono_nccl CUDA::cudart_static)
+  target_compile_definitions(nccl_tests PRIVATE REAL_NCCL="${NCCL_LIBRARY}")
+  add_dependencies(nccl_tests nccl_by_name unisono_command)
+endif()
+
+function(unisono_mpi_test name drop_in mpi launcher)
+  add_executable(${name} mpi_program.cpp)
+  target_link_libraries(${name} PRIVATE ${mpi} GTest::gmock)
+  target_compile_definitions(${name} PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+  add_test(NAME MpiDropIn.${name}
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/mpi_test.sh ${launcher} $<TARGET_FILE:${drop_in}> $<TARGET_FILE:${name}>)
+  if(UNISONO_CUDA)
+    target_link_libraries(${name} PRIVATE CUDA::cudart_static)
+    target_compile_definitions(${name} PRIVATE UNISONO_CUDA)
+  endif()
+endfunction()
+
+if(MPI_C_FOUND)
+  unisono_mpi_test(mpi_program unisono_mpi MPI::MPI_C ${MPIEXEC_EXECUTABLE})
+endif()
+
+# Debian installs MPICH beside its default, Open MPI.
+find_program(MPICH_LAUNCHER mpiexec.mpich)
+pkg_check_modules(MPICH QUIET IMPORTED_TARGET mpich)
+if(MPICH_FOUND AND MPICH_LAUNCHER)
+  unisono_mpi_drop_in(unisono_mpich PkgConfig::MPICH)
+  unisono_mpi_test(mpich_program unisono_mpich PkgConfig::MPICH ${MPICH_LAUNCHER})
+  set_target_properties(unisono_mpich mpich_program PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+endif()

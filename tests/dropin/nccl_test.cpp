@@ -1,0 +1,263 @@
+// The drop-in, through NCCL's own header. Without a GPU the buffers are on the host.
+
+#include <dlfcn.h>
+#include <nccl.h>
+
+#include <thread>
+
+#include "support/gpu.h"
+#include "support/shell.h"
+
+namespace unisono::testing {
+namespace {
+
+using ::testing::ElementsAre;
+using Floats = std::vector<float>;
+
+void check(ncclResult_t result) {
+  if (result != ncclSuccess) throw std::runtime_error(ncclGetLastError(nullptr));
+}
+
+ncclUniqueId make_id() {
+  const ScopedVariable loopback("NCCL_SOCKET_IFNAME", "lo");
+  ncclUniqueId id;
+  check(ncclGetUniqueId(&id));
+  return id;
+}
+
+// From ncclMemAlloc, and so on the GPU if there is one.
+class Memory {
+ public:
+  explicit Memory(const Floats& values) : count_(values.size()) {
+    check(ncclMemAlloc(reinterpret_cast<void**>(&data_), count_ * sizeof(float)));
+    copy(data_, values.data());
+  }
+  Memory(const Memory&) = delete;
+  Memory& operator=(const Memory&) = delete;
+  ~Memory() { ncclMemFree(data_); }
+
+  [[nodiscard]] float* get() const { return data_; }
+  [[nodiscard]] Floats read() const {
+    Floats values(count_);
+    copy(values.data(), data_);
+    return values;
+  }
+
+ private:
+  void copy(float* to, const float* from) const {
+    if (cudaMemcpy(to, from, count_ * sizeof(float), cudaMemcpyDefault) != cudaSuccess) std::copy_n(from, count_, to);
+  }
+
+  float* data_ = nullptr;
+  size_t count_;
+};
+
+void on_ranks(int ranks, const std::function<void(ncclComm_t comm, int rank)>& body) {
+  const ncclUniqueId id = make_id();
+  expect_success(in_processes(ranks, [&](int rank) {
+    cudaSetDevice(0);
+    ncclComm_t comm = nullptr;
+    check(ncclCommInitRank(&comm, ranks, id, rank));
+    body(comm, rank);
+    check(ncclCommDestroy(comm));
+  }));
+}
+
+int size_of(ncclComm_t comm) {
+  int size = 0;
+  check(ncclCommCount(comm, &size));
+  return size;
+}
+
+void expect_collectives_right(ncclComm_t comm, int rank) {
+  const Memory in({float(rank + 1), float(10 * rank + 10)});
+  const Memory out({0, 0});
+  const auto after = [&](ncclResult_t result) {
+    check(result);
+    return out.read();
+  };
+  const auto pick = [&](const Floats& first, const Floats& second) { return rank == 0 ? first : second; };
+  EXPECT_THAT(after(ncclAllReduce(in.get(), out.get(), 2, ncclFloat, ncclAvg, comm, nullptr)), ElementsAre(1.5, 15));
+  EXPECT_EQ(after(ncclReduce(in.get(), out.get(), 2, ncclFloat, ncclProd, 1, comm, nullptr)),
+            pick({1.5, 15}, {2, 200}));
+  EXPECT_THAT(after(ncclBcast(out.get(), 2, ncclFloat, 1, comm, nullptr)), ElementsAre(2, 200));
+  EXPECT_THAT(after(ncclBroadcast(in.get(), out.get(), 2, ncclFloat, 0, comm, nullptr)), ElementsAre(1, 10));
+  EXPECT_EQ(after(ncclReduceScatter(in.get(), out.get(), 1, ncclFloat, ncclMax, comm, nullptr)),
+            pick({2, 10}, {20, 10}));
+  EXPECT_THAT(after(ncclAllGather(in.get(), out.get(), 1, ncclFloat, comm, nullptr)), ElementsAre(1, 2));
+  EXPECT_EQ(after(ncclAlltoAll(in.get(), out.get(), 1, ncclFloat, comm, nullptr)), pick({1, 2}, {10, 20}));
+  EXPECT_EQ(after(ncclGather(in.get() + 1, out.get(), 1, ncclFloat, 0, comm, nullptr)), Floats({10, 20}));
+  EXPECT_EQ(after(ncclScatter(in.get(), out.get(), 1, ncclFloat, 1, comm, nullptr)), pick({2, 20}, {20, 20}));
+
+  check(ncclGroupStart());
+  check(ncclSend(in.get(), 2, ncclFloat, 1 - rank, comm, nullptr));
+  check(ncclRecv(out.get(), 2, ncclFloat, 1 - rank, comm, nullptr));
+  EXPECT_EQ(after(ncclGroupEnd()), pick({2, 20}, {1, 10}));
+
+  float factor = 3;
+  const Memory on_device({5});
+  ncclRedOp_t scaled{};
+  check(ncclRedOpCreatePreMulSum(&scaled, rank == 0 ? &factor : on_device.get(), ncclFloat,
+                                 rank == 0 ? ncclScalarHostImmediate : ncclScalarDevice, comm));
+  EXPECT_THAT(after(ncclAllReduce(in.get(), out.get(), 2, ncclFloat, scaled, comm, nullptr)), ElementsAre(13, 130));
+  check(ncclRedOpDestroy(scaled, comm));
+  EXPECT_EQ(ncclAllReduce(in.get(), out.get(), 2, ncclFloat, scaled, comm, nullptr), ncclInvalidArgument);
+}
+
+TEST(Nccl, CollectivesMessagesAndOperatorsAreRight) { on_ranks(2, expect_collectives_right); }
+
+TEST(Nccl, TypesHaveTheirOwnArithmetic) {
+  on_ranks(2, [](ncclComm_t comm, int /*rank*/) {
+    // The bits of a number, and of its square.
+    for (const auto& [type, given, squared] : std::initializer_list<std::tuple<ncclDataType_t, uint64_t, uint64_t>>{
+             {ncclInt8, 0xfd, 9},
+             {ncclUint8, 20, 144},
+             {ncclInt32, 0xfffffffd, 9},
+             {ncclUint32, 1 << 10, 1 << 20},
+             {ncclInt64, -3, 9},
+             {ncclUint64, 1 << 20, 1ULL << 40},
+             {ncclFloat16, 0x4200, 0x4880},
+             {ncclFloat32, 0x40400000, 0x41100000},
+             {ncclFloat64, 0x4008ULL << 48, 0x4022ULL << 48},
+             {ncclBfloat16, 0x4040, 0x4110},
+             {ncclFloat8e4m3, 0x44, 0x51},
+             {ncclFloat8e5m2, 0x40, 0x44}}) {
+      const auto halves = std::bit_cast<std::array<float, 2>>(given);
+      const Memory data({halves[0], halves[1]});
+      check(ncclAllReduce(data.get(), data.get(), 1, type, ncclProd, comm, nullptr));
+      const Floats result = data.read();
+      EXPECT_EQ(std::bit_cast<uint64_t>(std::array{result[0], result[1]}), squared) << type;
+    }
+  });
+}
+
+TEST(Nccl, OneThreadMakesAndDrivesSeveralRanks) {
+  expect_success(in_processes(1, [](int /*index*/) {
+    cudaSetDevice(0);
+    std::array<ncclComm_t, 4> comms{};
+    ncclUniqueId id = make_id();
+    check(ncclCommInitAll(comms.data(), 2, std::array{0, 0}.data()));
+    check(ncclGroupStart());
+    check(ncclCommInitRank(&comms[2], 2, id, 0));
+    check(ncclCommInitRankScalable(&comms[3], 2, 1, 1, &id, nullptr));
+    check(ncclGroupEnd());
+    const Memory data({1, 2, 3, 4});
+    check(ncclGroupStart());
+    for (int i = 0; i < 4; ++i)
+      check(ncclAllReduce(data.get() + i, data.get() + i, 1, ncclFloat, ncclSum, comms.at(i), nullptr));
+    check(ncclGroupEnd());
+    EXPECT_THAT(data.read(), ElementsAre(3, 3, 7, 7));
+    for (ncclComm_t comm : comms) check(ncclCommDestroy(comm));
+  }));
+}
+
+TEST(Nccl, NonblockingSetUpReadsOnlyAsMuchOfAConfigAsItHas) {
+  const ncclUniqueId id = make_id();
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  config.size = offsetof(ncclConfig_t, cgaClusterSize);
+  config.blocking = 0;
+  config.commName = std::bit_cast<const char*>(uintptr_t{1});
+  std::array<ncclComm_t, 2> comms{};
+  ncclResult_t state = ncclSuccess;
+  EXPECT_EQ(ncclCommInitRankConfig(comms.data(), 2, id, 0, &config), ncclInProgress);
+  check(ncclCommGetAsyncError(comms[0], &state));
+  EXPECT_EQ(state, ncclInProgress);
+  check(ncclCommInitRank(&comms[1], 2, id, 1));
+  EXPECT_EQ(size_of(comms[0]), 2);
+  check(ncclCommGetAsyncError(comms[0], &state));
+  EXPECT_EQ(state, ncclSuccess);
+  for (ncclComm_t comm : comms) check(ncclCommDestroy(comm));
+  config.magic = 0;
+  EXPECT_EQ(ncclCommInitRankConfig(comms.data(), 2, id, 0, &config), ncclInvalidArgument);
+}
+
+TEST(Nccl, SplitAndShrinkMakeWorkingCommunicators) {
+  on_ranks(3, [](ncclComm_t comm, int rank) {
+    ncclComm_t part = nullptr;
+    check(ncclCommSplit(comm, rank == 1 ? NCCL_SPLIT_NOCOLOR : 5, -rank, &part, nullptr));
+    ASSERT_EQ(part == nullptr, rank == 1);
+    int excluded = 1;
+    if (rank == excluded) return;
+    expect_collectives_right(part, 1 - rank / 2);
+    check(ncclCommFinalize(part));
+    check(ncclCommDestroy(part));
+    for (const int flags : {NCCL_SHRINK_DEFAULT, NCCL_SHRINK_ABORT}) {
+      check(ncclCommShrink(comm, &excluded, 1, &part, nullptr, flags));
+      expect_collectives_right(part, rank / 2);
+      check(ncclCommDestroy(part));
+    }
+  });
+}
+
+TEST(Nccl, MismatchIsAnErrorThatLasts) {
+  on_ranks(2, [](ncclComm_t comm, int rank) {
+    const Memory data({1, 2});
+    EXPECT_EQ(ncclAllReduce(data.get(), data.get(), 1 + rank, ncclFloat, ncclSum, comm, nullptr), ncclInvalidUsage);
+    EXPECT_THAT(ncclGetLastError(comm), HasSubstr("all_reduce(count=2, float32, sum)"));
+    ncclResult_t state = ncclSuccess;
+    check(ncclCommGetAsyncError(comm, &state));
+    EXPECT_EQ(state, ncclInvalidUsage);
+  });
+}
+
+TEST(Nccl, AbortFromAnotherThreadEndsACall) {
+  std::array<ncclComm_t, 2> comms{};
+  const ncclUniqueId id = make_id();
+  in_threads(2, [&](int rank) { check(ncclCommInitRank(&comms.at(rank), 2, id, rank)); });
+  const std::jthread aborter([&] {
+    std::this_thread::sleep_for(50ms);
+    check(ncclCommAbort(comms[1]));
+  });
+  float value = 0;
+  EXPECT_EQ(ncclAllReduce(&value, &value, 1, ncclFloat, ncclSum, comms[0], nullptr), ncclRemoteError);
+  check(ncclCommAbort(comms[0]));
+}
+
+TEST(Nccl, RefusedCallFailsItsGroup) {
+  on_ranks(1, [](ncclComm_t comm, int /*rank*/) {
+    const Memory data({1, 2});
+    check(ncclGroupStart());
+    check(ncclAllGather(data.get(), data.get() + 1, 1, ncclFloat, comm, nullptr));
+    EXPECT_EQ(ncclSend(data.get(), 1, ncclFloat, 7, comm, nullptr), ncclInvalidArgument);
+    EXPECT_EQ(ncclGroupEnd(), ncclInvalidArgument);
+    EXPECT_THAT(data.read(), ElementsAre(1, 2));
+    check(ncclGroupStart());
+    EXPECT_EQ(ncclGroupSimulateEnd(nullptr), ncclInvalidUsage);
+    EXPECT_THAT(ncclGetLastError(comm), HasSubstr("has no counterpart"));
+  });
+}
+
+TEST(Nccl, EverySymbolOfTheRealLibraryIsExported) {
+  const Outcome outcome = shell(R"(
+    names() { nm -D --defined-only "$1" | awk '/ p?nccl/ { print $3 }'; }
+    ours=$(names "${PATH%%:*}"/../lib/unisono-nccl/libnccl.so)
+    names )" REAL_NCCL R"( | grep -vxF "$ours"; echo "$ours" | wc -l)");
+  EXPECT_EQ(outcome.output, "106\n");
+}
+
+using Gpu = GpuTest;
+
+// The real library is loaded first, and so calls the drop-in where it means to call itself.
+TEST_F(Gpu, RealNcclRunsUnderneathTheDropIn) {
+  const ScopedVariable loopback("NCCL_SOCKET_IFNAME", "lo");
+  const ScopedVariable log_the_path("UNISONO_LOG", "info");
+  for (const bool is_loaded_first : {false, true}) {
+    ncclUniqueId id;
+    check(ncclGetUniqueId(&id));
+    expect_success(in_processes(2, [&](int rank) {
+      if (is_loaded_first) dlopen("libnccl.so.2", RTLD_NOW | RTLD_GLOBAL);
+      set_variable("NCCL_HOSTID", std::to_string(rank));
+      cudaSetDevice(0);
+      ncclComm_t comm = nullptr;
+      check(ncclCommInitRank(&comm, 2, id, rank));
+      ::testing::internal::CaptureStderr();
+      expect_collectives_right(comm, rank);
+      const std::string log = ::testing::internal::GetCapturedStderr();
+      EXPECT_EQ(log.find("2 GPUs joined by NCCL") != std::string::npos, rank == 0) << log;
+      check(ncclCommDestroy(comm));
+    }));
+  }
+}
+
+}  // namespace
+}  // namespace unisono::testing

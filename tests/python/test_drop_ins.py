@@ -1,0 +1,47 @@
+"""Programs that have never heard of Unisono. The drop-ins come from the CMake build."""
+
+import os
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+LIBRARIES = Path(os.environ.get("BUILD", Path(__file__).parents[2] / "build")) / "lib"
+
+MPI_PROGRAM = """
+import numpy as np
+from mpi4py import MPI
+
+world = MPI.COMM_WORLD
+data = np.arange(5.0) * world.rank
+world.Allreduce(MPI.IN_PLACE, data)
+world.Iallreduce(MPI.IN_PLACE, data, MPI.MAX).Wait()
+assert data.tolist() == [0, 3, 6, 9, 12]
+assert world.allgather("x" * world.rank) == ["", "x", "xx"]
+assert world.alltoall([(world.rank, peer) for peer in range(3)]) == [(peer, world.rank) for peer in range(3)]
+assert world.bcast({"from": world.rank}, root=2) == {"from": 2}
+try:
+    world.Dup().Allreduce(MPI.IN_PLACE, data.astype("i4" if world.rank else "f4"))
+except MPI.Exception as error:
+    print(error)
+"""
+
+
+def test_mpi4py(run, tmp_path):
+    program = tmp_path / "program"
+    program.write_text(f"#!{sys.executable}{MPI_PROGRAM}")
+    program.chmod(0o755)
+    output = run("tests/dropin/mpi_test.sh", "mpirun.openmpi", LIBRARIES / "libunisono_mpi.so", program)
+    assert output.count("differs between ranks") == 3
+
+
+@pytest.mark.parametrize(("ranks", "library"), [(2, "libunisono_nccl.so"), (4, "unisono-nccl/libnccl.so.2")])
+def test_pytorchs_nccl_backend_trains_on_one_gpu(torchrun, ranks, library):
+    import torch
+
+    if not torch.cuda.is_available():
+        pytest.skip("this machine has no GPU")
+    output = torchrun(ranks, "examples/train.py", "--backend=nccl", "--device=cuda", LD_PRELOAD=str(LIBRARIES / library))
+    losses = re.findall(r"loss (\S+)", output)
+    assert float(losses[2]) < float(losses[0]) / 2
