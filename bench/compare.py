@@ -69,6 +69,7 @@ def main() -> None:
     parser.add_argument("--peers", type=Path, help="where the peers are, or will be installed (default: BUILD/peers)")
     parser.add_argument("--against", action="append", choices=PEERS, help="may be repeated (default: all)")
     parser.add_argument("--tcp", action="store_true", help="compare over TCP on loopback, with Open MPI")
+    parser.add_argument("--preload", action="store_true", help="compare Open MPI with and without the drop-in")
     parser.add_argument("--runs", type=int, default=5)
     options = parser.parse_args()
 
@@ -78,8 +79,12 @@ def main() -> None:
     ours = Contender("unisono", [str(programs / "unisono"), "run", f"-n{options.ranks}", str(programs / "yardstick")])
     if options.tcp:
         ours.environment["UNISONO_TRANSPORTS"] = "tcp"
-    names = ["openmpi"] if options.tcp else options.against or PEERS
+    names = ["openmpi"] if options.tcp or options.preload else options.against or PEERS
     peers = [peer(folder, name, options.ranks, crowded, options.tcp) for name in names]
+    if options.preload:
+        *launcher, program = peers[0].command
+        drop_in = programs.parent / "lib/libunisono_mpi.so"
+        ours = Contender("unisono", [*launcher, "-x", f"LD_PRELOAD={drop_in}", program], peers[0].environment)
     times = measure([ours, *peers], options.cases, options.runs)
     for collective in dict.fromkeys(collective for collective, _ in times["unisono"]):
         print_table(collective, times)

@@ -4,6 +4,8 @@
 #include <mutex>
 #include <set>
 
+#include "mpi/requests.h"
+
 namespace unisono::dropin {
 namespace {
 
@@ -13,9 +15,7 @@ struct Registry {
   Registry();
 
   int key = MPI_KEYVAL_INVALID;
-  int refusal_code = 0;
-  int failure_code = 0;
-  MPI_Comm silent = MPI_COMM_NULL;  // No message ever arrives on it, so a probe always drives MPI's progress.
+  int error_code = 0;
   std::mutex mutex;
   std::set<Peers*> all;
 };
@@ -38,9 +38,10 @@ int forget(MPI_Comm comm, int /*key*/, void* value, void* /*context*/) {
 
 Registry::Registry() {
   require(PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, forget, &key, nullptr));
-  require(PMPI_Add_error_code(MPI_ERR_ARG, &refusal_code));
-  require(PMPI_Add_error_code(MPI_ERR_OTHER, &failure_code));
-  require(PMPI_Comm_split(MPI_COMM_SELF, 0, 0, &silent));
+  // MPICH keeps a text only for the codes of a new class.
+  int error_class = 0;
+  require(PMPI_Add_error_class(&error_class));
+  require(PMPI_Add_error_code(error_class, &error_code));
 }
 
 void set_up(Peers& peers, MPI_Comm comm) {
@@ -57,8 +58,7 @@ void set_up(Peers& peers, MPI_Comm comm) {
     return PMPI_Allgather(mine, int(bytes), MPI_BYTE, all, int(bytes), MPI_BYTE, *static_cast<MPI_Comm*>(context));
   };
   options.idle = [](void* /*context*/) {
-    int found = 0;
-    PMPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, registry().silent, &found, MPI_STATUS_IGNORE);
+    advance_mpi();
     return 0;
   };
   unisono_comm* made = nullptr;
@@ -111,10 +111,7 @@ int raise(MPI_Comm comm, const std::exception_ptr& failure) noexcept {
   } catch (const MpiError& error) {
     return error.code;
   } catch (const std::exception& error) {
-    const auto* const own = dynamic_cast<const Error*>(&error);
-    const bool refused = own != nullptr && own->status() == UNISONO_INVALID_ARGUMENT;
-    int code = MPI_ERR_OTHER;
-    if (const Registry* const known = started) code = refused ? known->refusal_code : known->failure_code;
+    const int code = started != nullptr ? started.load()->error_code : MPI_ERR_OTHER;
     PMPI_Add_error_string(code, std::string(error.what()).substr(0, MPI_MAX_ERROR_STRING - 1).c_str());
     PMPI_Comm_call_errhandler(comm, code);
     return code;

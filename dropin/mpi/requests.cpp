@@ -36,6 +36,17 @@ int describe(void* context, MPI_Status* status) {
   return PMPI_Status_set_elements(status, MPI_BYTE, 0);
 }
 
+MPI_Request start_request(Outcome* owned) {
+  const auto release = [](void* context) {
+    delete static_cast<Outcome*>(context);
+    return MPI_SUCCESS;
+  };
+  const auto cancel = [](void* /*context*/, int /*complete*/) { return MPI_SUCCESS; };
+  MPI_Request request = MPI_REQUEST_NULL;
+  require(PMPI_Grequest_start(describe, release, cancel, owned, &request));
+  return request;
+}
+
 bool settle(Pending& call) {
   try {
     if (!call.is_complete()) return false;
@@ -74,14 +85,18 @@ int wait(const Test& test_underneath, const Wait& wait_underneath) {
 
 }  // namespace
 
+// Testing an incomplete request drives every MPI. A probe does not, if a message is there or the communicator is local.
+void advance_mpi() {
+  MPI_Request request = start_request(new Outcome{});
+  int done = 0;
+  PMPI_Test(&request, &done, MPI_STATUS_IGNORE);
+  PMPI_Grequest_complete(request);
+  PMPI_Wait(&request, MPI_STATUS_IGNORE);
+}
+
 MPI_Request track(MPI_Comm comm, std::function<bool()> is_complete, Epilogue epilogue) {
-  const auto release = [](void* context) {
-    delete static_cast<Outcome*>(context);
-    return MPI_SUCCESS;
-  };
-  const auto cancel = [](void* /*context*/, int /*complete*/) { return MPI_SUCCESS; };
-  Pending call{MPI_REQUEST_NULL, std::move(is_complete), std::move(epilogue), new Outcome{comm, nullptr}};
-  require(PMPI_Grequest_start(describe, release, cancel, call.outcome, &call.request));
+  auto* const outcome = new Outcome{comm, nullptr};
+  Pending call{start_request(outcome), std::move(is_complete), std::move(epilogue), outcome};
   const std::scoped_lock lock(mutex);
   ++pending_count;
   return pending.emplace_back(std::move(call)).request;

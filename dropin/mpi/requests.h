@@ -13,4 +13,7 @@ using Epilogue = std::vector<std::function<void()>>;
 // and test calls, so that no thread of ours ever calls MPI.
 MPI_Request track(MPI_Comm comm, std::function<bool()> is_complete, Epilogue epilogue);
 
+// Lets the MPI underneath work on its own pending traffic.
+void advance_mpi();
+
 }  // namespace unisono::dropin

@@ -42,6 +42,8 @@ def test_pytorchs_nccl_backend_trains_on_one_gpu(torchrun, ranks, library):
 
     if not torch.cuda.is_available():
         pytest.skip("this machine has no GPU")
-    output = torchrun(ranks, "examples/train.py", "--backend=nccl", "--device=cuda", LD_PRELOAD=str(LIBRARIES / library))
+    output = torchrun(
+        ranks, "examples/train.py", "--backend=nccl", "--device=cuda", LD_PRELOAD=str(LIBRARIES / library)
+    )
     losses = re.findall(r"loss (\S+)", output)
     assert float(losses[2]) < float(losses[0]) / 2
