@@ -47,7 +47,8 @@ function(unisono_optional target source package)
   endif()
 endfunction()
 
-unisono_layer(transport USES os SOURCES handshake.cpp message_stream.cpp ring_channel.cpp switchboard.cpp tcp_channel.cpp)
+unisono_layer(transport USES os SOURCES handshake.cpp message_stream.cpp ring_channel.cpp switchboard.cpp tcp_channel.cpp
+  udp_multicast.cpp)
 unisono_optional(unisono_transport transport/ucx ucx)
 
 unisono_layer(control USES os transport
@@ -63,6 +64,8 @@ unisono_layer(paths/planned USES engine SOURCES planned_path.cpp)
 unisono_layer(paths/shared_memory USES engine
   SOURCES copying.cpp lockstep.cpp peer_buffers.cpp shared_memory_path.cpp)
 
+unisono_layer(paths/multicast USES engine SOURCES delivery.cpp flow.cpp multicast_path.cpp)
+
 unisono_layer(paths/staged USES engine SOURCES pipeline.cpp)
 
 if(UNISONO_CUDA)
@@ -76,7 +79,7 @@ else()
   unisono_layer(paths/cuda USES shared_memory staged SOURCES absent.cpp)
 endif()
 
-unisono_layer(comm USES cuda planned shared_memory
+unisono_layer(comm USES cuda multicast planned shared_memory
   SOURCES arguments.cpp communicator.cpp derive.cpp gpu_router.cpp host_paths.cpp shrink.cpp)
 
 add_library(unisono SHARED capi/collectives.cpp capi/communicators.cpp capi/groups.cpp capi/library.cpp

@@ -15,7 +15,7 @@ endfunction()
 
 # Tests of single layers.
 unisono_test_program(unit_tests base/keyed_hash_test.cpp base/settings_test.cpp base/text_test.cpp reduce/reduce_test.cpp
-  paths/staged_test.cpp schedule/plans_test.cpp schedule/tuning_test.cpp schedule/verifier.cpp)
+  paths/delivery_test.cpp paths/staged_test.cpp schedule/plans_test.cpp schedule/tuning_test.cpp schedule/verifier.cpp)
 target_link_libraries(unit_tests PRIVATE unisono_comm)
 
 # Tests through the public headers. Suites named Thread* never fork, so ThreadSanitizer can run them.
@@ -24,7 +24,7 @@ unisono_test_program(library_tests capi/arguments_test.cpp capi/communicators_te
   paths/shared_memory_test.cpp)
 
 unisono_test_program(network_tests control/endurance_test.cpp control/loss_test.cpp control/mismatch_test.cpp
-  control/strangers_test.cpp transport/conformance_test.cpp transport/hosts_test.cpp)
+  control/strangers_test.cpp paths/multicast_test.cpp transport/conformance_test.cpp transport/hosts_test.cpp)
 target_compile_definitions(network_tests PRIVATE HAS_UCX=$<BOOL:${UNISONO_UCX}>)
 
 unisono_test_program(program_tests tools/bench_test.cpp tools/examples_test.cpp tools/launchers_test.cpp tools/run_test.cpp)
@@ -35,7 +35,8 @@ target_link_libraries(several_worlds PRIVATE unisono::unisono)
 
 # Compiled in every build, so that it keeps up with the code, and linked where libFuzzer is.
 add_library(fuzz_target OBJECT fuzz/parsers.cpp)
-target_link_libraries(fuzz_target PUBLIC unisono_planned)
+target_include_directories(fuzz_target PRIVATE .)
+target_link_libraries(fuzz_target PUBLIC unisono_multicast unisono_planned)
 if(UNISONO_SANITIZE MATCHES fuzzer-no-link)
   add_executable(fuzz_parsers)
   target_link_libraries(fuzz_parsers PRIVATE fuzz_target -fsanitize=fuzzer)

@@ -61,7 +61,7 @@ class Communicator(Calls):
         return copy
 
     def shrink(self, patience: Timeout = None) -> tuple["Communicator", int]:
-        """Ends this communicator. Returns one of the ranks that call this, and how many collectives they all finished."""
+        """Ends this communicator. Returns one of the callers, and how many collectives they all finished."""
         handle, finished = self._handle.shrink(seconds(patience))
         return Communicator(handle), finished
 
@@ -92,7 +92,7 @@ class Communicator(Calls):
 
 
 def create_id(*, any_host: bool = False) -> bytes:
-    """Names one future communicator and holds its secret. With `any_host`, this process must live until the ranks meet."""
+    """Names one future communicator and holds its secret. With `any_host`, this process must outlive set-up."""
     return _core.create_id(any_host)
 
 

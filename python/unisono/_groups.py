@@ -21,7 +21,7 @@ def keep_for_group(used: object) -> None:
 
 
 class Request:
-    """The calls of a `nonblocking` or `persistent` block. It keeps their arrays alive, and waits for them before it goes."""
+    """The calls of a `nonblocking` or `persistent` block. It keeps their arrays, and waits before it goes."""
 
     def __init__(self) -> None:
         self._native = _core.Request()

@@ -142,6 +142,10 @@ Settings read_settings(const Environment& environment) {
           Error(error.status(), fmt::format("{}{}={}: {}", earlier, entry.name, quote(found->second), error.what()));
     }
   }
+  if (settings.multicast == MulticastUse::force && !settings.allows(TransportKind::multicast) && !settings.error) {
+    settings.error =
+        Error(UNISONO_INVALID_SETTING, "UNISONO_MULTICAST is force, but UNISONO_TRANSPORTS lacks multicast");
+  }
   for (const auto& variable : environment) {
     const auto is_it = [&](const Entry& entry) { return entry.name == variable.first; };
     if (lowercase(variable.first).starts_with("unisono_") && std::none_of(kEntries.begin(), kEntries.end(), is_it)) {

@@ -62,7 +62,7 @@ Communicator::Communicator(Exchange& exchange, Assembly assembly, const Layout& 
                 health_.doorbells()),
           network_.get(), log_, [this](Conversation& conversation) { return router_.carry(conversation); })),
       lockstep_(assembly_.memory->data() + layout.lockstep, health_),
-      host_(lockstep_, scheduler_->collective_channels(), health_, tuning_, counters_),
+      host_(lockstep_, scheduler_->collective_channels(), health_, network_.get(), settings_, tuning_, counters_),
       router_(host_, {health_, settings_, tuning_, log_, lockstep_,
                       *reinterpret_cast<FlagPage*>(assembly_.memory->data() + layout.flag_page), counters_,
                       scheduler_->message_counters()}),

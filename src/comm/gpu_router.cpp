@@ -44,7 +44,8 @@ void GpuRouter::admit(Call& call) {
     call.signature.placement = call.placement;
   }
   if (call.placement != Placement::cuda_graph) return;
-  if (!call.residence.reachable || call.has_function() || (no_gpu_path_ && !is_message(call.collective)))
+  if (!call.residence.reachable || call.has_function() || host_.must_multicast(call) ||
+      (no_gpu_path_ && !is_message(call.collective)))
     refuse_capture();
 }
 
@@ -58,7 +59,8 @@ bool GpuRouter::must_ask(const Call& call) const { return !is_short_and_mixed(ca
 
 bool GpuRouter::is_surely_staged(const Call& call) const {
   if (call.signature.placement == Placement::host) return is_short_and_mixed(call);
-  return (no_gpu_path_ || call.has_function()) && info(call.collective).lengths != Lengths::pairwise;
+  return (no_gpu_path_ || call.has_function() || host_.must_multicast(call)) &&
+         info(call.collective).lengths != Lengths::pairwise;
 }
 
 // Another rank's copies could end up behind this one's waits, in a hardware queue that their streams share.
@@ -132,7 +134,7 @@ Steps GpuRouter::compare_lengths(const Call& call) {
 Steps GpuRouter::run(const Call& call) {
   Poll poll{longest_block(call), 1, 1};
   if (!is_surely_staged(call)) {
-    poll.needs_staging = !call.residence.reachable || call.has_function() ? 1 : 0;
+    poll.needs_staging = !call.residence.reachable || call.has_function() || host_.must_multicast(call) ? 1 : 0;
     poll.uses_gpu = call.placement != Placement::host ? 1 : 0;
     auto* const bytes = reinterpret_cast<std::byte*>(&poll);
     const Arguments maximum{Collective::all_reduce, bytes, bytes, 3, UNISONO_UINT64, UNISONO_MAX};

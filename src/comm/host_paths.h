@@ -2,6 +2,7 @@
 
 #include "base/counters.h"
 #include "engine/steps.h"
+#include "paths/multicast/multicast_path.h"
 #include "paths/planned/planned_path.h"
 #include "paths/shared_memory/shared_memory_path.h"
 
@@ -10,17 +11,23 @@ namespace unisono::impl {
 // The ways to run a collective on host memory, and the choice among them.
 class HostPaths {
  public:
-  HostPaths(Lockstep& lockstep, Channels& channels, const Health& health, const Tuning& tuning, Counters& counters)
+  HostPaths(Lockstep& lockstep, Channels& channels, const Health& health, const Network* network,
+            const Settings& settings, const Tuning& tuning, Counters& counters)
       : roster_(health.roster()),
         tuning_(tuning),
         shared_memory_(lockstep, health, counters),
-        planned_(channels, health, tuning, counters) {}
+        planned_(channels, health, tuning, counters),
+        multicast_(planned_, channels, health, network, settings, counters) {}
 
-  // The choice rests only on the signature, the roster and the tuning, which all ranks share.
+  // The choice rests only on the signature, the roster and the settings, which all ranks share.
   Path& choose(const Call& call) {
-    if (!roster_.on_one_host() || !is_basic(call.collective) || call.custom != nullptr) return planned_;
     if (!tuning_.empty() && tuning_.find(call.signature, roster_.size()) != nullptr) return planned_;
+    if (multicast_.may_take(call)) return multicast_;
+    if (!roster_.on_one_host() || !is_basic(call.collective) || call.custom != nullptr) return planned_;
     return shared_memory_;
+  }
+  [[nodiscard]] bool must_multicast(const Call& call) const {
+    return multicast_.is_forced() && multicast_.may_take(call);
   }
 
   Steps run(const Call& call);
@@ -34,6 +41,7 @@ class HostPaths {
   const Tuning& tuning_;
   SharedMemoryPath shared_memory_;
   PlannedPath planned_;
+  MulticastPath multicast_;
   Path* busy_ = nullptr;
 };
 

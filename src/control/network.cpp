@@ -99,6 +99,15 @@ std::unique_ptr<Channel> Network::open(int peer, Lane lane) {
   return ucx_ ? ucx_->open(peer, lane) : open_tcp_channel(*switchboard_, peer, lane);
 }
 
+Interface Network::interface_to_other_hosts() const {
+  const Roster& roster = health_.roster();
+  const auto is_near = [&](const Member& other) { return other.shares_network_with(roster.members[roster.rank]); };
+  const size_t far = std::ranges::find_if_not(roster.members, is_near) - roster.members.begin();
+  const IpAddress best = ip_of(contacts_.at(far).addresses(interfaces_).front().get());
+  const auto found = std::ranges::find_if(interfaces_, [&](const Interface& own) { return own.same_subnet(best); });
+  return found != interfaces_.end() ? *found : interfaces_.front();
+}
+
 // A stopped process's machine still acknowledges what is sent to it. Across a cut link nothing does.
 Presence Network::judge(int rank, const Peer& peer) const {
   const Switchboard::Attempt attempt = peer.links.empty() ? switchboard_->attempt(rank) : Switchboard::Attempt{};

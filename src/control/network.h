@@ -23,6 +23,8 @@ class Network {
   [[nodiscard]] const char* transport_name() const { return ucx_ ? "UCX" : "TCP"; }
   std::unique_ptr<Channel> open(int peer, Lane lane);
 
+  [[nodiscard]] Interface interface_to_other_hosts() const;
+
   // What is known now. Asking again later may bring an answer.
   Standing ask(int rank, uint64_t call_number);
 

@@ -5,6 +5,7 @@
 
 #include "control/exchange.h"
 #include "engine/message_queue.h"
+#include "paths/fake_network.h"
 #include "paths/planned/planned_path.h"
 
 namespace unisono::impl {
@@ -12,8 +13,9 @@ namespace {
 
 void fuzz_settings(std::string_view bytes) {
   Environment environment;
-  for (const char* name : {"RANK", "WORLD_SIZE", "UNISONO_ADDRESS", "UNISONO_TRANSPORTS", "UNISONO_INTERFACE",
-                           "UNISONO_TIMEOUT", "UNISONO_LOG"}) {
+  for (const char* name :
+       {"RANK", "WORLD_SIZE", "UNISONO_ADDRESS", "UNISONO_TRANSPORTS", "UNISONO_INTERFACE", "UNISONO_TIMEOUT",
+        "UNISONO_LOG", "UNISONO_MULTICAST", "UNISONO_MULTICAST_TTL", "UNISONO_REPRODUCIBLE"}) {
     environment.emplace(name, bytes);
   }
   describe_settings(environment);
@@ -107,14 +109,30 @@ void fuzz_messages(std::string_view bytes) {
   }
 }
 
+// The bytes arrive as a datagram, with and without the right start, and as notes from the parent and from a child.
+void fuzz_multicast(std::string_view bytes) {
+  FakeNetwork network(4, {}, 1);
+  network.inject(1, std::string(bytes));
+  network.inject(1, pack(uint64_t{7}, uint32_t{1}).append(bytes));
+  const iovec part{const_cast<char*>(bytes.data()), bytes.size()};
+  network.channel(bytes.size() % 2 == 0 ? 0 : 3, 1).send({&part, 1});
+  Pace pace{64, 256, 1s, 2ms, std::vector<uint32_t>(4)};
+  std::vector<std::byte> first(100);
+  std::vector<std::byte> second(33);
+  const auto channel_to = [&](int host) -> Channel& { return network.channel(1, host); };
+  Delivery delivery({network.port(1), channel_to, pace, 7, 1, FakeNetwork::kPayloadBytes, 4, 1},
+                    {{0, first}, {1, second}});
+  for (int turn = 0; turn < 3; ++turn) delivery.advance(network.now += 2ms);
+}
+
 }  // namespace
 }  // namespace unisono::impl
 
 // NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name.
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using namespace unisono::impl;
-  constexpr std::array kParsers{fuzz_settings, fuzz_tuning,   fuzz_round,  fuzz_note,    fuzz_contact,
-                                fuzz_gate,     fuzz_listener, fuzz_frames, fuzz_messages};
+  constexpr std::array kParsers{fuzz_settings, fuzz_tuning,   fuzz_round,  fuzz_note,     fuzz_contact,
+                                fuzz_gate,     fuzz_listener, fuzz_frames, fuzz_messages, fuzz_multicast};
   try {
     if (size != 0) kParsers[data[0] % kParsers.size()]({reinterpret_cast<const char*>(data) + 1, size - 1});
   } catch (const Error&) {

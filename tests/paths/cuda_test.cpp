@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "support/gpu.h"
+#include "support/hosts.h"
 #include "support/shell.h"
 
 namespace unisono::testing {
@@ -176,6 +177,19 @@ TEST_F(Gpu, MixedPlacementConforms) {
       expect_random_calls_conform(world, 2 * kKindCount, 8 * kMiB, rank < on_device ? device : host, on_device);
     }
   }));
+}
+
+TEST_F(Gpu, MulticastIsExact) {
+  const ScopedVariable use("UNISONO_MULTICAST", "force");
+  Hosts::run(3, false, [](const Hosts& hosts) {
+    hosts.run_ranks({0, 1, 2, 1}, [](Communicator& world) {
+      GpuBuffers buffers;
+      for (const Kind kind : {Kind::broadcast, Kind::all_gather, Kind::all_gatherv}) {
+        expect_conforms(world, {.kind = kind, .count = 3 * kMiB + 1, .root = 3, .seed = uint64_t(kind)}, buffers);
+      }
+      EXPECT_GT(world.counter(UNISONO_MULTICAST_BYTES), 60 * kMiB);
+    });
+  });
 }
 
 TEST_F(Gpu, InputAndOutputMayLieApart) {

@@ -69,6 +69,8 @@ void Hosts::enter(int host) const {
 
 void Hosts::configure(int host, const std::string& command) const { run_inside(namespaces_.at(host), command); }
 
+void Hosts::configure_bridge(const std::string& command) const { run_inside(hub_, command); }
+
 void Hosts::set_connected(int host, bool connected) const {
   run_inside(hub_, fmt::format("ip link set port{} {}", host, connected ? "master hub" : "nomaster"));
   // Addresses that did not resolve during the cut would stay failed for a while.

@@ -16,6 +16,9 @@ class Hosts {
   // Runs a shell command, which must succeed.
   void configure(int host, const std::string& command) const;
 
+  // Host h hangs on its device port(h).
+  void configure_bridge(const std::string& command) const;
+
   // Cuts or mends the link at the bridge, so that the host notices nothing.
   void set_connected(int host, bool connected) const;
 
