@@ -1,7 +1,14 @@
-add_executable(yardstick yardstick.cpp)
-target_link_libraries(yardstick PRIVATE unisono::unisono)
+add_library(yardstick_loop OBJECT yardstick.cpp)
+target_link_libraries(yardstick_loop PUBLIC unisono::unisono Threads::Threads)
 # The same optimisation as the MPI builds get, so that the loop around the calls is the same.
-target_compile_options(yardstick PRIVATE -O2)
+target_compile_options(yardstick_loop PRIVATE -O2)
+
+add_executable(yardstick)
+add_executable(yardstick_alloc yardstick_alloc.cpp)
+add_executable(yardstick_threads yardstick_threads.cpp)
+target_link_libraries(yardstick PRIVATE yardstick_loop)
+target_link_libraries(yardstick_alloc PRIVATE yardstick_loop)
+target_link_libraries(yardstick_threads PRIVATE yardstick_loop -Wl,--wrap=main,--wrap=unisono_comm_create)
 
 add_executable(faults faults.cpp)
 target_link_libraries(faults PRIVATE unisono::unisono)

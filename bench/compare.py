@@ -2,6 +2,7 @@
 """Runs the yardstick on Unisono and on MPI libraries in turn, and prints the medians as a Markdown table."""
 
 import argparse
+import importlib
 import os
 import statistics
 import subprocess
@@ -10,6 +11,10 @@ from collections import defaultdict
 from pathlib import Path
 
 from peers import PEERS, Contender, peer
+
+SIZES = "8,1024,65536,1048576,16777216,134217728"
+ALL_CASES = [f"{name}:{SIZES}" for name in ("all_reduce", "broadcast", "all_gather", "reduce_scatter", "all_to_all")]
+ALL_CASES.append("barrier:0")
 
 Case = tuple[str, int]
 Times = dict[str, dict[Case, float]]
@@ -50,26 +55,30 @@ def name_size(size: int) -> str:
 
 def print_table(collective: str, times: Times) -> None:
     cases = [case for case in times["unisono"] if case[0] == collective]
-    fastest = {case: min(own[case] for name, own in times.items() if name != "unisono") for case in cases}
-    ratios = [fastest[case] / times["unisono"][case] for case in cases]
+    fastest = {case: min(own[case] for name, own in times.items() if name in PEERS) for case in cases}
     rows = [[f"{collective}, µs"] + [name_size(size) for _, size in cases], ["---"] * (len(cases) + 1)]
     for name, own in times.items():
         rows.append([name] + [f"{own[case]:,.0f}" if own[case] >= 100 else f"{own[case]:.3g}" for case in cases])
-    rows.append(["fastest peer / unisono"] + [f"{ratio:.2f}" for ratio in ratios])
+    for name in [name for name in times if name not in PEERS]:
+        ratios = [fastest[case] / times[name][case] for case in cases]
+        title = f"fastest peer / {name} (geometric mean {statistics.geometric_mean(ratios):.2f})"
+        rows.append([title] + [f"{ratio:.2f}" for ratio in ratios])
     for row in rows:
         print("| " + " | ".join(row) + " |")
-    print(f"\nGeometric mean: {statistics.geometric_mean(ratios):.2f}\n")
+    print()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=["all_reduce:8,1024,65536,1048576,16777216,134217728"])
+    parser.add_argument("cases", nargs="*", default=ALL_CASES, help="such as all_reduce:8,1024 (default: all)")
     parser.add_argument("-n", "--ranks", type=int, default=2)
     parser.add_argument("--build", type=Path, default=Path("build"), help="Unisono's build folder")
     parser.add_argument("--peers", type=Path, help="where the peers are, or will be installed (default: BUILD/peers)")
     parser.add_argument("--against", action="append", choices=PEERS, help="may be repeated (default: all)")
     parser.add_argument("--tcp", action="store_true", help="compare over TCP on loopback, with Open MPI")
     parser.add_argument("--preload", action="store_true", help="compare Open MPI with and without the drop-in")
+    parser.add_argument("--no-copy", action="store_true", help="also time unisono_alloc, and threads as ranks")
+    parser.add_argument("--plot", type=Path, metavar="FILE.svg", help="draw latency against size (needs matplotlib)")
     parser.add_argument("--runs", type=int, default=5)
     options = parser.parse_args()
 
@@ -85,9 +94,16 @@ def main() -> None:
         *launcher, program = peers[0].command
         drop_in = programs.parent / "lib/libunisono_mpi.so"
         ours = Contender("unisono", [*launcher, "-x", f"LD_PRELOAD={drop_in}", program], peers[0].environment)
-    times = measure([ours, *peers], options.cases, options.runs)
+    variants = [
+        Contender("unisono_alloc", [*ours.command[:-1], str(programs / "yardstick_alloc")]),
+        Contender("threads", [str(programs / "yardstick_threads"), str(options.ranks)]),
+    ]
+    draw = importlib.import_module("plot").draw if options.plot else None
+    times = measure([ours, *(variants if options.no_copy else []), *peers], options.cases, options.runs)
     for collective in dict.fromkeys(collective for collective, _ in times["unisono"]):
         print_table(collective, times)
+    if draw:
+        draw(times, f"{options.ranks} ranks on {len(os.sched_getaffinity(0))} cores", options.plot)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ if(NOT UNISONO_CUDA)
   return()
 endif()
 find_package(CUDAToolkit 12 REQUIRED)
+find_path(UNISONO_NVTX_HEADERS nvtx3/nvToolsExt.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
 
 execute_process(COMMAND ${CUDAToolkit_BIN_DIR}/__nvcc_device_query OUTPUT_VARIABLE local_gpus ERROR_QUIET)
 if(local_gpus MATCHES "^[0-9,]+$")

@@ -22,7 +22,8 @@ target_include_directories(unisono_base PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(unisono_base PUBLIC fmt::fmt)
 
 unisono_layer(os USES base
-  SOURCES address.cpp descriptor.cpp interfaces.cpp library.cpp process.cpp shared_mapping.cpp socket.cpp)
+  SOURCES address.cpp descriptor.cpp interfaces.cpp json_array_file.cpp library.cpp process.cpp shared_heap.cpp
+          shared_mapping.cpp socket.cpp)
 target_link_libraries(unisono_os PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
 unisono_layer(reduce USES base SOURCES combiner.cpp reduce.cpp simd_kernels.cpp)
@@ -31,7 +32,7 @@ target_link_libraries(unisono_reduce PUBLIC hwy::hwy)
 target_compile_definitions(unisono_reduce PRIVATE "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4)")
 
 unisono_layer(schedule USES base
-  SOURCES catalog.cpp direct.cpp doubling.cpp group.cpp plan.cpp trees.cpp tuning.cpp two_level.cpp)
+  SOURCES catalog.cpp direct.cpp doubling.cpp group.cpp model.cpp plan.cpp trees.cpp tuning.cpp two_level.cpp)
 
 # A library that is loaded at run time needs only its headers here. Without them, a file that says so takes its place.
 function(unisono_optional target source package)
@@ -53,11 +54,16 @@ unisono_optional(unisono_transport transport/ucx ucx)
 
 unisono_layer(control USES os transport
   SOURCES callback_exchange.cpp exchange.cpp health.cpp id.cpp inquiry.cpp launch.cpp launchers/pmi.cpp
-          launchers/torchrun.cpp meeting.cpp meeting_server.cpp monitor.cpp network.cpp roster.cpp standing.cpp)
+          launchers/torchrun.cpp meeting.cpp meeting_relay.cpp meeting_server.cpp monitor.cpp network.cpp roster.cpp standing.cpp)
 unisono_optional(unisono_control control/launchers/pmix pmix)
 
 unisono_layer(engine USES control reduce schedule
-  SOURCES backoff.cpp executor.cpp message_queue.cpp request.cpp scheduler.cpp watchdog.cpp)
+  SOURCES backoff.cpp executor.cpp message_queue.cpp request.cpp scheduler.cpp tracer.cpp watchdog.cpp)
+target_link_libraries(unisono_engine PRIVATE nlohmann_json::nlohmann_json)
+if(UNISONO_NVTX_HEADERS)
+  target_include_directories(unisono_engine SYSTEM PRIVATE ${UNISONO_NVTX_HEADERS})
+  target_compile_definitions(unisono_engine PRIVATE UNISONO_NVTX)
+endif()
 
 unisono_layer(paths/planned USES engine SOURCES planned_path.cpp)
 
@@ -80,7 +86,7 @@ else()
 endif()
 
 unisono_layer(comm USES cuda multicast planned shared_memory
-  SOURCES arguments.cpp communicator.cpp derive.cpp gpu_router.cpp host_paths.cpp shrink.cpp)
+  SOURCES arguments.cpp communicator.cpp derive.cpp forecast.cpp gpu_router.cpp host_paths.cpp shrink.cpp)
 
 add_library(unisono SHARED capi/collectives.cpp capi/communicators.cpp capi/groups.cpp capi/library.cpp
   capi/operators.cpp capi/requests.cpp capi/submit.cpp)

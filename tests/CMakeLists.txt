@@ -19,7 +19,7 @@ unisono_test_program(unit_tests base/keyed_hash_test.cpp base/settings_test.cpp 
 target_link_libraries(unit_tests PRIVATE unisono_comm)
 
 # Tests through the public headers. Suites named Thread* never fork, so ThreadSanitizer can run them.
-unisono_test_program(library_tests capi/arguments_test.cpp capi/communicators_test.cpp capi/cpp_header_test.cpp
+unisono_test_program(library_tests capi/alloc_test.cpp capi/arguments_test.cpp capi/communicators_test.cpp capi/cpp_header_test.cpp
   capi/messages_test.cpp capi/operators_test.cpp capi/requests_test.cpp control/failure_test.cpp control/set_up_test.cpp
   paths/shared_memory_test.cpp)
 
@@ -27,11 +27,18 @@ unisono_test_program(network_tests control/endurance_test.cpp control/loss_test.
   control/strangers_test.cpp paths/multicast_test.cpp transport/conformance_test.cpp transport/hosts_test.cpp)
 target_compile_definitions(network_tests PRIVATE HAS_UCX=$<BOOL:${UNISONO_UCX}>)
 
-unisono_test_program(program_tests tools/bench_test.cpp tools/examples_test.cpp tools/launchers_test.cpp tools/run_test.cpp)
+unisono_test_program(program_tests tools/bench_test.cpp tools/examples_test.cpp tools/insight_test.cpp
+  tools/launchers_test.cpp tools/run_test.cpp)
 target_link_libraries(program_tests PRIVATE nlohmann_json::nlohmann_json)
 add_dependencies(program_tests unisono_command poisson first_c first_cpp several_worlds survivors)
 add_executable(several_worlds tools/several_worlds.cpp)
 target_link_libraries(several_worlds PRIVATE unisono::unisono)
+if(UNISONO_NVTX_HEADERS)
+  add_library(nvtx_listener MODULE tools/nvtx_listener.cpp)
+  target_include_directories(nvtx_listener SYSTEM PRIVATE ${UNISONO_NVTX_HEADERS})
+  target_compile_definitions(program_tests PRIVATE NVTX_LISTENER="$<TARGET_FILE:nvtx_listener>")
+  add_dependencies(program_tests nvtx_listener)
+endif()
 
 # Compiled in every build, so that it keeps up with the code, and linked where libFuzzer is.
 add_library(fuzz_target OBJECT fuzz/parsers.cpp)

@@ -1,4 +1,4 @@
-add_executable(unisono_command main.cpp cores.cpp launcher.cpp
+add_executable(unisono_command main.cpp cores.cpp doctor.cpp launcher.cpp plan.cpp
   bench/collective.cpp bench/command.cpp bench/host_device.cpp bench/measure.cpp bench/report.cpp bench/values.cpp)
 set_target_properties(unisono_command PROPERTIES OUTPUT_NAME unisono)
 target_include_directories(unisono_command PRIVATE .)

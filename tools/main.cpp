@@ -7,7 +7,9 @@
 #include <CLI/CLI.hpp>
 
 #include "bench/command.h"
+#include "doctor.h"
 #include "launcher.h"
+#include "plan.h"
 
 namespace unisono::tools {
 namespace {
@@ -52,12 +54,17 @@ int run_command(std::span<char*> arguments) {
   run->prefix_command()->footer("Example: unisono run -n 4 -- ./program argument");
 
   BenchCommand bench(*app.add_subcommand("bench", "Time collectives and check their results"));
+  const CLI::App* doctor = app.add_subcommand("doctor", "Try each path between the ranks, and say what to change");
+  CLI::App* plan = app.add_subcommand("plan", "Show the path, the algorithm and the predicted time of a call");
+  PlanCommand forecast(*plan);
   const CLI::App* info = app.add_subcommand("info", "Show what was found on this host, and every setting");
 
   try {
     // Whatever follows "--" is the program's, and is kept from the parser.
     const auto program = std::find(arguments.begin(), arguments.end(), std::string_view("--"));
     app.parse(int(program - arguments.begin()), arguments.data());
+    if (doctor->parsed()) return run_doctor();
+    if (plan->parsed()) return forecast.run();
     if (!run->parsed()) return info->parsed() ? print_info() : bench.run();
     std::vector<std::string> words = run->remaining();
     if (!words.empty() && words.front().starts_with('-')) throw CLI::ExtrasError({words.front()});

@@ -1,4 +1,4 @@
-// Errors, options, requests, groups and the user's operators for unisono.hpp.
+// Errors, options, requests, groups, the allocator and the user's operators for unisono.hpp.
 #pragma once
 
 #include <chrono>
@@ -117,6 +117,24 @@ void reduce_local(const Left& left, Right&& right, Op op, const Options& options
   detail::call(options, unisono_reduce_local, std::ranges::data(left), std::ranges::data(right),
                std::ranges::size(left), detail::kTypeOf<Left>, unisono_op(op));
 }
+
+// For containers in memory from unisono_alloc: std::vector<float, unisono::Allocator<float>>.
+template <class T>
+struct Allocator {
+  using value_type = T;  // NOLINT(readability-identifier-naming)
+
+  Allocator() = default;
+  template <class Other>
+  Allocator(const Allocator<Other>& /*other*/) noexcept {}
+  bool operator==(const Allocator&) const = default;
+
+  T* allocate(std::size_t count) {
+    void* memory = nullptr;
+    if (count > SIZE_MAX / sizeof(T) || unisono_alloc(count * sizeof(T), &memory) != UNISONO_OK) throw std::bad_alloc();
+    return static_cast<T*>(memory);
+  }
+  void deallocate(T* memory, std::size_t /*count*/) noexcept { unisono_free(memory); }
+};
 
 // An operator of your own. It converts to Op, and must outlive the calls that use it.
 class Operator {

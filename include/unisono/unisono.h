@@ -107,6 +107,15 @@ UNISONO_API unisono_status unisono_op_create_scaled_sum(const void* factor, unis
 /* Calls that were made with it are not affected. */
 UNISONO_API unisono_status unisono_op_destroy(unisono_op op);
 
+/* Memory */
+
+/* Zeroed host memory, aligned to a page and on huge pages where allowed, that the other ranks of this host can map.
+ * Where all of them pass such buffers, all_reduce, reduce_scatter, all_gather, all_to_all and broadcast copy nothing in
+ * between. Neither function is collective. A forked child shares the memory with its parent. */
+UNISONO_API unisono_status unisono_alloc(size_t bytes, void** memory);
+/* Accepts NULL. */
+UNISONO_API unisono_status unisono_free(void* memory);
+
 /* Communicators */
 
 typedef struct unisono_comm unisono_comm;
@@ -371,6 +380,22 @@ UNISONO_API const char* unisono_version(void);
 /* What `unisono info` prints, for people to read; valid until this thread asks again. It loads the CUDA driver. A bad
  * setting is an error, and the text is there all the same. */
 UNISONO_API unisono_status unisono_info(const char** text);
+
+/* A call in a job that need not exist. The ranks fill the hosts evenly and in order. */
+typedef struct unisono_scenario {
+  size_t size;
+  const char* collective; /* Such as "all_reduce". */
+  size_t bytes;           /* Of a rank's larger buffer. Reductions are float32 sums. */
+  int rank_count;
+  int host_count;         /* Default: 1. */
+  int gpus_per_host;      /* Default: none, and the buffers are in host memory. */
+  double latency;         /* Seconds one way between hosts. Default: 25 microseconds. */
+  double bits_per_second; /* Of each host's link. Default: 10 Gbit/s. */
+} unisono_scenario;
+
+/* What `unisono plan` prints: the call's path, algorithm and predicted time under the present settings. The text is for
+ * people to read, and valid until this thread asks again. */
+UNISONO_API unisono_status unisono_plan(const unisono_scenario* scenario, const char** text);
 
 #ifdef __cplusplus
 }

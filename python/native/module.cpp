@@ -164,6 +164,12 @@ void bind_calls(nb::module_& module) {
         without_gil([&] { complete = self.test(); });
         return complete;
       });
+  module.def("alloc", [](size_t bytes) {
+    void* memory = nullptr;
+    without_gil([&] { check(unisono_alloc(bytes, &memory)); });
+    const nb::capsule owner(memory, [](void* owned) noexcept { unisono_free(owned); });
+    return nb::ndarray<nb::memview, uint8_t>(memory, {bytes}, owner);
+  });
   module.def("group_begin", [] { check(unisono_group_begin()); });
   module.def("group_cancel", [] { check(unisono_group_cancel()); });
   module.def(

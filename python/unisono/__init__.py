@@ -19,6 +19,7 @@ from unisono._errors import (
     UnsupportedError,
 )
 from unisono._groups import Request, group, nonblocking, persistent
+from unisono._memory import alloc, zeros
 from unisono._operators import Op, Operator
 
 __version__ = VERSION
@@ -42,10 +43,12 @@ __all__ = [
     "TypeName",
     "UnsupportedError",
     "View",
+    "alloc",
     "create_id",
     "group",
     "init",
     "nonblocking",
     "persistent",
     "reduce_local",
+    "zeros",
 ]

@@ -24,8 +24,12 @@ std::unique_ptr<Exchange> meet(const unisono_comm_options& options, const Enviro
   }
   try {
     if (options.id != nullptr) return meet_by_id(*options.id, options.rank, options.rank_count, settings);
-    return ways_to_meet(options) == 1 ? meet_by_callbacks(options, settings.timeout)
-                                      : meet_by_environment(environment, settings);
+    if (ways_to_meet(options) == 0) return meet_by_environment(environment, settings);
+    std::unique_ptr<Exchange> exchange = meet_by_callbacks(options, settings.timeout);
+    // A store would send every round to every rank. So many ranks are on several hosts, and can meet there instead.
+    if (options.all_gather != nullptr || options.rank_count <= kMostNeighbours) return exchange;
+    const std::string own = options.rank == 0 ? pack(create_id(UNISONO_ANY_HOST, settings)) : "";
+    return meet_by_id(Reader(exchange->share(own)).take<unisono_id>(), options.rank, options.rank_count, settings);
   } catch (const Error&) {
     if (settings.error) throw Error(*settings.error);  // The likely cause.
     throw;

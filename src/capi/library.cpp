@@ -1,7 +1,9 @@
 // The entry points that need no communicator.
 
 #include "capi/boundary.h"
+#include "comm/forecast.h"
 #include "control/launchers/launcher.h"
+#include "os/shared_heap.h"
 
 namespace unisono::impl {
 namespace {
@@ -73,5 +75,29 @@ unisono_status unisono_info(const char** text) {
     if (settings.error) throw Error(*settings.error);
     std::ignore = Tuning(settings.tune);
     std::ignore = list_interfaces(settings.interfaces);
+  });
+}
+
+unisono_status unisono_plan(const unisono_scenario* scenario, const char** text) {
+  return guarded(__func__, [&] {
+    thread_local std::string report;
+    required(text, "text") = "";
+    const Settings settings = read_settings(process_environment());
+    if (settings.error) throw Error(*settings.error);
+    report = forecast(read_options(&required(scenario, "the scenario")), settings);
+    *text = report.c_str();
+  });
+}
+
+unisono_status unisono_alloc(size_t bytes, void** memory) {
+  return guarded(__func__, [&] {
+    required(memory, "memory") = nullptr;
+    *memory = SharedHeap::allocate(bytes);
+  });
+}
+
+unisono_status unisono_free(void* memory) {
+  return guarded(__func__, [&] {
+    if (memory != nullptr) SharedHeap::free(static_cast<std::byte*>(memory));
   });
 }

@@ -56,19 +56,22 @@ Communicator::Communicator(Exchange& exchange, Assembly assembly, const Layout& 
       assembly_(std::move(assembly)),
       health_(assembly_.memory->data() + layout.health, roster(), name, settings_.idle),
       network_(roster().on_one_host() ? nullptr : std::make_unique<Network>(exchange, settings_, health_)),
+      tracer_(settings_.trace.empty() ? nullptr : std::make_unique<Tracer>(settings_.trace, health_, counters_, log_)),
       scheduler_(std::make_shared<Scheduler>(
           health_,
           Rings(assembly_.memory->data() + layout.rings, int(roster().neighbours.size()), health_.own_seat(),
                 health_.doorbells()),
-          network_.get(), log_, [this](Conversation& conversation) { return router_.carry(conversation); })),
+          network_.get(), log_, [this](Conversation& conversation) { return router_.carry(conversation); },
+          tracer_.get())),
       lockstep_(assembly_.memory->data() + layout.lockstep, health_),
       host_(lockstep_, scheduler_->collective_channels(), health_, network_.get(), settings_, tuning_, counters_),
       router_(host_, {health_, settings_, tuning_, log_, lockstep_,
                       *reinterpret_cast<FlagPage*>(assembly_.memory->data() + layout.flag_page), counters_,
                       scheduler_->message_counters()}),
-      monitor_(health_, network_.get(), [this] { tend_gpu(); }) {}
+      monitor_(health_, network_.get(), [this] { tend(); }) {}
 
-void Communicator::tend_gpu() const {
+void Communicator::tend() const {
+  if (tracer_) tracer_->flush();
   Gpu* const gpu = router_.gpu();
   if (gpu == nullptr) return;
   if (!health_.failed()) gpu->inspect(true);

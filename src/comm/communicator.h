@@ -51,7 +51,7 @@ class Communicator {
   void greet() const;
   Path* prepare(Call& call);
   void add(Call& call, Path* path, Request& request);
-  void tend_gpu() const;
+  void tend() const;
   [[nodiscard]] bool gpu_is_busy() const;
   void finish_gpu_work();
   bool wait_for_gpu(Seconds limit);
@@ -64,8 +64,9 @@ class Communicator {
   Assembly assembly_;
   Health health_;
   std::unique_ptr<Network> network_;
-  std::shared_ptr<Scheduler> scheduler_;
   Counters counters_;
+  std::unique_ptr<Tracer> tracer_;
+  std::shared_ptr<Scheduler> scheduler_;
   Lockstep lockstep_;
   HostPaths host_;
   GpuRouter router_;

@@ -145,17 +145,17 @@ Steps GpuRouter::run(const Call& call) {
     }
     if (info(call.collective).lengths == Lengths::pairwise) co_await compare_lengths(call);
   }
+  const HostGather gather = [&](const void* mine, void* all, size_t bytes) {
+    return host_.run_within(
+        call, {Collective::all_gather, static_cast<const std::byte*>(mine), static_cast<std::byte*>(all), bytes});
+  };
   if (poll.needs_staging == 0 && !no_gpu_path_ && !std::exchange(joined_, true)) {
-    const HostGather gather = [&](const void* mine, void* all, size_t bytes) {
-      return host_.run_within(
-          call, {Collective::all_gather, static_cast<const std::byte*>(mine), static_cast<std::byte*>(all), bytes});
-    };
     on_gpu_path_ = true;
     co_await gpu()->join(call, gather);
     no_gpu_path_ = !gpu()->is_joined();
   }
   on_gpu_path_ = poll.needs_staging == 0 && !no_gpu_path_;
-  Steps work = on_gpu_path_ ? gpu()->run(call, poll.longest_block) : stage(call, poll.longest_block);
+  Steps work = on_gpu_path_ ? gpu()->run(call, poll.longest_block, gather) : stage(call, poll.longest_block);
   co_await std::move(work);
   on_gpu_path_ = false;
 }

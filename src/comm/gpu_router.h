@@ -27,6 +27,7 @@ class GpuRouter final : public Path {
   void start(const Call& call) override { steps_ = run(call); }
   Progress advance() override;
   [[nodiscard]] std::vector<int> awaited() const override;
+  [[nodiscard]] const char* name() const override { return "GPU"; }
   void abandon() noexcept override;
 
   Steps carry(Conversation& conversation);

@@ -43,6 +43,12 @@ class StoreExchange final : public Exchange {
   StoreExchange(const unisono_comm_options& options, Seconds timeout)
       : Exchange(options.rank, options.rank_count), options_(options), timeout_(timeout) {}
 
+  std::string share(std::string_view mine) override {
+    ++round_;
+    if (rank() == 0) set(0, mine);
+    return get(0, {}, timeout_);
+  }
+
  private:
   std::vector<std::string> trade(std::string_view mine) override {
     ++round_;

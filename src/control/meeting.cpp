@@ -22,6 +22,9 @@ Meeting::Meeting(int rank, int size, MeetingPlace place, Seconds timeout, Log lo
     : Exchange(rank, size), timeout_(timeout), secret_(place.secret), server_(std::move(place.server)) {
   if (rank == 0 && place.listen) server_ = std::make_unique<MeetingServer>(*place.listen, place.secret, timeout, log);
   stream_.emplace(reach(place, log), longest_round(size));
+  if (size <= kMostRanksWithoutRelay) return;
+  relay_.emplace(*stream_, secret_, rank, size, timeout + kServerGrace);
+  relay_->link(Reader(unpack_round(ask_server(pack(relay_->offer())), 1).front()).take<RelayOrders>());
 }
 
 Socket Meeting::reach(const MeetingPlace& place, Log log) {
@@ -49,7 +52,11 @@ Socket Meeting::reach(const MeetingPlace& place, Log log) {
 }
 
 std::vector<std::string> Meeting::trade(std::string_view mine) {
-  stream_->send(mine);
+  return unpack_round(relay_ ? relay_->pass_on(ask_server(mine)) : ask_server(mine), size());
+}
+
+std::string Meeting::ask_server(std::string_view message) {
+  stream_->send(message);
   const Stopwatch stopwatch;
   const Seconds limit = timeout_ + kServerGrace;
   std::optional<std::string> reply;
@@ -60,7 +67,7 @@ std::vector<std::string> Meeting::trade(std::string_view mine) {
     wait_for_any({&interest, 1}, limit - stopwatch.elapsed());
     stream_->flush();
   }
-  return unpack_round(*reply, size());
+  return std::move(*reply);
 }
 
 }  // namespace unisono::impl

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "control/exchange.h"
+#include "control/meeting_relay.h"
 #include "control/meeting_server.h"
 
 namespace unisono::impl {
@@ -22,12 +23,14 @@ class Meeting final : public Exchange {
 
  private:
   std::vector<std::string> trade(std::string_view mine) override;
+  std::string ask_server(std::string_view message);
   Socket reach(const MeetingPlace& place, Log log);
 
   Seconds timeout_;
   Secret secret_;
   std::unique_ptr<MeetingServer> server_;
   std::optional<MessageStream> stream_;
+  std::optional<MeetingRelay> relay_;
 };
 
 }  // namespace unisono::impl

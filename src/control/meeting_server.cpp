@@ -97,9 +97,23 @@ void MeetingServer::collect() {
   std::vector<std::string> messages;
   messages.reserve(size_);
   for (auto& [rank, attendee] : attendees_) messages.push_back(*std::exchange(attendee.message, std::nullopt));
-  const MessageStream::Framed framed = MessageStream::frame(pack_round(messages));
-  for (auto& [rank, attendee] : attendees_) attendee.stream.send(framed);
+  reply(messages);
   round_ = {};
+}
+
+void MeetingServer::reply(const std::vector<std::string>& messages) {
+  if (size_ > kMostRanksWithoutRelay && relays_.empty()) {
+    std::vector<RelayOffer> offers(size_);
+    std::ranges::transform(messages, offers.begin(),
+                           [](const std::string& offer) { return Reader(offer).take<RelayOffer>(); });
+    relays_ = arrange_relays(offers);
+    for (auto& [rank, attendee] : attendees_) attendee.stream.send(pack_round({pack(relays_[rank])}));
+    return;
+  }
+  const MessageStream::Framed round = MessageStream::frame(pack_round(messages));
+  const MessageStream::Framed go_ahead = MessageStream::frame(pack_round({}));
+  for (auto& [rank, attendee] : attendees_)
+    attendee.stream.send(relays_.empty() || relays_[rank].parent < 0 ? round : go_ahead);
 }
 
 void MeetingServer::watch_time() {

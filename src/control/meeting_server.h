@@ -6,8 +6,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "transport/handshake.h"
-#include "transport/message_stream.h"
+#include "control/meeting_relay.h"
 
 namespace unisono::impl {
 
@@ -33,6 +32,7 @@ class MeetingServer {
   void serve();
   void admit(Guest guest);
   void collect();
+  void reply(const std::vector<std::string>& messages);
   void watch_time();
   void end_with(const Error& error);
   [[nodiscard]] bool everyone_is_served();
@@ -44,6 +44,7 @@ class MeetingServer {
   Log log_;
   int size_ = 0;
   std::map<int, Attendee> attendees_;
+  std::vector<RelayOrders> relays_;
   Stopwatch round_;
   bool warned_ = false;
   MessageStream::Framed failure_;

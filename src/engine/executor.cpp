@@ -1,12 +1,6 @@
 #include "engine/executor.h"
 
 namespace unisono::impl {
-namespace {
-
-// A piece of every block together should stay in a core's cache. All ranks must come to the same length.
-size_t piece_bytes(int blocks) { return std::clamp(2 * kMiB / blocks, 4 * kKiB, 256 * kKiB); }
-
-}  // namespace
 
 void Executor::start(const Call& call, const Plan& plan, const std::vector<int>& depths) {
   call_ = &call;

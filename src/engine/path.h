@@ -18,6 +18,7 @@ class Path {
   virtual Progress advance() = 0;
   // The ranks for which the call is stuck, ascending.
   [[nodiscard]] virtual std::vector<int> awaited() const = 0;
+  [[nodiscard]] virtual const char* name() const = 0;
   // After a failure. Returns once nothing touches the call's buffers any more.
   virtual void abandon() noexcept = 0;
 };

@@ -18,6 +18,7 @@ struct Operation {
   Request* request = nullptr;
   std::vector<size_t> arrays;
   CustomOp custom;
+  Seconds began{};  // For the trace.
 };
 
 using Operations = std::vector<Operation*>;

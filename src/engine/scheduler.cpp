@@ -14,8 +14,9 @@ Scheduler::Attendance::~Attendance() {
   if (scheduler_ && --scheduler_->attendants_ == 0) scheduler_->hand_over();
 }
 
-Scheduler::Scheduler(const Health& health, Rings rings, Network* network, Log log, Courier courier)
+Scheduler::Scheduler(const Health& health, Rings rings, Network* network, Log log, Courier courier, Tracer* tracer)
     : health_(health),
+      tracer_(tracer),
       lanes_{{{health, rings, network, log, Lane::collectives}, {health, rings, network, log, Lane::messages}}},
       collectives_(health),
       messages_(lanes_[1].channels, health, std::move(courier)) {
@@ -23,7 +24,8 @@ Scheduler::Scheduler(const Health& health, Rings rings, Network* network, Log lo
   lanes_[1].queue = &messages_;
 }
 
-void Scheduler::run_now(Call& call, Path& path) {
+void Scheduler::run_now(Call& call, Path& chosen) {
+  Path& path = tracer_ != nullptr ? tracer_->follow(chosen) : chosen;
   Watchdog& watchdog = lanes_[0].watchdog;
   try {
     Backoff backoff(health_);
@@ -54,6 +56,8 @@ void Scheduler::add(std::deque<Operation>& operations) {
       if (is_message(operation.call.collective) != (lane.queue == &messages_)) continue;
       if (operation.scheduler.lock().get() != this) continue;
       if (!lock) lock.lock();
+      if (tracer_ != nullptr) operation.began = Tracer::now();
+      if (tracer_ != nullptr && operation.path != nullptr) operation.path = &tracer_->follow(*operation.path);
       lane.queue->add(operation);
       ++lane.pending;
     }
@@ -74,6 +78,13 @@ bool Scheduler::advance(LaneState& lane, bool examine, Operations& finished) {
   return true;
 }
 
+void Scheduler::trace_messages(const Operations& operations, bool failed) const {
+  for (const Operation* operation : operations) {
+    if (tracer_ != nullptr && operation->path == nullptr)
+      tracer_->note_message(operation->call, operation->began, failed);
+  }
+}
+
 bool Scheduler::poll(LaneState& lane, bool examine) {
   if (lane.pending == 0) return false;
   std::unique_lock lock(lane.mutex, std::try_to_lock);
@@ -87,6 +98,8 @@ bool Scheduler::poll(LaneState& lane, bool examine) {
     lane.watchdog.give_up(lane.queue->current_call());
     lane.queue->abandon(dropped);
   }
+  trace_messages(finished, false);
+  trace_messages(dropped, true);
   lane.pending -= finished.size() + dropped.size();
   lock.unlock();
   for (Operation* operation : finished) operation->request->complete_one(std::nullopt);

@@ -5,6 +5,7 @@
 
 #include "engine/collective_queue.h"
 #include "engine/message_queue.h"
+#include "engine/tracer.h"
 
 namespace unisono::impl {
 
@@ -28,7 +29,7 @@ class Scheduler {
     std::shared_ptr<Scheduler> scheduler_;
   };
 
-  Scheduler(const Health& health, Rings rings, Network* network, Log log, Courier courier);
+  Scheduler(const Health& health, Rings rings, Network* network, Log log, Courier courier, Tracer* tracer);
   ~Scheduler() { stop_worker(); }
 
   [[nodiscard]] const Health& health() const { return health_; }
@@ -41,7 +42,7 @@ class Scheduler {
   [[nodiscard]] uint64_t finished_collectives() const { return collectives_.finished(); }
 
   // A blocking collective, when none is queued. It takes no lock and allocates nothing.
-  void run_now(Call& call, Path& path);
+  void run_now(Call& call, Path& chosen);
 
   // Takes those that are its own.
   void add(std::deque<Operation>& operations);
@@ -70,10 +71,12 @@ class Scheduler {
 
   bool poll(LaneState& lane, bool examine);
   static bool advance(LaneState& lane, bool examine, Operations& finished);
+  void trace_messages(const Operations& operations, bool failed) const;
   void work();
   void stop_worker();
 
   const Health& health_;
+  Tracer* tracer_;  // Null without a trace.
   std::array<LaneState, kLanes> lanes_;
   CollectiveQueue collectives_;
   MessageQueue messages_;

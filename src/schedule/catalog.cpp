@@ -61,7 +61,6 @@ int gather(Plan& plan, const Group& group, int round) {
 template <size_t Count>
 using List = std::array<PlannedAlgorithm, Count>;
 
-// In each list the algorithm for short messages comes first.
 constexpr List<4> kAllReduce{{{"doubling", alone<all_reduce_doubling>},
                               {"direct", all_reduce<reduce_scatter_direct, all_gather_direct>},
                               {"halving", all_reduce<reduce_scatter_halving, all_gather_doubling>},
@@ -88,17 +87,6 @@ constexpr List<1> kFanOut{{{"tree", alone<fan_out_tree>}}};
 constexpr List<1> kGatherv{{{"direct", confirmed<gather<gather_direct>>}}};
 constexpr List<1> kScatterv{{{"direct", confirmed<scatter_direct>}}};
 constexpr List<1> kAllToAllv{{{"direct", confirmed<all_to_all_direct>}}};
-
-constexpr size_t kShortMessageBytes = 16 * kKiB;
-constexpr int kMostDirectRanks = 16;
-
-bool is_short(Collective collective, size_t bytes, int ranks) {
-  // A chain needs a piece for each of its links before it gains on a tree.
-  if (collective == Collective::broadcast) return bytes <= size_t(ranks) * 64 * kKiB;
-  // For two ranks, doubling sends no more bytes than the others, and only computes more.
-  if (collective == Collective::all_reduce && ranks == 2) return bytes <= 256 * kKiB;
-  return bytes <= kShortMessageBytes;
-}
 
 }  // namespace
 
@@ -130,18 +118,6 @@ size_t message_bytes(const Signature& signature, int ranks) {
   const CollectiveInfo& collective = info(signature.collective);
   const size_t blocks = std::max(block_count(collective.in, ranks), block_count(collective.out, ranks));
   return signature.count * kTypes[signature.type].size * (collective.lengths == Lengths::equal ? blocks : 1);
-}
-
-const PlannedAlgorithm& default_algorithm(Collective collective, size_t bytes, const Topology& topology) {
-  const std::span<const PlannedAlgorithm> all = algorithms_for(collective);
-  if (is_short(collective, bytes, topology.size())) return all.front();
-  const bool many = topology.size() > kMostDirectRanks;
-  for (const std::string_view name : {topology.has_two_levels() ? "two_level" : "", many ? "halving" : "",
-                                      many ? "doubling" : "", "direct", "chain"}) {
-    const auto found = std::find_if(all.begin(), all.end(), [&](const auto& known) { return known.name == name; });
-    if (found != all.end()) return *found;
-  }
-  return all.front();
 }
 
 Plan make_plan(const PlannedAlgorithm& algorithm, const Group& group, bool scaled) {

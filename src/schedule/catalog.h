@@ -1,4 +1,4 @@
-// Every algorithm by name, and the default choice among them.
+// Every algorithm by name.
 #pragma once
 
 #include "base/call.h"
@@ -17,8 +17,6 @@ std::span<const PlannedAlgorithm> algorithms_for(Collective collective);
 // The size by which algorithms are chosen: the bytes of a rank's larger buffer, or zero where only pairs know the
 // lengths.
 size_t message_bytes(const Signature& signature, int ranks);
-
-const PlannedAlgorithm& default_algorithm(Collective collective, size_t bytes, const Topology& topology);
 
 // Its transfers are grouped by peer, and within that are in the order in which they travel.
 Plan make_plan(const PlannedAlgorithm& algorithm, const Group& group, bool scaled);

@@ -7,8 +7,11 @@
 // A plan describes one piece of each block. Long blocks repeat it: piece p runs round r at tick p + r.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
+
+#include "base/bytes.h"
 
 namespace unisono::impl {
 
@@ -64,6 +67,9 @@ struct Plan {
   std::vector<Transfer> receives;
   std::vector<LocalStep> locals;
 };
+
+// A piece of every block together should stay in a core's cache. All ranks must come to the same length.
+constexpr size_t piece_bytes(int blocks) { return std::clamp(2 * kMiB / blocks, 4 * kKiB, 256 * kKiB); }
 
 // For a scaled sum: every operand is first multiplied into scratch, and travels as a partial result.
 void scale_operands(Plan& plan);

@@ -228,6 +228,19 @@ def test_pytorch_tensors(device):
     on_ranks(body)
 
 
+def test_arrays_in_shared_memory():
+    import torch
+
+    def body(world):
+        for data in (unisono.zeros((30, 100), "float32"), unisono.zeros((30, 100), torch.bfloat16)):
+            data += 1
+            world.all_reduce(data)
+            assert data.shape == (30, 100) and (data == 3).all()
+        assert len(unisono.zeros(0, torch.int8)) == len(unisono.zeros(0, np.int8)) == 0
+
+    on_ranks(body)
+
+
 def test_cupy_arrays():
     cupy = pytest.importorskip("cupy")
 

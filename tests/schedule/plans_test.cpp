@@ -106,7 +106,7 @@ TEST(Verifier, RejectsAPlanThatIsUnsafeInPlace) {
 TEST(TwoLevel, EachHostSendsEachBlockOnce) {
   const Topology topology = topology_of(16, 0);
   const std::vector<Plan> plans =
-      plans_of({Collective::all_reduce}, default_algorithm(Collective::all_reduce, 1 << 20, topology), topology);
+      plans_of({Collective::all_reduce}, algorithms_for(Collective::all_reduce).back(), topology);
   int leaving_host_zero = 0;
   for (int rank = 0; rank < 4; ++rank) {
     for (const Transfer& send : plans[rank].sends) leaving_host_zero += send.peer >= 4 ? 1 : 0;

@@ -46,6 +46,26 @@ void add_decoys(const Hosts& hosts) {
   }
 }
 
+// Two levels of ranks pass the rounds of set-up on.
+TEST(Hosts, InALargeJobRankZeroSendsNoMoreThanAFewOthers) {
+  static constexpr int kRanks = 96;
+  std::vector<int> host_of(kRanks, 1);
+  host_of[0] = 0;
+  Hosts::run(2, false, [&](const Hosts& hosts) {
+    hosts.run_ranks(host_of, [](Communicator& world) {
+      EXPECT_EQ(world.all_reduce(1, Op::sum), kRanks);
+      if (world.rank() != 0) return;
+      // Each rank adds more than 400 bytes to the rounds.
+      EXPECT_LT(std::stoul(shell("awk '/eth0/ { print $10 }' /proc/net/dev").output), kRanks * kRanks * 400 / 4);
+    });
+    const ScopedVariable timeout("UNISONO_TIMEOUT", "3");
+    expect_success(hosts.start(host_of, [](int rank) {
+      if (rank == 50) return;
+      EXPECT_THAT(error_of([] { Communicator(); }), IsError(UNISONO_TIMED_OUT, HasSubstr("rank 50")));
+    }));
+  });
+}
+
 TEST(Hosts, AnAddressThatIsReachableIsFound) {
   Hosts::run(2, false, [](const Hosts& hosts) {
     add_decoys(hosts);

@@ -37,15 +37,14 @@ CLI::Validator one_of(const std::vector<std::string>& names) {
   return CLI::IsMember(names, CLI::ignore_case, CLI::ignore_underscore, CLI::ignore_space);
 }
 
-// 1M, 1MB and 1MiB are all 2^20 bytes, as in nccl-tests.
+}  // namespace
+
 CLI::Validator byte_size() {
   const auto no_sign = [](const std::string& text) {
     return text.find('-') == std::string::npos ? "" : "must not be negative";
   };
   return (CLI::Validator(no_sign, "") & CLI::AsSizeValue(false)).description("");
 }
-
-}  // namespace
 
 BenchCommand::BenchCommand(CLI::App& command) {
   command.option_defaults()->always_capture_default();
@@ -97,7 +96,7 @@ std::vector<Workload> BenchCommand::workloads() const {
 int BenchCommand::run_rank(const std::function<Communicator()>& join) const {
   try {
     Communicator world = join();
-    const std::unique_ptr<Device> device = memory_ == "cuda" ? make_cuda_device() : make_host_device();
+    const std::unique_ptr<Device> device = memory_ == "cuda" ? make_cuda_device(world.rank()) : make_host_device();
     Setup setup{world.size(), threads_, device->name(), std::nullopt};
     if (memory_ == "cuda") setup.copy_rate = measure_copy_rate(world, *device);
     std::optional<Report> report;

@@ -6,6 +6,9 @@
 
 namespace unisono::tools {
 
+// 1M, 1MB and 1MiB are all 2^20 bytes, as in nccl-tests.
+CLI::Validator byte_size();
+
 // `unisono bench`: its flags, and the ranks that it starts.
 class BenchCommand {
  public:

@@ -24,7 +24,9 @@ class CudaDevice final : public Device {
 
   std::string name() const override {
     cudaDeviceProp properties;
-    check(cudaGetDeviceProperties(&properties, 0));
+    int gpu = 0;
+    check(cudaGetDevice(&gpu));
+    check(cudaGetDeviceProperties(&properties, gpu));
     return properties.name;
   }
 
@@ -53,6 +55,11 @@ class CudaDevice final : public Device {
 
 }  // namespace
 
-std::unique_ptr<Device> make_cuda_device() { return std::make_unique<CudaDevice>(); }
+std::unique_ptr<Device> make_cuda_device(int rank) {
+  int gpus = 0;
+  check(cudaGetDeviceCount(&gpus));
+  check(cudaSetDevice(rank % gpus));
+  return std::make_unique<CudaDevice>();
+}
 
 }  // namespace unisono::tools

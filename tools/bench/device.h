@@ -24,6 +24,7 @@ class Device {
 };
 
 std::unique_ptr<Device> make_host_device();
-std::unique_ptr<Device> make_cuda_device();
+// Ranks take the GPUs of their host in turn.
+std::unique_ptr<Device> make_cuda_device(int rank);
 
 }  // namespace unisono::tools

@@ -35,7 +35,9 @@ class HostDevice final : public Device {
 std::unique_ptr<Device> make_host_device() { return std::make_unique<HostDevice>(); }
 
 #ifndef UNISONO_CUDA
-std::unique_ptr<Device> make_cuda_device() { throw std::runtime_error("unisono: this copy was built without CUDA"); }
+std::unique_ptr<Device> make_cuda_device(int /*rank*/) {
+  throw std::runtime_error("unisono: this copy was built without CUDA");
+}
 #endif
 
 }  // namespace unisono::tools

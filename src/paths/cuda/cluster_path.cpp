@@ -24,7 +24,7 @@ ClusterPath::ClusterPath(const GpuWiring& wiring, Clusters clusters, const CUuui
       device_(device),
       nccl_(nccl),
       comm_(comm),
-      plans_(clusters_, wiring.tuning),
+      plans_(clusters_, wiring.tuning, roster_.rank),
       imports_(is_leader() ? clusters_.mates.size() : 0),
       offers_(roster_.neighbours.size()),
       parties_(imports_.size()) {
@@ -53,15 +53,15 @@ bool ClusterPath::switch_to(std::shared_ptr<Workspace> workspace) {
 }
 
 // What is chosen here rests only on what all ranks know.
+ClusterPath::Method ClusterPath::choose_method() const {
+  if (wiring_.tuning.find(call_->signature, roster_.size()) != nullptr) return Method::plan;
+  if (clusters_.count() == 1) return Launcher::has_kernel_for(*call_) ? Method::one_kernel : Method::plan;
+  return clusters_.largest == 1 && nccl_can_do(*call_, wiring_.settings) ? Method::nccl_collective : Method::plan;
+}
+
 void ClusterPath::prepare() {
   const Call& call = *call_;
-  const bool is_tuned = wiring_.tuning.find(call.signature, roster_.size()) != nullptr;
-  method_ = Method::plan;
-  if (!is_tuned && clusters_.count() == 1 && Launcher::has_kernel_for(call)) method_ = Method::one_kernel;
-  if (!is_tuned && clusters_.count() > 1 && clusters_.largest == 1 && nccl_can_do(call, wiring_.settings)) {
-    method_ = Method::nccl_collective;
-  }
-  shape_ = method_ == Method::plan ? plans_.prepare(call) : PlanRunner::Shape{.piece = SIZE_MAX / 2};
+  shape_ = method_ == Method::plan ? plans_.shape() : PlanRunner::Shape{.piece = SIZE_MAX / 2};
   geometry_.prepare(call, roster_.size(), shape_.blocks, call.element_size());
 
   if (is_delegate() && uses_flags()) workspace_->flag_pages();
@@ -279,11 +279,14 @@ Steps ClusterPath::work(size_t first, size_t end) {
   }
 }
 
-Steps ClusterPath::run(const Call& call, size_t longest_block, std::shared_ptr<Workspace> workspace) {
+Steps ClusterPath::run(const Call& call, size_t longest_block, std::shared_ptr<Workspace> workspace,
+                       const HostGather& gather) {
   call_ = &call;
   wiring_.counters.add(clusters_.count() == 1 ? UNISONO_SHARED_GPU_BYTES : UNISONO_NCCL_BYTES,
                        payload_bytes(call, roster_.size()));
   const bool context_changed = switch_to(std::move(workspace));
+  method_ = choose_method();
+  if (method_ == Method::plan) co_await plans_.prepare(call, gather);
   prepare();
   wiring_.lockstep.begin(call);
   post_offer(context_changed);

@@ -24,7 +24,7 @@ class ClusterPath {
   ClusterPath(const GpuWiring& wiring, Clusters clusters, const CUuuid& device, Nccl& nccl, NcclComm* comm);
 
   // In the context of `workspace`.
-  Steps run(const Call& call, size_t longest_block, std::shared_ptr<Workspace> workspace);
+  Steps run(const Call& call, size_t longest_block, std::shared_ptr<Workspace> workspace, const HostGather& gather);
   [[nodiscard]] std::vector<int> awaited() const;
   [[nodiscard]] const Clusters& clusters() const { return clusters_; }
 
@@ -61,6 +61,7 @@ class ClusterPath {
   [[nodiscard]] const Offer& offer_of(int rank) const { return offers_[roster_.seat_of(rank)]; }
 
   bool switch_to(std::shared_ptr<Workspace> workspace);
+  [[nodiscard]] Method choose_method() const;
   void prepare();
   void post_offer(bool context_changed);
   bool review_offers();

@@ -29,17 +29,20 @@ bool collide_in_nccl(const Roster& roster, int a, const GpuCard& of_a, int b, co
 Clusters::Clusters(const Roster& roster, const Settings& settings, std::span<const GpuCard> cards) {
   std::map<int, int> ranks_on_host;
   std::vector<int> sizes;
+  std::map<std::string, std::vector<int>> leaders_by_card;
   for (int rank = 0; rank < roster.size(); ++rank) {
+    std::vector<int>& twins = leaders_by_card[pack(roster.members[rank].machine, cards[rank])];
     const auto shares = [&](int other) { return can_share(roster, settings, rank, cards[rank], other, cards[other]); };
-    const auto collides = [&](int other) { return collide_in_nccl(roster, rank, cards[rank], other, cards[other]); };
-    index_of.push_back(int(std::ranges::find_if(leaders, shares) - leaders.begin()));
-    if (index_of.back() == count()) {
-      if (const auto twin = std::ranges::find_if(leaders, collides); twin != leaders.end()) {
+    const auto leader = std::ranges::find_if(twins, shares);
+    index_of.push_back(leader != twins.end() ? index_of[*leader] : count());
+    if (leader == twins.end()) {
+      if (!twins.empty()) {
         obstacle = fmt::format(
             "ranks {} and {} use one GPU, but cannot share it: they share no memory, or "
             "UNISONO_TRANSPORTS lacks cuda",
-            *twin, rank);
+            twins.front(), rank);
       }
+      twins.push_back(rank);
       leaders.push_back(rank);
       sizes.push_back(0);
     }

@@ -52,7 +52,7 @@ class Gpu {
   virtual Steps join(const Call& call, HostGather gather) = 0;
   [[nodiscard]] virtual bool is_joined() const = 0;
   // Once joined, and only if all ranks make this same call on buffers that kernels reach.
-  virtual Steps run(const Call& call, size_t longest_block) = 0;
+  virtual Steps run(const Call& call, size_t longest_block, const HostGather& gather) = 0;
   [[nodiscard]] virtual std::vector<int> awaited() const = 0;
 
   // Waits for the match, and moves the message unless it must be staged.

@@ -124,29 +124,29 @@ class PlanRunner::Piece {
   KernelArguments copies_{};
 };
 
-PlanRunner::PlanRunner(const Clusters& clusters, const Tuning& tuning)
-    : clusters_(clusters), tuning_(tuning), topology_(labels_for(clusters)) {}
+PlanRunner::PlanRunner(const Clusters& clusters, const Tuning& tuning, int rank)
+    : clusters_(clusters), tuning_(tuning), rank_(rank), topology_(labels_for(clusters)) {}
 
 // Both ends of a transfer must cut it alike, so the pieces suit the rank that needs the most scratch.
-PlanRunner::Shape PlanRunner::prepare(const Call& call) {
+Steps PlanRunner::prepare(const Call& call, const HostGather& gather) {
   const int size = topology_.size();
   const PlannedAlgorithm* algorithm = tuning_.find(call.signature, size);
   // Pieces do not overlap in time here, so a chain would gain nothing.
   const size_t bytes = call.collective == Collective::broadcast ? 0 : message_bytes(call.signature, size);
-  if (algorithm == nullptr) algorithm = &default_algorithm(call.collective, bytes, topology_);
+  if (algorithm == nullptr) algorithm = &chooser_.choose(call.collective, bytes);
   const bool scaled = call.signature.op == kScaledSumCode;
   key_ = {algorithm, call.root, scaled};
-  const auto [entry, is_new] = shapes_.try_emplace(key_);
-  for (int rank = 0; rank < size && is_new; ++rank) {
-    const Plan plan = make_plan(*algorithm, {topology_, rank, call.root, true}, scaled);
-    entry->second = {plan.blocks, std::max(entry->second.most_slots, plan.slots)};
+  if (!shapes_.contains(key_)) {
+    const Plan plan = make_plan(*algorithm, {topology_, rank_, call.root, true}, scaled);
+    std::vector<int> needs(size);
+    co_await gather(&plan.slots, needs.data(), sizeof plan.slots);
+    shapes_[key_] = {plan.blocks, std::ranges::max(needs)};
   }
-  shape_ = entry->second;
+  shape_ = shapes_[key_];
   const size_t slots = size_t(clusters_.largest) * shape_.most_slots;
   shape_.piece = slots == 0
                      ? size_t{1} << 40
                      : std::max<size_t>(1, round_down(scratch_bytes() / slots / partial_size(call.type), kVectorBytes));
-  return shape_;
 }
 
 const std::vector<PlanRunner::Round>& PlanRunner::rounds_for(std::span<const Party> parties) {

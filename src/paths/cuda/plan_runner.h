@@ -3,9 +3,10 @@
 #include <map>
 #include "engine/geometry.h"
 #include "paths/cuda/clusters.h"
+#include "paths/cuda/gpu.h"
 #include "paths/cuda/launcher.h"
 #include "paths/cuda/nccl.h"
-#include "schedule/tuning.h"
+#include "schedule/model.h"
 
 namespace unisono::impl {
 
@@ -41,11 +42,12 @@ class PlanRunner {
     CUstream stream;
   };
 
-  PlanRunner(const Clusters& clusters, const Tuning& tuning);
+  PlanRunner(const Clusters& clusters, const Tuning& tuning, int rank);
 
   [[nodiscard]] size_t scratch_bytes() const { return clusters_.index_of.size() == 1 ? kMiB : 16 * kMiB; }
-  // Every rank calls this first.
-  Shape prepare(const Call& call);
+  // Every rank calls this first. It is collective the first time that an algorithm is used.
+  Steps prepare(const Call& call, const HostGather& gather);
+  [[nodiscard]] const Shape& shape() const { return shape_; }
   // The leader runs the elements from `first` up to `end` of every block.
   Steps run(std::span<const Party> parties, size_t piece, size_t first, size_t end, Tools tools);
 
@@ -74,7 +76,9 @@ class PlanRunner {
 
   const Clusters& clusters_;
   const Tuning& tuning_;
+  int rank_;
   Topology topology_;
+  Chooser chooser_{topology_};
   using Key = std::tuple<const PlannedAlgorithm*, int, bool>;  // With the root, and whether it is scaled.
   Key key_;
   Shape shape_;

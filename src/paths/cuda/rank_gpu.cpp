@@ -24,8 +24,8 @@ class RankGpu final : public Gpu {
   }
   [[nodiscard]] bool is_joined() const override { return published_path_ != nullptr; }
 
-  Steps run(const Call& call, size_t longest_block) override {
-    return in_context(call.residence.context, path_->run(call, longest_block, workspace_for(call)));
+  Steps run(const Call& call, size_t longest_block, const HostGather& gather) override {
+    return in_context(call.residence.context, path_->run(call, longest_block, workspace_for(call), gather));
   }
   [[nodiscard]] std::vector<int> awaited() const override { return path_ ? path_->awaited() : std::vector<int>(); }
 

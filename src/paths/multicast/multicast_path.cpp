@@ -34,16 +34,21 @@ MulticastPath::MulticastPath(Path& unicast, Channels& channels, const Health& he
       settings_(settings),
       counters_(counters),
       topology_(labels_for(roster_)),
-      enabled_(settings.allows(TransportKind::multicast) && settings.multicast != MulticastUse::off &&
-               (is_forced() ? roster_.size() > 1 : topology_.host_count() > 2 && !shares_one_network(roster_))),
+      enabled_(is_enabled(settings, roster_.size(), shares_one_network(roster_) ? 1 : topology_.host_count())),
       identity_(keyed_hash({roster_.members.front().nonce, roster_.members.back().nonce}, "multicast")) {}
 
-bool MulticastPath::suits(const Call& call) const {
-  const bool gathers = call.collective == Collective::all_gather || call.collective == Collective::all_gatherv;
-  if (!gathers && call.collective != Collective::broadcast) return false;
-  const size_t flows = gathers ? roster_.size() : 1;
-  return is_forced() || (flows <= kMostFlowsUnlessForced &&
-                         message_bytes(call.signature, roster_.size()) >= flows * kLeastBytesUnlessForced);
+bool MulticastPath::is_enabled(const Settings& settings, int ranks, int separate_hosts) {
+  if (!settings.allows(TransportKind::multicast) || settings.multicast == MulticastUse::off) return false;
+  return settings.multicast == MulticastUse::force ? ranks > 1 : separate_hosts > 2;
+}
+
+bool MulticastPath::suits(const Settings& settings, const Signature& signature, int ranks) {
+  const bool gathers =
+      signature.collective == Collective::all_gather || signature.collective == Collective::all_gatherv;
+  if (!gathers && signature.collective != Collective::broadcast) return false;
+  const size_t flows = gathers ? ranks : 1;
+  return settings.multicast == MulticastUse::force ||
+         (flows <= kMostFlowsUnlessForced && message_bytes(signature, ranks) >= flows * kLeastBytesUnlessForced);
 }
 
 Steps MulticastPath::run_unicast(const Call& call) {

@@ -18,12 +18,17 @@ class MulticastPath final : public Path {
                 const Settings& settings, Counters& counters);
 
   // The same on all ranks.
-  [[nodiscard]] bool may_take(const Call& call) const { return enabled_ && suits(call); }
+  [[nodiscard]] bool may_take(const Call& call) const {
+    return enabled_ && suits(settings_, call.signature, roster_.size());
+  }
+  static bool is_enabled(const Settings& settings, int ranks, int separate_hosts);
+  static bool suits(const Settings& settings, const Signature& signature, int ranks);
   [[nodiscard]] bool is_forced() const { return settings_.multicast == MulticastUse::force; }
 
   void start(const Call& call) override { steps_ = run(call); }
   Progress advance() override { return steps_.advance(); }
   [[nodiscard]] std::vector<int> awaited() const override;
+  [[nodiscard]] const char* name() const override { return "multicast"; }
   void abandon() noexcept override { steps_ = {}; }
 
  private:
@@ -34,7 +39,6 @@ class MulticastPath final : public Path {
     bool unicast_won = false;
   };
 
-  [[nodiscard]] bool suits(const Call& call) const;
   [[nodiscard]] int own_host() const { return topology_.host_of(roster_.rank); }
   [[nodiscard]] int leader_of(int host) const { return topology_.ranks_of(host).front(); }
   [[nodiscard]] bool is_leader() const { return leader_of(own_host()) == roster_.rank; }

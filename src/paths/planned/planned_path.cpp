@@ -18,8 +18,7 @@ void PlannedPath::start(const Call& call) {
   const int size = topology_.size();
   if (call.whole == nullptr) counters_.add(UNISONO_PLANNED_BYTES, payload_bytes(call, size));
   const PlannedAlgorithm* algorithm = tuning_.find(call.signature, size);
-  if (algorithm == nullptr)
-    algorithm = &default_algorithm(call.collective, message_bytes(call.signature, size), topology_);
+  if (algorithm == nullptr) algorithm = &chooser_.choose(call.collective, message_bytes(call.signature, size));
   const bool in_place = call.in == call.out;
   const bool scaled = call.signature.op == kScaledSumCode;
   const std::tuple key{algorithm, call.root, in_place, scaled};

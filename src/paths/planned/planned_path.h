@@ -5,6 +5,7 @@
 
 #include "base/counters.h"
 #include "engine/executor.h"
+#include "schedule/model.h"
 #include "schedule/tuning.h"
 
 namespace unisono::impl {
@@ -17,6 +18,7 @@ class PlannedPath final : public Path {
   void start(const Call& call) override;
   Progress advance() override { return executor_.advance(); }
   [[nodiscard]] std::vector<int> awaited() const override { return executor_.awaited(); }
+  [[nodiscard]] const char* name() const override { return "planned"; }
   void abandon() noexcept override {}
 
  private:
@@ -28,6 +30,7 @@ class PlannedPath final : public Path {
   Counters& counters_;
   int rank_;
   Topology topology_;
+  Chooser chooser_{topology_};
   const Tuning& tuning_;
   Executor executor_;
   // By algorithm, root, in place, and scaled.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "os/shared_heap.h"
 #include "paths/shared_memory/job.h"
 
 namespace unisono::impl {
@@ -14,6 +15,14 @@ bool all_gather(Job& job, size_t step);
 bool all_to_all(Job& job, size_t step);
 bool broadcast(Job& job, size_t step);
 }  // namespace copying
+
+// What a rank posts first, with its buffers as offsets from its base.
+struct BufferPlaces {
+  uintptr_t in;
+  uintptr_t out;
+  SharedHeap::Label heap;
+};
+static_assert(sizeof(BufferPlaces) <= Lockstep::kNoteBytes);
 
 // For ranks that can address each other's buffers: they trade pointers, and nothing is copied twice.
 bool run_in_peer_buffers(Job& job, size_t step);

@@ -12,7 +12,13 @@ namespace unisono::impl {
 // A call in progress on the shared-memory path, with what its algorithm needs.
 struct Job {
   Job(Lockstep& steps, const Health& host_health)
-      : lockstep(steps), health(host_health), rank(steps.rank()), size(steps.size()), sources(size), targets(size) {}
+      : lockstep(steps),
+        health(host_health),
+        rank(steps.rank()),
+        size(steps.size()),
+        sources(size),
+        targets(size),
+        bases(size) {}
 
   // Copies into the caller's output.
   void deliver(std::byte* to, const std::byte* from, size_t bytes) const {
@@ -40,6 +46,7 @@ struct Job {
   int size;
   std::vector<const std::byte*> sources;
   std::vector<std::byte*> targets;
+  std::vector<uintptr_t> bases;  // Where each rank's shared heap is mapped here. Zero among threads.
 
   const Call* call = nullptr;
   size_t block = 0;        // Bytes of `count` elements.

@@ -6,7 +6,7 @@
 
 namespace unisono::impl {
 
-// Held while a rank uses the buffers or streams of other ranks in its process. A rank that fails must not return to
+// Held while a rank uses the buffers or streams of other ranks. A rank that fails must not return to
 // its caller while that goes on. Borrower and lender each write their flag and then read the other's, so either the
 // borrower sees the failure and keeps off, or the lender sees the borrower and waits.
 class Loan {
@@ -21,12 +21,18 @@ class Loan {
   Loan& operator=(const Loan&) = delete;
   ~Loan() { flag_.store(0, std::memory_order_release); }
 
-  // Call after the failure is reported. A borrower is a thread of this process that waits for nobody, so this ends.
+  // Call after the failure is reported. A borrower waits for nobody, so this ends, unless it is in another process that
+  // has been stopped.
   static void wait_for_return(const Health& health) {
+    constexpr Seconds kLongestLoan = 2s;
     const Roster& roster = health.roster();
+    const Stopwatch stopwatch;
     for (int seat = 0; seat < int(roster.neighbours.size()); ++seat) {
-      if (roster.members[roster.neighbours[seat]].process != roster.members[roster.rank].process) continue;
-      while (health.seat(seat).using_peer_buffers != 0) std::this_thread::yield();
+      const bool is_here = roster.members[roster.neighbours[seat]].process == roster.members[roster.rank].process;
+      while (health.seat(seat).using_peer_buffers != 0 &&
+             (is_here || (!health.is_dead(seat) && stopwatch.elapsed() < kLongestLoan))) {
+        std::this_thread::yield();
+      }
     }
   }
 

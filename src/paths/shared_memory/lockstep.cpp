@@ -13,9 +13,11 @@ std::vector<int> Lockstep::missing() const {
   return ranks;
 }
 
-void Lockstep::throw_mismatch(int from) const {
-  throw Disagreement(health_.roster().neighbours[from], post_of(from, step_).call_number,
-                     post_of(from, step_).signature);
+void Lockstep::examine(int from) {
+  const Post& post = post_of(from, step_);
+  marks_differed_ = post.signature == signature_ && (post.call_number ^ call_number_) == kMark;
+  if (!marks_differed_)
+    throw Disagreement(health_.roster().neighbours[from], post.call_number & ~kMark, post.signature);
 }
 
 }  // namespace unisono::impl

@@ -32,6 +32,11 @@ class Lockstep {
   [[nodiscard]] std::byte* outbox(size_t bytes) const { return box(rank_, step_ + 1, bytes); }
   [[nodiscard]] std::byte* inbox(int from, size_t bytes) const { return box(from, step_, bytes); }
 
+  // A mark tells the others that this rank has chosen for itself how to begin.
+  void set_mark(bool marked) { call_number_ = marked ? call_number_ | kMark : call_number_ & ~kMark; }
+  // Whether the marks differed in the step that all_posted has just confirmed. Asking clears it.
+  bool marks_differed() { return std::exchange(marks_differed_, false); }
+
   void post() {
     Post& own = post_of(rank_, ++step_);
     own.call_number = call_number_;
@@ -40,14 +45,14 @@ class Lockstep {
   }
 
   // Throws if the ranks are in different calls.
-  [[nodiscard]] bool all_posted() const {
+  [[nodiscard]] bool all_posted() {
     // No early exit, so that the cache misses overlap.
     bool all = true;
     for (int from = 0; from < size_; ++from) all &= has_posted(from);
     if (!all) return false;
     for (int from = 0; from < size_; ++from) {
       const Post& post = post_of(from, step_);
-      if (post.signature != signature_ || post.call_number != call_number_) throw_mismatch(from);
+      if (post.signature != signature_ || post.call_number != call_number_) examine(from);
     }
     health_.doorbells().ring_all();
     return true;
@@ -56,6 +61,8 @@ class Lockstep {
   [[nodiscard]] std::vector<int> missing() const;
 
  private:
+  static constexpr uint64_t kMark = uint64_t{1} << 63;
+
   // Processors fetch lines in pairs.
   struct alignas(2 * kCacheLine) Post {
     std::atomic<uint64_t> step;
@@ -77,7 +84,7 @@ class Lockstep {
     if (bytes <= kNoteBytes) return post_of(rank, step).note.data();
     return memory_ + size_t(rank) * kSeatBytes + 2 * sizeof(Post) + step % 2 * kAreaBytes;
   }
-  [[noreturn]] void throw_mismatch(int from) const;
+  void examine(int from);
 
   std::byte* memory_;
   const Health& health_;
@@ -86,6 +93,7 @@ class Lockstep {
   uint64_t step_ = 0;
   uint64_t call_number_ = 0;
   Signature signature_;
+  bool marks_differed_ = false;
 };
 
 }  // namespace unisono::impl

@@ -13,8 +13,10 @@ struct Buffers {
   std::byte* out;
 };
 
-const Buffers& buffers_of(const Job& job, int rank) {
-  return *reinterpret_cast<const Buffers*>(job.lockstep.inbox(rank, sizeof(Buffers)));
+Buffers buffers_of(const Job& job, int rank) {
+  const auto& places = *reinterpret_cast<const BufferPlaces*>(job.lockstep.inbox(rank, sizeof(BufferPlaces)));
+  return {std::bit_cast<std::byte*>(job.bases[rank] + places.in),
+          std::bit_cast<std::byte*>(job.bases[rank] + places.out)};
 }
 
 Span share_of(size_t bytes, int shares, int index) {
@@ -57,7 +59,7 @@ void all_gather(const Job& job) {
 // Two ranks of which either works in place must swap their blocks. Each takes one half of that swap.
 void swap_blocks(const Job& job, int other) {
   const Span half = share_of(job.block, 2, job.rank < other ? 0 : 1);
-  const Buffers& theirs = buffers_of(job, other);
+  const Buffers theirs = buffers_of(job, other);
   alignas(kCacheLine) std::array<std::byte, kTileBytes> tile;
   for (size_t done = 0; done < half.bytes; done += kTileBytes) {
     const size_t bytes = std::min(kTileBytes, half.bytes - done);
@@ -72,7 +74,7 @@ void swap_blocks(const Job& job, int other) {
 void all_to_all(const Job& job) {
   for (int distance = 0; distance < job.size; ++distance) {
     const int from = (job.rank + distance) % job.size;
-    const Buffers& theirs = buffers_of(job, from);
+    const Buffers theirs = buffers_of(job, from);
     if (from != job.rank && (theirs.in == theirs.out || job.call->in == job.call->out)) {
       swap_blocks(job, from);
     } else {
@@ -85,7 +87,12 @@ void all_to_all(const Job& job) {
 
 // The first post says that the buffers are ready, and the second that this rank has let go of the others'.
 bool run_in_peer_buffers(Job& job, size_t step) {
-  if (step == 0) new (job.lockstep.outbox(sizeof(Buffers))) Buffers{job.call->in, job.call->out};
+  if (step == 0) {
+    const SharedHeap* const heap = job.bases[job.rank] != 0 ? SharedHeap::holding(job.call->in) : nullptr;
+    new (job.lockstep.outbox(sizeof(BufferPlaces)))
+        BufferPlaces{uintptr_t(job.call->in) - job.bases[job.rank], uintptr_t(job.call->out) - job.bases[job.rank],
+                     heap != nullptr ? heap->label() : SharedHeap::Label{}};
+  }
   if (step != 1) return step == 0;
   const Loan loan(job.health);
   switch (job.call->collective) {

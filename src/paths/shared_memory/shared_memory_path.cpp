@@ -41,11 +41,59 @@ void SharedMemoryPath::start(const Call& call) {
   step_ = 0;
 }
 
-// The choice rests only on the signature and the roster, which all ranks share.
+// The choice rests on what all ranks share, except that each knows only of its own buffers whether they are in its
+// heap.
 Algorithm SharedMemoryPath::choose_algorithm(Collective collective) {
   if (job_.size == 1) return run_alone;
   if (job_.block == 0) return copying::barrier;
-  if (one_process_ && job_.block >= kPeerBufferBytes) return run_in_peer_buffers;
+  if (job_.block >= kPeerBufferBytes && (one_process_ || offers_heap())) return run_in_peer_buffers;
+  return choose_copying(collective);
+}
+
+bool SharedMemoryPath::offers_heap() {
+  const SharedHeap* const heap = SharedHeap::holding(job_.call->in);
+  if (heap == nullptr || heap != SharedHeap::holding(job_.call->out) || heaps_ == Heaps::unreachable) return false;
+  job_.bases[job_.rank] = uintptr_t(heap->base());
+  job_.lockstep.set_mark(true);
+  return true;
+}
+
+void SharedMemoryPath::map_heaps() {
+  const Roster& roster = job_.health.roster();
+  bool all_mapped = true;
+  for (int rank = 0; rank < job_.size; ++rank) {
+    if (roster.members[rank].process == roster.members[job_.rank].process) {
+      job_.bases[rank] = job_.bases[job_.rank];
+      continue;
+    }
+    const auto& places = *reinterpret_cast<const BufferPlaces*>(job_.lockstep.inbox(rank, sizeof(BufferPlaces)));
+    job_.bases[rank] = uintptr_t(mappings_.emplace_back(SharedHeap::map(roster.members[rank].pid, places.heap)).get());
+    all_mapped &= job_.bases[rank] != 0;
+  }
+  *job_.lockstep.outbox(1) = std::byte{all_mapped};
+}
+
+// After a call's first step, which has changed no buffer. Unless all ranks offered their heaps and can map them, the
+// call starts again. Returns whether a post is due first.
+bool SharedMemoryPath::settle_sharing() {
+  bool shares = !job_.lockstep.marks_differed();
+  if (shares && (algorithm_ != run_in_peer_buffers || one_process_ || heaps_ == Heaps::mapped)) return false;
+  if (shares && heaps_ == Heaps::unknown) {
+    map_heaps();
+    heaps_ = Heaps::being_mapped;
+    return true;
+  }
+  if (heaps_ == Heaps::being_mapped) {
+    for (int rank = 0; rank < job_.size; ++rank) shares &= *job_.lockstep.inbox(rank, 1) != std::byte{};
+    heaps_ = shares ? Heaps::mapped : Heaps::unreachable;
+  }
+  job_.lockstep.set_mark(false);
+  if (!shares) algorithm_ = choose_copying(job_.call->collective);
+  step_ = 0;
+  return false;
+}
+
+Algorithm SharedMemoryPath::choose_copying(Collective collective) {
   job_.piece = longest_slot_;
   switch (collective) {
     case Collective::all_reduce:
@@ -65,7 +113,8 @@ Algorithm SharedMemoryPath::choose_algorithm(Collective collective) {
 Progress SharedMemoryPath::advance() {
   for (Progress progress = Progress::stuck;; progress = Progress::moved) {
     if (step_ != 0 && !job_.lockstep.all_posted()) return progress;
-    if (!algorithm_(job_, step_++)) return Progress::done;
+    const bool is_settling = step_ == 1 && job_.block >= kPeerBufferBytes && settle_sharing();
+    if (!is_settling && !algorithm_(job_, step_++)) return Progress::done;
     job_.lockstep.post();
   }
 }

@@ -2,6 +2,7 @@
 
 #include "base/counters.h"
 #include "engine/path.h"
+#include "os/shared_mapping.h"
 #include "paths/shared_memory/job.h"
 
 namespace unisono::impl {
@@ -14,10 +15,18 @@ class SharedMemoryPath final : public Path {
   void start(const Call& call) override;
   Progress advance() override;
   [[nodiscard]] std::vector<int> awaited() const override { return job_.lockstep.missing(); }
+  [[nodiscard]] const char* name() const override { return "shared memory"; }
   void abandon() noexcept override;
 
  private:
+  // Whether the ranks have mapped each other's shared heaps. All of them know the same.
+  enum class Heaps { unknown, being_mapped, mapped, unreachable };
+
   Algorithm choose_algorithm(Collective collective);
+  Algorithm choose_copying(Collective collective);
+  bool offers_heap();
+  void map_heaps();
+  bool settle_sharing();
 
   Counters& counters_;
   Job job_;
@@ -26,6 +35,8 @@ class SharedMemoryPath final : public Path {
   size_t longest_slot_;
   Algorithm algorithm_ = nullptr;
   size_t step_ = 0;
+  Heaps heaps_ = Heaps::unknown;
+  std::vector<Pages> mappings_;
 };
 
 }  // namespace unisono::impl
