@@ -68,7 +68,7 @@ endif()
 unisono_layer(paths/planned USES engine SOURCES planned_path.cpp)
 
 unisono_layer(paths/shared_memory USES engine
-  SOURCES copying.cpp lockstep.cpp peer_buffers.cpp shared_memory_path.cpp)
+  SOURCES copying.cpp lockstep.cpp peer_buffers.cpp shared_memory_path.cpp short_broadcasts.cpp)
 
 unisono_layer(paths/multicast USES engine SOURCES delivery.cpp flow.cpp multicast_path.cpp)
 

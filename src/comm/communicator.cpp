@@ -11,12 +11,14 @@ struct Communicator::Layout {
 
   explicit Layout(int seats)
       : lockstep(health + round_up(Health::bytes_for(seats), kLargestPage)),
-        rings(lockstep + round_up(Lockstep::bytes_for(seats), kLargestPage)),
+        broadcasts(lockstep + round_up(Lockstep::bytes_for(seats), kLargestPage)),
+        rings(broadcasts + round_up(ShortBroadcasts::bytes_for(seats), kLargestPage)),
         end(rings + Rings::bytes_for(seats)) {}
 
   size_t flag_page = 0;
   size_t health = round_up(sizeof(FlagPage), kLargestPage);
   size_t lockstep;
+  size_t broadcasts;
   size_t rings;
   size_t end;
 };
@@ -64,7 +66,8 @@ Communicator::Communicator(Exchange& exchange, Assembly assembly, const Layout& 
           network_.get(), log_, [this](Conversation& conversation) { return router_.carry(conversation); },
           tracer_.get())),
       lockstep_(assembly_.memory->data() + layout.lockstep, health_),
-      host_(lockstep_, scheduler_->collective_channels(), health_, network_.get(), settings_, tuning_, counters_),
+      host_(lockstep_, assembly_.memory->data() + layout.broadcasts, scheduler_->collective_channels(), health_,
+            network_.get(), settings_, tuning_, counters_),
       router_(host_, {health_, settings_, tuning_, log_, lockstep_,
                       *reinterpret_cast<FlagPage*>(assembly_.memory->data() + layout.flag_page), counters_,
                       scheduler_->message_counters()}),

@@ -5,17 +5,19 @@
 #include "paths/multicast/multicast_path.h"
 #include "paths/planned/planned_path.h"
 #include "paths/shared_memory/shared_memory_path.h"
+#include "paths/shared_memory/short_broadcasts.h"
 
 namespace unisono::impl {
 
 // The ways to run a collective on host memory, and the choice among them.
 class HostPaths {
  public:
-  HostPaths(Lockstep& lockstep, Channels& channels, const Health& health, const Network* network,
-            const Settings& settings, const Tuning& tuning, Counters& counters)
+  HostPaths(Lockstep& lockstep, std::byte* broadcast_memory, Channels& channels, const Health& health,
+            const Network* network, const Settings& settings, const Tuning& tuning, Counters& counters)
       : roster_(health.roster()),
         tuning_(tuning),
         shared_memory_(lockstep, health, counters),
+        short_broadcasts_(broadcast_memory, health, counters),
         planned_(channels, health, tuning, counters),
         multicast_(planned_, channels, health, network, settings, counters) {}
 
@@ -24,6 +26,7 @@ class HostPaths {
     if (!tuning_.empty() && tuning_.find(call.signature, roster_.size()) != nullptr) return planned_;
     if (multicast_.may_take(call)) return multicast_;
     if (!roster_.on_one_host() || !is_basic(call.collective) || call.custom != nullptr) return planned_;
+    if (ShortBroadcasts::takes(call)) return short_broadcasts_;
     return shared_memory_;
   }
   [[nodiscard]] bool must_multicast(const Call& call) const {
@@ -40,6 +43,7 @@ class HostPaths {
   const Roster& roster_;
   const Tuning& tuning_;
   SharedMemoryPath shared_memory_;
+  ShortBroadcasts short_broadcasts_;
   PlannedPath planned_;
   MulticastPath multicast_;
   Path* busy_ = nullptr;

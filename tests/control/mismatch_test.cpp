@@ -48,6 +48,20 @@ TEST_P(Mismatch, PairwiseLengthsFailTheCallOnAllRanks) {
   });
 }
 
+TEST_P(Mismatch, RootThatRunsAheadIsStopped) {
+  for (const bool both_are_root : {true, false}) {
+    run(2, [&](Communicator& world) {
+      for (int call = 0; call < 3; ++call) EXPECT_EQ(world.broadcast(call + world.rank(), 0), call);
+      const Error error = error_of([&] {
+        if (world.rank() == 1 && !both_are_root) world.barrier();
+        for (int call = 0; call < 20; ++call) std::ignore = world.broadcast(call, world.rank());
+        world.barrier();
+      });
+      EXPECT_THAT(error, IsError(UNISONO_MISMATCH, HasSubstr("differs between ranks")));
+    });
+  }
+}
+
 TEST_P(Mismatch, RankThatOnlySendsHearsOfItInItsNextCall) {
   run(3, [](Communicator& world) {
     const Error error = error_of([&] {

@@ -35,6 +35,18 @@ void every_short_count(Communicator& world) {
 TEST(ThreadCollectives, EveryShortCountConforms) { run_threads(5, every_short_count); }
 TEST(SharedMemory, EveryShortCountConforms) { run_processes(5, every_short_count); }
 
+TEST(ThreadCollectives, RootThatRunsAheadOverwritesNothing) {
+  run_threads(3, [](Communicator& world) {
+    for (int call = 0; call < 1000; ++call) {
+      const int root = call / 70 % 3;
+      std::vector<int> data(call % 7 * 170, world.rank() == root ? call : -1);
+      if (call % 40 == world.rank()) std::this_thread::sleep_for(2ms);
+      world.broadcast(data, root);
+      ASSERT_THAT(data, Each(call));
+    }
+  });
+}
+
 void beyond_the_cache(Communicator& world) {
   for (const Kind kind : kBasicKinds) expect_conforms(world, {kind, 3 * kMiB + 5, UNISONO_FLOAT32, UNISONO_AVERAGE, 1});
 }

@@ -1,0 +1,74 @@
+#include "paths/shared_memory/short_broadcasts.h"
+
+#include <algorithm>
+
+namespace unisono::impl {
+
+ShortBroadcasts::ShortBroadcasts(std::byte* memory, const Health& health, Counters& counters)
+    : seats_(reinterpret_cast<Seat*>(memory)),
+      health_(health),
+      counters_(counters),
+      rank_(health.own_seat()),
+      size_(int(health.roster().neighbours.size())) {}
+
+void ShortBroadcasts::start(const Call& call) {
+  call_ = &call;
+  if (call.whole == nullptr) counters_.add(UNISONO_SHARED_MEMORY_BYTES, call.block_bytes());
+  runs_ahead_ = std::exchange(last_root_, call.root) == rank_ && call.root == rank_;
+  // A slot is free once all have posted the turn after its last. Waiting for half the ring makes the wait rare.
+  const bool slot_is_free = ++turn_ < posted_by_all_ + kTurns;
+  awaited_turn_ = turn_ - kTurns / 2;
+  if (slot_is_free) post();
+}
+
+std::byte* ShortBroadcasts::payload() const {
+  Post& post = post_of(call_->root, turn_);
+  return call_->block_bytes() <= post.note.size() ? post.note.data()
+                                                  : seats_[call_->root].payloads[turn_ % kTurns].data();
+}
+
+void ShortBroadcasts::post() {
+  if (call_->root == rank_) std::copy_n(call_->in, call_->block_bytes(), payload());
+  Post& own = post_of(rank_, turn_);
+  own.call_number = call_->number;
+  own.signature = call_->announced();
+  own.turn.store(turn_, std::memory_order_release);
+  awaited_turn_ = turn_;
+}
+
+bool ShortBroadcasts::all_posted() {
+  bool all = true;
+  for (int from = 0; from < size_; ++from) all &= has_posted(from);
+  if (all) posted_by_all_ = awaited_turn_;
+  return all;
+}
+
+Progress ShortBroadcasts::advance() {
+  Progress progress = Progress::stuck;
+  if (awaited_turn_ != turn_) {
+    if (!all_posted()) return progress;
+    post();
+    progress = Progress::moved;
+  }
+  if (!runs_ahead_) {
+    if (!all_posted()) return progress;
+    for (int from = 0; from < size_; ++from) {
+      const Post& post = post_of(from, turn_);
+      if (post.signature != call_->announced() || post.call_number != call_->number)
+        throw Disagreement(from, post.call_number, post.signature);
+    }
+    if (call_->root != rank_) std::copy_n(payload(), call_->block_bytes(), call_->out);
+  }
+  health_.doorbells().ring_all();
+  return Progress::done;
+}
+
+std::vector<int> ShortBroadcasts::awaited() const {
+  std::vector<int> ranks;
+  for (int from = 0; from < size_; ++from) {
+    if (!has_posted(from)) ranks.push_back(from);
+  }
+  return ranks;
+}
+
+}  // namespace unisono::impl
