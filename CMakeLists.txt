@@ -37,6 +37,13 @@ endif()
 include(cmake/dependencies.cmake)
 include(cmake/cuda.cmake)
 
+# Most of a file's compile time goes into the standard headers, so each target is compiled in one piece.
+if(NOT DEFINED CMAKE_UNITY_BUILD)
+  set(CMAKE_UNITY_BUILD ON)
+endif()
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)  # GCC takes the pieces for headers.
+
 add_subdirectory(src)
 add_subdirectory(tools)
 add_subdirectory(dropin)

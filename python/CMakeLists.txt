@@ -2,6 +2,7 @@
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 
+set(CMAKE_UNITY_BUILD OFF)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS native/module.cpp)
 target_link_libraries(_core PRIVATE unisono::unisono)
 

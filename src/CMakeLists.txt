@@ -28,6 +28,7 @@ target_link_libraries(unisono_os PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
 unisono_layer(reduce USES base SOURCES combiner.cpp reduce.cpp simd_kernels.cpp)
 target_link_libraries(unisono_reduce PUBLIC hwy::hwy)
+set_source_files_properties(reduce/simd_kernels.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)  # It includes itself.
 # Each target costs build time and code. Processors without AVX2 take the portable kernels.
 target_compile_definitions(unisono_reduce PRIVATE "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4)")
 

@@ -5,7 +5,7 @@
 namespace unisono::dropin {
 namespace {
 
-enum Family : unsigned { kInteger = 1, kFloat = 2, kComplex = 4, kLogical = 8, kByte = 16, kPair = 32 };
+enum Family : unsigned { kInteger = 1, kFloat = 2, kComplex = 4, kLogical = 8, kRaw = 16, kPair = 32 };
 
 struct KnownType {
   MPI_Datatype handle;
@@ -30,7 +30,7 @@ const KnownType* find_type(MPI_Datatype handle) {
                                 known<double>(MPI_DOUBLE, kFloat),
                                 known<int>(MPI_INT),
                                 known<long>(MPI_LONG),
-                                known<std::byte>(MPI_BYTE, kByte),
+                                known<std::byte>(MPI_BYTE, kRaw),
                                 known<unsigned>(MPI_UNSIGNED),
                                 known<unsigned long>(MPI_UNSIGNED_LONG),
                                 known<long long>(MPI_LONG_LONG),
@@ -91,9 +91,9 @@ std::optional<Reduction> reduction_for(MPI_Datatype type, MPI_Op op) {
                               KnownOp{MPI_LAND, UNISONO_LOGICAL_AND, kInteger | kLogical},
                               KnownOp{MPI_LOR, UNISONO_LOGICAL_OR, kInteger | kLogical},
                               KnownOp{MPI_LXOR, UNISONO_LOGICAL_XOR, kInteger | kLogical},
-                              KnownOp{MPI_BAND, UNISONO_BITWISE_AND, kInteger | kByte},
-                              KnownOp{MPI_BOR, UNISONO_BITWISE_OR, kInteger | kByte},
-                              KnownOp{MPI_BXOR, UNISONO_BITWISE_XOR, kInteger | kByte},
+                              KnownOp{MPI_BAND, UNISONO_BITWISE_AND, kInteger | kRaw},
+                              KnownOp{MPI_BOR, UNISONO_BITWISE_OR, kInteger | kRaw},
+                              KnownOp{MPI_BXOR, UNISONO_BITWISE_XOR, kInteger | kRaw},
                               KnownOp{MPI_MINLOC, UNISONO_MINLOC, kPair},
                               KnownOp{MPI_MAXLOC, UNISONO_MAXLOC, kPair}};
   const KnownType* const element = find_type(type);

@@ -8,7 +8,7 @@
 namespace unisono::impl {
 namespace {
 
-constexpr Seconds kTick = 50ms;
+constexpr Seconds kLongestPoll = 50ms;
 constexpr Seconds kLinger = 2s;
 
 }  // namespace
@@ -34,7 +34,7 @@ void MeetingServer::serve() {
       for (const auto& [rank, attendee] : attendees_) {
         if (!attendee.stream.closed()) interests.push_back(attendee.stream.interest());
       }
-      wait_for_any(interests, kTick);
+      wait_for_any(interests, kLongestPoll);
       alarm_.clear();
       if (gate_) {
         for (Guest& guest : gate_->admit()) admit(std::move(guest));

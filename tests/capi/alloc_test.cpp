@@ -10,7 +10,6 @@ namespace {
 
 using ::testing::Each;
 using SharedFloats = std::vector<float, Allocator<float>>;
-constexpr size_t kMiB = size_t{1} << 20;
 
 class SharedBuffers final : public Buffers {
  public:

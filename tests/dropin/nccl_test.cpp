@@ -14,14 +14,14 @@ namespace {
 using ::testing::ElementsAre;
 using Floats = std::vector<float>;
 
-void check(ncclResult_t result) {
+void require(ncclResult_t result) {
   if (result != ncclSuccess) throw std::runtime_error(ncclGetLastError(nullptr));
 }
 
 ncclUniqueId make_id() {
   const ScopedVariable loopback("NCCL_SOCKET_IFNAME", "lo");
   ncclUniqueId id;
-  check(ncclGetUniqueId(&id));
+  require(ncclGetUniqueId(&id));
   return id;
 }
 
@@ -29,7 +29,7 @@ ncclUniqueId make_id() {
 class Memory {
  public:
   explicit Memory(const Floats& values) : count_(values.size()) {
-    check(ncclMemAlloc(reinterpret_cast<void**>(&data_), count_ * sizeof(float)));
+    require(ncclMemAlloc(reinterpret_cast<void**>(&data_), count_ * sizeof(float)));
     copy(data_, values.data());
   }
   Memory(const Memory&) = delete;
@@ -57,15 +57,15 @@ void on_ranks(int ranks, const std::function<void(ncclComm_t comm, int rank)>& b
   expect_success(in_processes(ranks, [&](int rank) {
     cudaSetDevice(0);
     ncclComm_t comm = nullptr;
-    check(ncclCommInitRank(&comm, ranks, id, rank));
+    require(ncclCommInitRank(&comm, ranks, id, rank));
     body(comm, rank);
-    check(ncclCommDestroy(comm));
+    require(ncclCommDestroy(comm));
   }));
 }
 
 int size_of(ncclComm_t comm) {
   int size = 0;
-  check(ncclCommCount(comm, &size));
+  require(ncclCommCount(comm, &size));
   return size;
 }
 
@@ -89,18 +89,18 @@ void expect_collectives_right(ncclComm_t comm, int rank) {
   EXPECT_EQ(after(ncclGather(in.get() + 1, out.get(), 1, ncclFloat, 0, comm, nullptr)), Floats({10, 20}));
   EXPECT_EQ(after(ncclScatter(in.get(), out.get(), 1, ncclFloat, 1, comm, nullptr)), pick({2, 20}, {20, 20}));
 
-  check(ncclGroupStart());
-  check(ncclSend(in.get(), 2, ncclFloat, 1 - rank, comm, nullptr));
-  check(ncclRecv(out.get(), 2, ncclFloat, 1 - rank, comm, nullptr));
+  require(ncclGroupStart());
+  require(ncclSend(in.get(), 2, ncclFloat, 1 - rank, comm, nullptr));
+  require(ncclRecv(out.get(), 2, ncclFloat, 1 - rank, comm, nullptr));
   EXPECT_EQ(after(ncclGroupEnd()), pick({2, 20}, {1, 10}));
 
   float factor = 3;
   const Memory on_device({5});
   ncclRedOp_t scaled{};
-  check(ncclRedOpCreatePreMulSum(&scaled, rank == 0 ? &factor : on_device.get(), ncclFloat,
-                                 rank == 0 ? ncclScalarHostImmediate : ncclScalarDevice, comm));
+  require(ncclRedOpCreatePreMulSum(&scaled, rank == 0 ? &factor : on_device.get(), ncclFloat,
+                                   rank == 0 ? ncclScalarHostImmediate : ncclScalarDevice, comm));
   EXPECT_THAT(after(ncclAllReduce(in.get(), out.get(), 2, ncclFloat, scaled, comm, nullptr)), ElementsAre(13, 130));
-  check(ncclRedOpDestroy(scaled, comm));
+  require(ncclRedOpDestroy(scaled, comm));
   EXPECT_EQ(ncclAllReduce(in.get(), out.get(), 2, ncclFloat, scaled, comm, nullptr), ncclInvalidArgument);
 }
 
@@ -124,7 +124,7 @@ TEST(Nccl, TypesHaveTheirOwnArithmetic) {
              {ncclFloat8e5m2, 0x40, 0x44}}) {
       const auto halves = std::bit_cast<std::array<float, 2>>(given);
       const Memory data({halves[0], halves[1]});
-      check(ncclAllReduce(data.get(), data.get(), 1, type, ncclProd, comm, nullptr));
+      require(ncclAllReduce(data.get(), data.get(), 1, type, ncclProd, comm, nullptr));
       const Floats result = data.read();
       EXPECT_EQ(std::bit_cast<uint64_t>(std::array{result[0], result[1]}), squared) << type;
     }
@@ -136,18 +136,18 @@ TEST(Nccl, OneThreadMakesAndDrivesSeveralRanks) {
     cudaSetDevice(0);
     std::array<ncclComm_t, 4> comms{};
     ncclUniqueId id = make_id();
-    check(ncclCommInitAll(comms.data(), 2, std::array{0, 0}.data()));
-    check(ncclGroupStart());
-    check(ncclCommInitRank(&comms[2], 2, id, 0));
-    check(ncclCommInitRankScalable(&comms[3], 2, 1, 1, &id, nullptr));
-    check(ncclGroupEnd());
+    require(ncclCommInitAll(comms.data(), 2, std::array{0, 0}.data()));
+    require(ncclGroupStart());
+    require(ncclCommInitRank(&comms[2], 2, id, 0));
+    require(ncclCommInitRankScalable(&comms[3], 2, 1, 1, &id, nullptr));
+    require(ncclGroupEnd());
     const Memory data({1, 2, 3, 4});
-    check(ncclGroupStart());
+    require(ncclGroupStart());
     for (int i = 0; i < 4; ++i)
-      check(ncclAllReduce(data.get() + i, data.get() + i, 1, ncclFloat, ncclSum, comms.at(i), nullptr));
-    check(ncclGroupEnd());
+      require(ncclAllReduce(data.get() + i, data.get() + i, 1, ncclFloat, ncclSum, comms.at(i), nullptr));
+    require(ncclGroupEnd());
     EXPECT_THAT(data.read(), ElementsAre(3, 3, 7, 7));
-    for (ncclComm_t comm : comms) check(ncclCommDestroy(comm));
+    for (ncclComm_t comm : comms) require(ncclCommDestroy(comm));
   }));
 }
 
@@ -160,13 +160,13 @@ TEST(Nccl, NonblockingSetUpReadsOnlyAsMuchOfAConfigAsItHas) {
   std::array<ncclComm_t, 2> comms{};
   ncclResult_t state = ncclSuccess;
   EXPECT_EQ(ncclCommInitRankConfig(comms.data(), 2, id, 0, &config), ncclInProgress);
-  check(ncclCommGetAsyncError(comms[0], &state));
+  require(ncclCommGetAsyncError(comms[0], &state));
   EXPECT_EQ(state, ncclInProgress);
-  check(ncclCommInitRank(&comms[1], 2, id, 1));
+  require(ncclCommInitRank(&comms[1], 2, id, 1));
   EXPECT_EQ(size_of(comms[0]), 2);
-  check(ncclCommGetAsyncError(comms[0], &state));
+  require(ncclCommGetAsyncError(comms[0], &state));
   EXPECT_EQ(state, ncclSuccess);
-  for (ncclComm_t comm : comms) check(ncclCommDestroy(comm));
+  for (ncclComm_t comm : comms) require(ncclCommDestroy(comm));
   config.magic = 0;
   EXPECT_EQ(ncclCommInitRankConfig(comms.data(), 2, id, 0, &config), ncclInvalidArgument);
 }
@@ -174,17 +174,17 @@ TEST(Nccl, NonblockingSetUpReadsOnlyAsMuchOfAConfigAsItHas) {
 TEST(Nccl, SplitAndShrinkMakeWorkingCommunicators) {
   on_ranks(3, [](ncclComm_t comm, int rank) {
     ncclComm_t part = nullptr;
-    check(ncclCommSplit(comm, rank == 1 ? NCCL_SPLIT_NOCOLOR : 5, -rank, &part, nullptr));
+    require(ncclCommSplit(comm, rank == 1 ? NCCL_SPLIT_NOCOLOR : 5, -rank, &part, nullptr));
     ASSERT_EQ(part == nullptr, rank == 1);
     int excluded = 1;
     if (rank == excluded) return;
     expect_collectives_right(part, 1 - rank / 2);
-    check(ncclCommFinalize(part));
-    check(ncclCommDestroy(part));
+    require(ncclCommFinalize(part));
+    require(ncclCommDestroy(part));
     for (const int flags : {NCCL_SHRINK_DEFAULT, NCCL_SHRINK_ABORT}) {
-      check(ncclCommShrink(comm, &excluded, 1, &part, nullptr, flags));
+      require(ncclCommShrink(comm, &excluded, 1, &part, nullptr, flags));
       expect_collectives_right(part, rank / 2);
-      check(ncclCommDestroy(part));
+      require(ncclCommDestroy(part));
     }
   });
 }
@@ -195,7 +195,7 @@ TEST(Nccl, MismatchIsAnErrorThatLasts) {
     EXPECT_EQ(ncclAllReduce(data.get(), data.get(), 1 + rank, ncclFloat, ncclSum, comm, nullptr), ncclInvalidUsage);
     EXPECT_THAT(ncclGetLastError(comm), HasSubstr("all_reduce(count=2, float32, sum)"));
     ncclResult_t state = ncclSuccess;
-    check(ncclCommGetAsyncError(comm, &state));
+    require(ncclCommGetAsyncError(comm, &state));
     EXPECT_EQ(state, ncclInvalidUsage);
   });
 }
@@ -203,25 +203,25 @@ TEST(Nccl, MismatchIsAnErrorThatLasts) {
 TEST(Nccl, AbortFromAnotherThreadEndsACall) {
   std::array<ncclComm_t, 2> comms{};
   const ncclUniqueId id = make_id();
-  in_threads(2, [&](int rank) { check(ncclCommInitRank(&comms.at(rank), 2, id, rank)); });
+  in_threads(2, [&](int rank) { require(ncclCommInitRank(&comms.at(rank), 2, id, rank)); });
   const std::jthread aborter([&] {
     std::this_thread::sleep_for(50ms);
-    check(ncclCommAbort(comms[1]));
+    require(ncclCommAbort(comms[1]));
   });
   float value = 0;
   EXPECT_EQ(ncclAllReduce(&value, &value, 1, ncclFloat, ncclSum, comms[0], nullptr), ncclRemoteError);
-  check(ncclCommAbort(comms[0]));
+  require(ncclCommAbort(comms[0]));
 }
 
 TEST(Nccl, RefusedCallFailsItsGroup) {
   on_ranks(1, [](ncclComm_t comm, int /*rank*/) {
     const Memory data({1, 2});
-    check(ncclGroupStart());
-    check(ncclAllGather(data.get(), data.get() + 1, 1, ncclFloat, comm, nullptr));
+    require(ncclGroupStart());
+    require(ncclAllGather(data.get(), data.get() + 1, 1, ncclFloat, comm, nullptr));
     EXPECT_EQ(ncclSend(data.get(), 1, ncclFloat, 7, comm, nullptr), ncclInvalidArgument);
     EXPECT_EQ(ncclGroupEnd(), ncclInvalidArgument);
     EXPECT_THAT(data.read(), ElementsAre(1, 2));
-    check(ncclGroupStart());
+    require(ncclGroupStart());
     EXPECT_EQ(ncclGroupSimulateEnd(nullptr), ncclInvalidUsage);
     EXPECT_THAT(ncclGetLastError(comm), HasSubstr("has no counterpart"));
   });
@@ -243,18 +243,18 @@ TEST_F(Gpu, RealNcclRunsUnderneathTheDropIn) {
   const ScopedVariable log_the_path("UNISONO_LOG", "info");
   for (const bool is_loaded_first : {false, true}) {
     ncclUniqueId id;
-    check(ncclGetUniqueId(&id));
+    require(ncclGetUniqueId(&id));
     expect_success(in_processes(2, [&](int rank) {
       if (is_loaded_first) dlopen("libnccl.so.2", RTLD_NOW | RTLD_GLOBAL);
       set_variable("NCCL_HOSTID", std::to_string(rank));
       cudaSetDevice(0);
       ncclComm_t comm = nullptr;
-      check(ncclCommInitRank(&comm, 2, id, rank));
+      require(ncclCommInitRank(&comm, 2, id, rank));
       ::testing::internal::CaptureStderr();
       expect_collectives_right(comm, rank);
       const std::string log = ::testing::internal::GetCapturedStderr();
       EXPECT_EQ(log.find("2 GPUs joined by NCCL") != std::string::npos, rank == 0) << log;
-      check(ncclCommDestroy(comm));
+      require(ncclCommDestroy(comm));
     }));
   }
 }

@@ -8,8 +8,8 @@ namespace {
 constexpr uint64_t kCommunicator = 77;
 using Bytes = std::vector<std::byte>;
 
-struct Simulation {
-  Simulation(int host_count, Weather weather, unsigned seed)
+struct Trial {
+  Trial(int host_count, Weather weather, unsigned seed)
       : hosts(host_count),
         network(hosts, weather, seed),
         paces(hosts, Pace{64, 256, 1s, 2ms, std::vector<uint32_t>(hosts)}) {}
@@ -63,41 +63,41 @@ TEST(Multicast, SurvivesLossDelayDuplicatesAndReordering) {
     std::mt19937 random(seed);
     const Weather weather{std::array{0.0, 0.01, 0.1, 0.5, 1.0}[random() % 5], 0.2 * double(random() % 2),
                           1ms * std::array{0.0, 0.3, 5.0}[random() % 3], random() % 8 == 0 ? 1ms : 1000s};
-    Simulation simulation(2 + int(random() % 8), weather, seed);
+    Trial trial(2 + int(random() % 8), weather, seed);
     for (int call = 0; call < 2; ++call) {
       std::vector<int> sources(random() % 2 == 0 ? 1 : 1 + random() % 6);
-      std::ranges::generate(sources, [&] { return int(random() % simulation.hosts); });
-      ASSERT_TRUE(simulation.deliver(sources, 1600 / sources.size(), true, 1 + random() % 2 * 6)) << "seed " << seed;
+      std::ranges::generate(sources, [&] { return int(random() % trial.hosts); });
+      ASSERT_TRUE(trial.deliver(sources, 1600 / sources.size(), true, 1 + random() % 2 * 6)) << "seed " << seed;
     }
   }
 }
 
 TEST(Multicast, WithoutLossEachPacketIsSentOnceAndTheSourceIsNotFlooded) {
   constexpr size_t kPackets = 4000;
-  Simulation simulation(64, {}, 1);
-  ASSERT_TRUE(simulation.deliver({5}, kPackets * FakeNetwork::kPayloadBytes, false, 4));
-  EXPECT_EQ(simulation.network.datagrams_sent, kPackets);
+  Trial trial(64, {}, 1);
+  ASSERT_TRUE(trial.deliver({5}, kPackets * FakeNetwork::kPayloadBytes, false, 4));
+  EXPECT_EQ(trial.network.datagrams_sent, kPackets);
   constexpr size_t kChildren = 6;
-  EXPECT_LE(simulation.network.link_bytes_to[5] / sizeof(FlowNote), kChildren * (kPackets / 16 + 2));
+  EXPECT_LE(trial.network.link_bytes_to[5] / sizeof(FlowNote), kChildren * (kPackets / 16 + 2));
 }
 
 TEST(Multicast, SenderSlowsUnderHeavyLossOnly) {
   for (const double loss : {0.005, 0.3}) {
-    Simulation simulation(4, {.loss = loss}, 1);
-    ASSERT_TRUE(simulation.deliver({0}, 40'000, false));
-    EXPECT_EQ(simulation.paces[0].window < 64, loss > 0.1) << simulation.paces[0].window;
+    Trial trial(4, {.loss = loss}, 1);
+    ASSERT_TRUE(trial.deliver({0}, 40'000, false));
+    EXPECT_EQ(trial.paces[0].window < 64, loss > 0.1) << trial.paces[0].window;
   }
 }
 
 TEST(Multicast, OutageEndsTheDatagramsAndTheTreeCarriesTheRest) {
-  Simulation simulation(5, {.outage_from = 2ms}, 1);
-  ASSERT_TRUE(simulation.deliver({0}, 10'000 * FakeNetwork::kPayloadBytes, false));
-  EXPECT_LT(simulation.network.datagrams_sent, 1500);
-  EXPECT_TRUE(simulation.paces[1].deaf);
+  Trial trial(5, {.outage_from = 2ms}, 1);
+  ASSERT_TRUE(trial.deliver({0}, 10'000 * FakeNetwork::kPayloadBytes, false));
+  EXPECT_LT(trial.network.datagrams_sent, 1500);
+  EXPECT_TRUE(trial.paces[1].deaf);
 }
 
 TEST(Multicast, ForeignAndMalformedDatagramsAreDropped) {
-  Simulation simulation(2, {}, 1);
+  Trial trial(2, {}, 1);
   const std::string payload(FakeNetwork::kPayloadBytes, 'x');
   for (const std::string& datagram : {std::string("junk"), pack(PacketHeader{kCommunicator + 1, 1, 0, 1, 0}) + payload,
                                       pack(PacketHeader{kCommunicator, 2, 0, 1, 0}) + payload,
@@ -105,9 +105,9 @@ TEST(Multicast, ForeignAndMalformedDatagramsAreDropped) {
                                       pack(PacketHeader{kCommunicator, 1, 0, 0, 0}) + payload,
                                       pack(PacketHeader{kCommunicator, 1, 0, 1, 99}) + payload,
                                       pack(PacketHeader{kCommunicator, 1, 0, 1, 0}) + "short"}) {
-    simulation.network.inject(1, datagram);
+    trial.network.inject(1, datagram);
   }
-  EXPECT_TRUE(simulation.deliver({0}, 80, false));
+  EXPECT_TRUE(trial.deliver({0}, 80, false));
 }
 
 }  // namespace

@@ -12,7 +12,6 @@
 namespace unisono::testing {
 namespace {
 
-constexpr size_t kMiB = size_t{1} << 20;
 const std::vector<int> kEightHosts{0, 1, 2, 3, 4, 5, 6, 7};  // NOLINT(bugprone-throwing-static-initialization)
 
 std::string loss_rule(int percent) {

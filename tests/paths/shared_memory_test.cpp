@@ -8,8 +8,6 @@ namespace {
 
 using ::testing::Each;
 
-constexpr size_t kMiB = size_t{1} << 20;
-
 void random_calls(Communicator& world) {
   expect_random_calls_conform(world, world.size() <= 8 ? 360 : 54, world.size() <= 17 ? 2 * kMiB : kMiB);
 }

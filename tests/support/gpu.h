@@ -51,8 +51,6 @@ inline constexpr GpuJob kNcclFour{.name = "nccl_four", .processes = 4, .gpus = 4
 inline constexpr GpuJob kNcclClusters{.name = "nccl_clusters", .processes = 4, .gpus = 2};
 inline constexpr auto kJobName = [](const auto& info) { return info.param.name; };
 
-inline constexpr size_t kMiB = size_t{1} << 20;
-
 enum class Allocator { plain, pool, managed, pinned, mapping, pageable };
 enum class Ordering { own_stream, legacy_stream, per_thread_stream, blocking };
 

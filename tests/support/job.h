@@ -21,6 +21,8 @@ using RankBody = std::function<void(Communicator& world)>;
 // So that a fault shows as an error, not as a test that hangs.
 inline constexpr Seconds kPatience = 60s;
 
+inline constexpr size_t kMiB = size_t{1} << 20;
+
 void in_threads(int count, const std::function<void(int index)>& body);
 
 // A forked process. Its failed expectations fail the test. It is killed if it is still there at the end.

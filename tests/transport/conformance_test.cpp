@@ -13,8 +13,6 @@ namespace {
 
 using ::testing::Each;
 
-constexpr size_t kMiB = size_t{1} << 20;
-
 // Between them, these name every algorithm.
 constexpr std::array kTunings{
     "all_reduce:doubling; reduce_scatter:halving; reduce_scatterv:halving; all_gather:doubling; all_gatherv:doubling;"

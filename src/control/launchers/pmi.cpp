@@ -39,17 +39,17 @@ ino_t identify(int descriptor) {
 
 // The launcher takes an exit without "finalize" for a crash, and closes the socket after one. So that waits until exit,
 // and is left out if MPI_Finalize has closed the socket.
-class Session {
+class PmiSession {
  public:
-  Session(int descriptor, Seconds timeout) : descriptor_(descriptor), socket_(identify(descriptor)) {
+  PmiSession(int descriptor, Seconds timeout) : descriptor_(descriptor), socket_(identify(descriptor)) {
     Conversation launcher = talk(timeout);
     request(launcher, "init pmi_version=1 pmi_subversion=1");
     store_ = field(request(launcher, "get_my_kvsname"), "kvsname");
   }
-  Session(const Session&) = delete;
-  Session& operator=(const Session&) = delete;
+  PmiSession(const PmiSession&) = delete;
+  PmiSession& operator=(const PmiSession&) = delete;
 
-  ~Session() {
+  ~PmiSession() {
     try {
       Conversation launcher = talk(2s);
       if (process_ == process_identity()) request(launcher, "finalize");
@@ -87,7 +87,7 @@ class Pmi final : public JobLauncher {
   }
 
   std::string share(const std::string& id) override {
-    static const Session session(descriptor_, timeout_);
+    static const PmiSession session(descriptor_, timeout_);
     static std::atomic<int> meetings = 0;
     const std::string key = fmt::format("kvsname={} key=unisono-{}", session.store(), meetings++);
     Conversation launcher = session.talk(timeout_);

@@ -39,12 +39,12 @@ void check(pmix_status_t status, const char* action) {
 
 // PMIx counts its users, so the program's MPI library is not disturbed. It does not start well twice, so this lasts
 // until exit.
-class Session {
+class PmixSession {
  public:
-  Session() { check(api().PMIx_Init(&self_, nullptr, 0), "reach the launcher"); }
-  Session(const Session&) = delete;
-  Session& operator=(const Session&) = delete;
-  ~Session() {
+  PmixSession() { check(api().PMIx_Init(&self_, nullptr, 0), "reach the launcher"); }
+  PmixSession(const PmixSession&) = delete;
+  PmixSession& operator=(const PmixSession&) = delete;
+  ~PmixSession() {
     if (process_ == process_identity()) finalize_(nullptr, 0);
   }
 
@@ -69,8 +69,8 @@ class Session {
   decltype(Api::PMIx_Finalize) finalize_ = api().PMIx_Finalize;
 };
 
-const Session& session() {
-  static const Session the_session;
+const PmixSession& session() {
+  static const PmixSession the_session;
   return the_session;
 }
 
