@@ -63,10 +63,8 @@ TypedBuffer TypedBuffer::mirror() const {
 void TypedBuffer::retain_type() {
   if (is_dense()) return;
   require(PMPI_Type_dup(type_, &type_));
-  retained_type_.reset(new MPI_Datatype(type_), [](MPI_Datatype* type) {
-    PMPI_Type_free(type);
-    delete type;
-  });
+  retained_type_.reset(static_cast<MPI_Datatype*>(nullptr),
+                       [type = type_](MPI_Datatype* /*nothing*/) mutable { PMPI_Type_free(&type); });
 }
 
 // Calls visit(address, elements, offset in the packed bytes, bytes), for runs that MPI's int can measure.

@@ -33,6 +33,9 @@ TypeName: TypeAlias = Literal[
 ]
 
 
+_GPU_MEMORIES = (2, 13)  # DLPack's numbers for device and managed memory.
+
+
 class _SupportsDLPack(Protocol):
     def __dlpack__(self, /, *, stream: Any = ...) -> object: ...
 
@@ -85,7 +88,7 @@ def to_buffer(role: str, array: Array, writable: bool, stream: int) -> _core.Buf
     if hasattr(source, "is_conj") and (source.is_conj() or source.is_neg()):
         raise ArgumentError(f"unisono: the {role} is a conjugated or negated view")
     # The array's library then makes the call's stream wait for its own.
-    if stream and hasattr(source, "__cuda_array_interface__"):
+    if stream and hasattr(source, "__dlpack_device__") and source.__dlpack_device__()[0] in _GPU_MEMORIES:
         source = source.__dlpack__(stream=stream)
     try:
         return _core.Buffer(source, writable, as_type)

@@ -87,10 +87,30 @@ std::string list_plans(const unisono_scenario& scenario, const Signature& signat
   return text;
 }
 
+std::string forecast_on_gpus(const unisono_scenario& scenario, const Settings& settings, const Signature& signature,
+                             const PlannedAlgorithm* tuned, int gpus, const Machine& network) {
+  const int ranks = scenario.rank_count;
+  const Collective collective = signature.collective;
+  const bool has_own_code = tuned == nullptr && is_basic(collective);
+  if (gpus == 1 && has_own_code) {
+    return hand_written("shared GPU, one kernel",
+                        ranks * (kGpuTimePerRank + Seconds(traffic_of(collective, scenario.bytes) / kGpuCopyRate)));
+  }
+  const bool nccl_reduces =
+      !settings.reproducible && (collective == Collective::reduce || (has_own_code && info(collective).reduces));
+  const bool nccl_moves = collective == Collective::broadcast || collective == Collective::all_gather;
+  if (gpus == ranks && tuned == nullptr && (nccl_moves || nccl_reduces))
+    return "Path       NCCL, with an algorithm of its own\n";
+  const Machine machine{network.latency, network.link_rate, kGpuTimePerRank, kGpuCopyRate / divide_up(ranks, gpus)};
+  return fmt::format("Path       {}\n",
+                     gpus == 1 ? "shared GPU" : "NCCL, with the link's figures between any two GPUs") +
+         list_plans(scenario, signature, tuned, spread_over(ranks, gpus), machine);
+}
+
 }  // namespace
 
 std::string forecast(const unisono_scenario& scenario, const Settings& settings) {
-  Machine machine = machine_of(scenario);
+  const Machine machine = machine_of(scenario);
   const Signature signature = signature_of(scenario);
   const int ranks = scenario.rank_count;
   const int hosts = std::max(1, scenario.host_count);
@@ -104,18 +124,7 @@ std::string forecast(const unisono_scenario& scenario, const Settings& settings)
   const bool must_multicast = multicasts && settings.multicast == MulticastUse::force;
   if (gpus != 0 && !must_multicast && (gpus == ranks || settings.allows(TransportKind::cuda)) &&
       (gpus == 1 || settings.allows(TransportKind::nccl))) {
-    if (gpus == 1 && has_own_code)
-      return hand_written("shared GPU, one kernel", ranks * (kGpuTimePerRank + Seconds(traffic / kGpuCopyRate)));
-    machine = {machine.latency, machine.link_rate, kGpuTimePerRank, kGpuCopyRate / divide_up(ranks, gpus)};
-    const bool is_native =
-        gpus == ranks && tuned == nullptr &&
-        (signature.collective == Collective::broadcast || signature.collective == Collective::all_gather ||
-         (!settings.reproducible &&
-          (signature.collective == Collective::reduce || (has_own_code && info(signature.collective).reduces))));
-    if (is_native) return "Path       NCCL, with an algorithm of its own\n";
-    return fmt::format("Path       {}\n",
-                       gpus == 1 ? "shared GPU" : "NCCL, with the link's figures between any two GPUs") +
-           list_plans(scenario, signature, tuned, spread_over(ranks, gpus), machine);
+    return forecast_on_gpus(scenario, settings, signature, tuned, gpus, machine);
   }
 
   const std::string staging = gpus != 0 ? "Staged through host memory, and then:\n" : "";
@@ -130,7 +139,7 @@ std::string forecast(const unisono_scenario& scenario, const Settings& settings)
     return staging + hand_written("shared memory",
                                   machine.local_latency * doublings(ranks) / 2 + Seconds(traffic / machine.copy_rate));
   }
-  const std::string plans =
+  std::string plans =
       staging + "Path       planned\n" + list_plans(scenario, signature, tuned, spread_over(ranks, places), machine);
   if (!multicasts) return plans;
   return plans +

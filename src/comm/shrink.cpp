@@ -122,7 +122,8 @@ std::optional<Bulletin::Proposal> Shrinking::find_proposal() {
   // All lower ranks are asked at once, so that their times of grace run side by side.
   for (int rank = 0; rank < old_.rank() && !(leader && leader->ready); ++rank) {
     const View view = look_at(rank);
-    if (view.absent || (leader && !(view.ready && view.ready->proposal.serial != 0))) continue;
+    const bool has_proposed = view.ready && view.ready->proposal.serial != 0;
+    if (view.absent || (leader && !has_proposed)) continue;
     leader = view;
     leader_rank = rank;
   }

@@ -40,6 +40,15 @@ void MeetingRelay::wait(std::vector<pollfd> interests, const Stopwatch& stopwatc
   wait_for_any(interests, 50ms);
 }
 
+void MeetingRelay::call_parent(Dial& dial, const Address& address) {
+  const Dial::State state = dial.advance();
+  if (state == Dial::State::connected) parent_.emplace(dial.take_socket(), longest_round(size_));
+  if (state == Dial::State::unreachable || state == Dial::State::refused) {
+    fail(UNISONO_RANK_LOST, "cannot connect to rank {} at {} during set-up: {}", parent_rank_, address.to_string(),
+         dial.problem());
+  }
+}
+
 void MeetingRelay::link(const RelayOrders& orders) {
   parent_rank_ = orders.parent;
   const Address parent(orders.parent_offer.ip, orders.parent_offer.port);
@@ -51,12 +60,7 @@ void MeetingRelay::link(const RelayOrders& orders) {
     if (server_.closed()) fail(UNISONO_RANK_LOST, "rank 0 died or gave up during set-up");
     for (Guest& guest : gate_ ? gate_->admit() : std::vector<Guest>())
       children_.emplace_back(std::move(guest.socket), 0);
-    const Dial::State state = dial && !parent_ ? dial->advance() : Dial::State::pending;
-    if (state == Dial::State::connected) parent_.emplace(dial->take_socket(), longest_round(size_));
-    if (state == Dial::State::unreachable || state == Dial::State::refused) {
-      fail(UNISONO_RANK_LOST, "cannot connect to rank {} at {} during set-up: {}", orders.parent, parent.to_string(),
-           dial->problem());
-    }
+    if (dial && !parent_) call_parent(*dial, parent);
     if (std::ssize(children_) >= orders.children && (!dial || parent_)) break;
     std::vector interests{server_.interest()};
     if (gate_) gate_->add_interests(interests);

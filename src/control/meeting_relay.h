@@ -36,6 +36,7 @@ class MeetingRelay {
   std::string pass_on(std::string reply);
 
  private:
+  void call_parent(Dial& dial, const Address& address);
   // Throws once the timeout has passed.
   void wait(std::vector<pollfd> interests, const Stopwatch& stopwatch) const;
 

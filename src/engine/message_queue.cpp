@@ -33,7 +33,7 @@ void MessageQueue::begin(Operation& operation) {
     peer.outgoing.push_back({{Kind::short_message, uint8_t(call.type), 0, call.tag, call.count, 0}, &operation});
   } else {
     peer.offered[++peer.tickets] = &operation;
-    peer.outgoing.push_back({{Kind::offer, uint8_t(call.type), on_gpu, call.tag, call.count, peer.tickets}});
+    peer.outgoing.push_back({{Kind::offer, uint8_t(call.type), uint16_t{on_gpu}, call.tag, call.count, peer.tickets}});
   }
 }
 
@@ -92,7 +92,7 @@ void MessageQueue::match(Peer& peer, Operation& receive, const Arrival& arrival)
   }
   const bool on_gpu = call.placement != Placement::host;
   if (envelope.kind == Kind::offer) {
-    peer.outgoing.push_back({{.kind = Kind::acceptance, .on_gpu = on_gpu, .ticket = envelope.ticket}});
+    peer.outgoing.push_back({{.kind = Kind::acceptance, .on_gpu = uint16_t{on_gpu}, .ticket = envelope.ticket}});
     if (on_gpu || envelope.on_gpu != 0) {
       converse(receive).ticket = envelope.ticket;
       converse(receive).peer_on_gpu = envelope.on_gpu != 0;

@@ -74,7 +74,7 @@ class MessageQueue final : public Queue {
   void begin(Operation& operation);
   bool send(int rank, Peer& peer);
   bool receive(int rank, Peer& peer);
-  std::span<std::byte> open_envelope(int rank, Peer& peer);
+  static std::span<std::byte> open_envelope(int rank, Peer& peer);
   void close_envelope(Peer& peer);
   void match(Peer& peer, Operation& receive, const Arrival& arrival);
   void finish(Peer& peer, Operation& operation);

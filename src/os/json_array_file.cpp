@@ -13,8 +13,7 @@
 namespace unisono::impl {
 namespace {
 
-constexpr std::string_view kStart =
-    "[{\"name\":\"process_sort_index\",\"ph\":\"M\",\"pid\":0,\"args\":{\"sort_index\":0}}";
+constexpr std::string_view kStart = R"([{"name":"process_sort_index","ph":"M","pid":0,"args":{"sort_index":0}})";
 constexpr std::string_view kEnd = "\n]\n";
 
 // The first byte's lock is shared by all users, and the second's is held by the one that writes.

@@ -22,8 +22,8 @@ constexpr int kCollapseIntoHugePages = 25;
 Pages map_aligned(const Descriptor& file, size_t bytes) {
   void* const room = mmap(nullptr, bytes + kHugePage, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (room == MAP_FAILED) return nullptr;
-  const Pages pages(static_cast<std::byte*>(room) + -uintptr_t(room) % kHugePage,
-                    [=](std::byte* /*start*/) { munmap(room, bytes + kHugePage); });
+  Pages pages(static_cast<std::byte*>(room) + -uintptr_t(room) % kHugePage,
+              [=](std::byte* /*start*/) { munmap(room, bytes + kHugePage); });
   if (mmap(pages.get(), bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file.get(), 0) == MAP_FAILED)
     return nullptr;
   madvise(pages.get(), bytes, MADV_HUGEPAGE);

@@ -114,10 +114,11 @@ int reduce_scatter_halving(Plan& plan, const Group& group, int round, Slice targ
   return round;
 }
 
-// Bruck's pattern: a rank that has the next `distance` blocks passes them to the rank that far before it.
+// Bruck's pattern: a rank has the blocks of every so-manyth rank after it, and passes them to the rank half that far
+// before it. Distances shrink as the messages grow, so the longest stay between neighbours, which often share a host.
 int all_gather_doubling(Plan& plan, const Group& group, int round, Slice own) {
-  for (int distance = 1; distance < group.size; distance *= 2, ++round) {
-    for (int index = 0; index < std::min(distance, group.size - distance); ++index) {
+  for (int distance = 1 << doublings(group.size) >> 1; distance >= 1; distance /= 2, ++round) {
+    for (int index = 0; distance + index < group.size; index += 2 * distance) {
       plan.send(round, group.before(distance), index == 0 ? own : output(group.after(index)));
       plan.receive(round, group.after(distance), output(group.after(distance + index)));
     }

@@ -13,6 +13,7 @@ constexpr double kPayloadShare = 1448.0 / 1514;
 constexpr Seconds kTimePerFarPeer = 5us;
 constexpr Seconds kTimePerPiece = 100ns;
 constexpr int kMostConnections = 64;
+constexpr int kAll = -1;  // In place of a round.
 // Reading every rank's plan would take time that grows with the square of their number.
 constexpr int kMostHostsToRead = 8;
 constexpr size_t kMostRanksToReadPerHost = 8;
@@ -31,34 +32,35 @@ Seconds Load::Work::time(size_t piece, const Machine& machine) const {
 }
 
 // A link carries both ways at once, while a rank sends and receives in turn. Signals count for latency only.
+void Load::add_rank(const PlannedAlgorithm& algorithm, const Group& group, LinkUse& link_by_round) {
+  Plan plan;
+  algorithm.build(plan, group);
+  blocks_ = std::max(blocks_, plan.blocks);
+  std::map<int, Work> own;
+  std::set<std::tuple<int, int, bool>> seen;
+  std::set<int> far_peers;
+  for (const bool sends : {true, false}) {
+    for (const auto& [round, peer, slice] : sends ? plan.sends : plan.receives) {
+      const bool is_far = group.topology.host_of(peer) != group.topology.host_of(group.rank);
+      const int pieces = int{slice.buffer != Buffer::none};
+      for (const int counted : {round, kAll}) {
+        own[counted].by_rank += pieces;
+        own[counted].is_far |= is_far;
+        own[counted].far_peers += int{is_far && seen.emplace(counted, peer, sends).second};
+        link_by_round[counted].at(size_t{sends}) += is_far ? pieces : 0;
+      }
+      if (is_far) far_peers.insert(peer);
+    }
+  }
+  for (const auto& [round, work] : own) (round == kAll ? all_rounds_ : rounds_[round]).include(work);
+  connections_ = std::max(connections_, int(far_peers.size()));
+}
+
 void Load::add_host(const PlannedAlgorithm& algorithm, const Topology& topology, int host) {
   const std::vector<int>& ranks = topology.ranks_of(host);
   const size_t read = std::min(ranks.size(), kMostRanksToReadPerHost);
-  constexpr int kAll = -1;
-  std::map<int, std::array<size_t, 2>> link_by_round;
-  for (const int rank : std::span(ranks).first(read)) {
-    Plan plan;
-    algorithm.build(plan, {topology, rank});
-    blocks_ = std::max(blocks_, plan.blocks);
-    std::map<int, Work> own;
-    std::set<std::tuple<int, int, bool>> seen;
-    std::set<int> far_peers;
-    for (const bool sends : {true, false}) {
-      for (const auto& [round, peer, slice] : sends ? plan.sends : plan.receives) {
-        const bool is_far = topology.host_of(peer) != host;
-        const int pieces = slice.buffer != Buffer::none ? 1 : 0;
-        for (const int counted : {round, kAll}) {
-          own[counted].by_rank += pieces;
-          own[counted].is_far |= is_far;
-          own[counted].far_peers += int{is_far && seen.emplace(counted, peer, sends).second};
-          link_by_round[counted].at(size_t{sends}) += is_far ? pieces : 0;
-        }
-        if (is_far) far_peers.insert(peer);
-      }
-    }
-    for (const auto& [round, work] : own) (round == kAll ? all_rounds_ : rounds_[round]).include(work);
-    connections_ = std::max(connections_, int(far_peers.size()));
-  }
+  LinkUse link_by_round;
+  for (const int rank : std::span(ranks).first(read)) add_rank(algorithm, {topology, rank}, link_by_round);
   for (const auto& [round, both_ways] : link_by_round) {
     const size_t pieces = std::ranges::max(both_ways);
     // Only algorithms that cut the data into blocks share the link's work among a host's ranks.

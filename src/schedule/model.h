@@ -38,6 +38,10 @@ class Load {
     [[nodiscard]] Seconds time(size_t piece, const Machine& machine) const;
   };
 
+  // By round, the pieces that a host receives and sends.
+  using LinkUse = std::map<int, std::array<size_t, 2>>;
+
+  void add_rank(const PlannedAlgorithm& algorithm, const Group& group, LinkUse& link_by_round);
   void add_host(const PlannedAlgorithm& algorithm, const Topology& topology, int host);
 
   bool has_data_;

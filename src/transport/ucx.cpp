@@ -247,7 +247,7 @@ Worker::~Worker() {
     all_closed &= closed();
   }
   // UCX aborts the process if a worker is destroyed with requests in flight.
-  if (!all_closed) std::ignore = new std::tuple(std::move(links_), context_, worker_);
+  if (!all_closed) std::ignore = new (std::nothrow) std::tuple(std::move(links_), context_, worker_);
 }
 
 std::string Worker::own_address() const {

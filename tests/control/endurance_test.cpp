@@ -116,7 +116,7 @@ void mixed_calls(Communicator& world, uint64_t seed) {
 
 TEST(Endurance, MemoryStaysFlatOverMixedCalls) {
   const Seconds duration(amount("SOAK_SECONDS", 4));
-  Child::longest_life += duration;
+  Child::longest_life += Seconds(duration).count();
   Hosts::run(2, false, [&](const Hosts& hosts) {
     hosts.run_ranks({0, 0, 1, 1}, [&](Communicator& world) {
       const auto start = std::chrono::steady_clock::now();

@@ -73,7 +73,7 @@ void expect_collectives_right(ncclComm_t comm, int rank) {
   const Memory in({float(rank + 1), float(10 * rank + 10)});
   const Memory out({0, 0});
   const auto after = [&](ncclResult_t result) {
-    check(result);
+    require(result);
     return out.read();
   };
   const auto pick = [&](const Floats& first, const Floats& second) { return rank == 0 ? first : second; };

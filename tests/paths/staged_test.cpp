@@ -74,7 +74,7 @@ TEST(Staging, NoSlotIsReusedBeforeItsCopyEnds) {
       Counters counters;
       Steps steps = pipeline.run(first, add_one_slowly, counters);
       bool done = false;
-      for (int turn = 0; turn < 100'000 && !(done && (!ahead || copier->idle())); ++turn) {
+      for (int turn = 0; turn < 100'000 && (!done || (ahead && !copier->idle())); ++turn) {
         const int next = actor(random);
         if (next < 2) copier->step(Direction(next));
         if (next == 2 && !done) done = steps.advance() == Progress::done;

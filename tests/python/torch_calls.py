@@ -1,5 +1,6 @@
 """Every call of torch.distributed, on three ranks. Starting PyTorch is slow, so one job runs them all."""
 
+import copy
 import sys
 import time
 from datetime import timedelta
@@ -171,6 +172,7 @@ def check_groups_meshes_and_functional_calls():
     data = tensor([RANK + 1])
     if RANK != 1:
         dist.all_reduce(data, group=pair)
+    assert copy.deepcopy(dist.group.WORLD._get_backend(DEVICE).options).backend == "unisono"
     mesh = init_device_mesh(DEVICE.type, (1, SIZE), mesh_dim_names=("outer", "inner"))
     assert functional.all_gather_tensor(data, 0, mesh["inner"]).tolist() == [4, 2, 4]
     assert functional.all_reduce(data, "sum", mesh["inner"]).item() == 10

@@ -11,7 +11,7 @@ std::shared_ptr<std::byte> map_in_parts(size_t bytes) {
   constexpr size_t kPart = 2 * kMiB;
   const size_t size = (bytes / kPart + 1) * kPart;
   const CUmemAllocationProp properties{.type = CU_MEM_ALLOCATION_TYPE_PINNED,
-                                       .location = {CU_MEM_LOCATION_TYPE_DEVICE, {0}}};
+                                       .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE}};
   const CUmemAccessDesc access{properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
   CUdeviceptr base = 0;
   check(UNISONO_DRIVER(cuMemAddressReserve)(&base, size, 0, 0, 0));

@@ -41,7 +41,7 @@ Child::Child(const std::function<void()>& body) {
   if (pid_ < 0) throw std::system_error(errno, std::system_category(), "fork");
   if (pid_ != 0) return;
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-  alarm(unsigned(longest_life.count()));
+  alarm(unsigned(longest_life));
   without_exceptions(body);
   std::fflush(nullptr);
   _exit(::testing::Test::HasFailure() ? 1 : 0);

@@ -28,7 +28,7 @@ void in_threads(int count, const std::function<void(int index)>& body);
 // A forked process. Its failed expectations fail the test. It is killed if it is still there at the end.
 class Child {
  public:
-  static inline Seconds longest_life = 280s;
+  static inline double longest_life = 280;  // Seconds.
 
   explicit Child(const std::function<void()>& body);
   Child(Child&& other) noexcept : pid_(std::exchange(other.pid_, 0)) {}

@@ -11,6 +11,6 @@ extern "C" int InitializeInjectionNvtx2(NvtxGetExportTableFunc_t find_table) {
   static_cast<const NvtxExportTableCallbacks*>(find_table(NVTX_ETID_CALLBACKS))
       ->GetModuleFunctionTable(NVTX_CB_MODULE_CORE, &functions, &count);
   *functions[NVTX_CBID_CORE_RangeStartA] = reinterpret_cast<NvtxFunctionPointer>(
-      reinterpret_cast<void*>(+[](const char* name) { return nvtxRangeId_t(std::printf("range %s\n", name)); }));
+      +[](const char* name) { return nvtxRangeId_t(std::printf("range %s\n", name)); });
   return 1;
 }

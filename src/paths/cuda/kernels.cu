@@ -151,6 +151,7 @@ __device__ void move_units(const KernelArguments& arguments, uint64_t begin, uin
     int a = 0;
     int b = task;
     while (b > a) b -= ++a;
+    if (a == b && arguments.in[a].address == arguments.out[a].address) return;
     for (uint64_t index = begin + first_index(); index < end; index += index_step()) {
       const Unit from_a = block_of<const Unit>(arguments.in[a], b)[index];
       const Unit from_b = block_of<const Unit>(arguments.in[b], a)[index];
@@ -168,11 +169,20 @@ __device__ void move_units(const KernelArguments& arguments, uint64_t begin, uin
   }
   const Unit* source =
       block_of<const Unit>(arguments.in[arguments.pattern == Pattern::broadcast ? arguments.root : task], 0);
-  for (uint64_t index = begin + first_index(); index < end; index += index_step()) {
-    const Unit value = source[index];
+  constexpr int kLoadsInFlight = 4;
+  for (uint64_t start = begin + first_index(); start < end; start += kLoadsInFlight * index_step()) {
+    Unit values[kLoadsInFlight];
+#pragma unroll
+    for (int i = 0; i < kLoadsInFlight; ++i) {
+      if (start + i * index_step() < end) values[i] = source[start + i * index_step()];
+    }
     for (int rank = 0; rank < arguments.ranks; ++rank) {
       Unit* target = block_of<Unit>(arguments.out[rank], task);
-      if (target != nullptr && target != source) target[index] = value;
+      if (target == nullptr || target == source) continue;
+#pragma unroll
+      for (int i = 0; i < kLoadsInFlight; ++i) {
+        if (start + i * index_step() < end) target[start + i * index_step()] = values[i];
+      }
     }
   }
 }

@@ -129,8 +129,8 @@ void Nccl::abort() noexcept {
   const std::scoped_lock lock(mutex_);
   try {
     tear_down(false);
-  } catch (
-      const std::exception&) {  // NOLINT(bugprone-empty-catch): without a thread, they last as long as the process.
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+    // Without a thread, they last as long as the process.
   }
 }
 

@@ -46,14 +46,7 @@ class PlanRunner::Piece {
     tools_.nccl.submit(call_.placement == Placement::cuda_graph, [&](const NcclApi& api) {
       int result = 0;
       for (const Move& move : moves) {
-        if (!is_remote(move)) continue;
-        const bool sends = move.from.party >= 0;
-        const End& own = sends ? move.from : move.to;
-        const Region region = has_data ? find(own.party, own.slice) : Region{tools_.scratch + (sends ? 0 : 16), 1, 1};
-        const int peer = runner_.clusters_.index_of[(sends ? move.to : move.from).rank];
-        const auto transfer = sends ? api.send : api.receive;
-        result = first_failure(
-            result, transfer(region.address, region.bytes, NcclType::uint8, peer, tools_.comm, tools_.stream));
+        if (is_remote(move)) result = first_failure(result, transfer(api, move, has_data));
       }
       return result;
     });
@@ -92,6 +85,15 @@ class PlanRunner::Piece {
   }
 
  private:
+  [[nodiscard]] int transfer(const NcclApi& api, const Move& move, bool has_data) const {
+    const bool sends = move.from.party >= 0;
+    const End& own = sends ? move.from : move.to;
+    const Region region = has_data ? find(own.party, own.slice) : Region{tools_.scratch + (sends ? 0 : 16), 1, 1};
+    const int peer = runner_.clusters_.index_of[(sends ? move.to : move.from).rank];
+    return (sends ? api.send : api.receive)(region.address, region.bytes, NcclType::uint8, peer, tools_.comm,
+                                            tools_.stream);
+  }
+
   [[nodiscard]] Region find(int party, const Slice& slice) const {
     const size_t items = parties_[party].geometry.window(slice, first_, length_).items;
     const size_t bytes = items * (slice.form == Form::partial ? partial_size(call_.type) : call_.element_size());
@@ -165,21 +167,19 @@ const std::vector<PlanRunner::Round>& PlanRunner::rounds_for(std::span<const Par
   };
   // By round, sender, receiver, and place among their transfers, which is the order that NCCL needs on both sides.
   std::map<std::tuple<int, int, int, int>, Move> moves;
+  const auto next_move = [&](auto& seen, int index, int from, int to) -> Move& {
+    return moves.try_emplace({index, from, to, seen[{index, from, to}]++}, Move{{-1, from}, {-1, to}}).first->second;
+  };
   const auto [algorithm, root, scaled] = key_;
   for (int party = 0; party < int(parties.size()); ++party) {
     const int rank = clusters_.mates[party];
     const Plan plan = make_plan(*algorithm, {topology_, rank, root, (in_place >> party & 1) != 0}, scaled);
     for (const LocalStep& step : plan.locals) round(step.round).steps.emplace_back(party, step);
-    for (const bool sends : {true, false}) {
-      std::map<std::pair<int, int>, int> seen;
-      for (const auto& [index, peer, slice] : sends ? plan.sends : plan.receives) {
-        const int from = sends ? rank : peer;
-        const int to = sends ? peer : rank;
-        Move& move =
-            moves.try_emplace({index, from, to, seen[{index, peer}]++}, Move{{-1, from}, {-1, to}}).first->second;
-        (sends ? move.from : move.to) = {party, rank, slice};
-      }
-    }
+    std::map<std::tuple<int, int, int>, int> sent;
+    std::map<std::tuple<int, int, int>, int> received;
+    for (const auto& [index, to, slice] : plan.sends) next_move(sent, index, rank, to).from = {party, rank, slice};
+    for (const auto& [index, from, slice] : plan.receives)
+      next_move(received, index, from, rank).to = {party, rank, slice};
   }
   for (const auto& [place, move] : moves) round(std::get<0>(place)).moves.push_back(move);
   return rounds;

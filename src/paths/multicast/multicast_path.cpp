@@ -22,6 +22,16 @@ bool shares_one_network(const Roster& roster) {
                              [&](const Member& other) { return other.shares_network_with(roster.members[0]); });
 }
 
+// How much has arrived without a gap, with the blocks laid end to end.
+size_t leading_bytes(const Delivery& delivery, const Relay::Parts& parts) {
+  size_t bytes = 0;
+  for (size_t block = 0; block < parts.size(); ++block) {
+    bytes += delivery.whole_bytes(block);
+    if (delivery.whole_bytes(block) != parts[block].size()) break;
+  }
+  return bytes;
+}
+
 }  // namespace
 
 MulticastPath::MulticastPath(Path& unicast, Channels& channels, const Health& health, const Network* network,
@@ -181,12 +191,7 @@ Steps MulticastPath::spread(const Call& call, std::vector<Delivery::Block> block
     const Progress progress = delivery_ ? delivery_->advance(clock_.elapsed()) : Progress::stuck;
     if (pace_.deaf && is_forced()) give_up(roster_.describe(roster_.rank) + " no longer hears the group");
     if (progress == Progress::done) delivery_.reset();
-    size_t ready = delivery_ ? 0 : SIZE_MAX;
-    for (size_t block = 0; delivery_ && block < parts.size(); ++block) {
-      ready += delivery_->whole_bytes(block);
-      if (delivery_->whole_bytes(block) != parts[block].size()) break;
-    }
-    const bool relayed = relay_->advance(ready);
+    const bool relayed = relay_->advance(delivery_ ? leading_bytes(*delivery_, parts) : SIZE_MAX);
     if (!delivery_ && relay_->awaited().empty()) break;
     co_yield relayed || progress != Progress::stuck ? Progress::moved : Progress::stuck;
   }

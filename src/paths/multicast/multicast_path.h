@@ -49,7 +49,7 @@ class MulticastPath final : public Path {
   void join_group();
   Steps probe(const Call& call);
   void give_up(const std::string& why);
-  std::vector<Delivery::Block> blocks_of(const Call& call) const;
+  [[nodiscard]] std::vector<Delivery::Block> blocks_of(const Call& call) const;
   Steps collect(const Call& call, const std::vector<Delivery::Block>& blocks);
   Steps spread(const Call& call, std::vector<Delivery::Block> blocks);
 

@@ -56,6 +56,16 @@ void all_gather(const Job& job) {
   }
 }
 
+// The root would be idle, so it pushes the last share to everyone.
+void broadcast(const Job& job) {
+  const int root = job.call->root;
+  const Span pushed = share_of(job.block, job.size, job.size - 1);
+  const std::byte* const data = buffers_of(job, root).in;
+  if (job.rank != root) return job.deliver(job.call->out, data, pushed.offset);
+  for (int rank = 0; rank < job.size; ++rank)
+    job.deliver(buffers_of(job, rank).out + pushed.offset, data + pushed.offset, pushed.bytes);
+}
+
 // Two ranks of which either works in place must swap their blocks. Each takes one half of that swap.
 void swap_blocks(const Job& job, int other) {
   const Span half = share_of(job.block, 2, job.rank < other ? 0 : 1);
@@ -100,7 +110,7 @@ bool run_in_peer_buffers(Job& job, size_t step) {
     case Collective::reduce_scatter: reduce_scatter(job); break;
     case Collective::all_gather: all_gather(job); break;
     case Collective::all_to_all: all_to_all(job); break;
-    case Collective::broadcast: job.deliver(job.call->out, buffers_of(job, job.call->root).in, job.block); break;
+    case Collective::broadcast: broadcast(job); break;
     default: break;
   }
   return true;
