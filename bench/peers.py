@@ -66,7 +66,7 @@ def peer(folder: Path, name: str, ranks: int, crowded: bool, tcp: bool) -> Conte
             environment |= {"I_MPI_THREAD_YIELD": "2", "I_MPI_SPIN_COUNT": "1"}
     elif package == "openmpi":
         flags = ["-" + flags[0], flags[1], "--allow-run-as-root", "--map-by", ":oversubscribe" if crowded else "core"]
-        flags += ["--mca", "pml", "ob1", "--mca", "btl", "self,tcp" if tcp else "self,sm"]
+        flags += ["--mca", "pml", "ob1", "--mca", "btl", "self,tcp" if tcp else "self,vader"]
         if name == "ucc":
             flags += ["--mca", "coll_ucc_enable", "1", "--mca", "coll_ucc_priority", "100"]
     command = [str(prefix / "bin/mpiexec"), "-n", str(ranks), *flags, str(program)]

@@ -26,7 +26,7 @@ unisono_layer(os USES base
           shared_mapping.cpp socket.cpp)
 target_link_libraries(unisono_os PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
-unisono_layer(reduce USES base SOURCES combiner.cpp reduce.cpp simd_kernels.cpp)
+unisono_layer(reduce USES base SOURCES caches.cpp combiner.cpp reduce.cpp simd_kernels.cpp)
 target_link_libraries(unisono_reduce PUBLIC hwy::hwy)
 set_source_files_properties(reduce/simd_kernels.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)  # It includes itself.
 # Each target costs build time and code. Processors without AVX2 take the portable kernels.

@@ -118,6 +118,14 @@ void SharedHeap::free(std::byte* memory) {
   fail(UNISONO_INVALID_ARGUMENT, "the memory did not come from unisono_alloc");
 }
 
+Pages SharedHeap::allocate_or_keep_private(size_t bytes) {
+  try {
+    return {allocate(bytes), free};
+  } catch (const Error&) {
+    return allocate_pages(bytes);
+  }
+}
+
 // In another pid namespace the path names a stranger's file, so it is looked at before it is opened.
 Pages SharedHeap::map(int64_t pid, const Label& label) {
   const std::string path = fmt::format("/proc/{}/fd/{}", pid, label.descriptor);

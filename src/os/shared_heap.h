@@ -21,6 +21,8 @@ class SharedHeap {
 
   static std::byte* allocate(size_t bytes);
   static void free(std::byte* memory);
+  // For the library's own use: a limit on addresses or file sizes can deny it a heap.
+  static Pages allocate_or_keep_private(size_t bytes);
 
   // This process's heap, if `pointer` lies in it.
   static const SharedHeap* holding(const void* pointer) {

@@ -1,6 +1,7 @@
 #include "os/shared_mapping.h"
 
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <map>
@@ -29,6 +30,10 @@ Pages allocate_pages(size_t bytes) {
 Pages map_again(void* pages, size_t bytes) { return own_pages(mremap(pages, 0, bytes, MREMAP_MAYMOVE), bytes); }
 
 Descriptor create_shared_file(size_t bytes) {
+  // Growing a file beyond the limit would end the process with a signal.
+  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes > limit.rlim_cur) {
+    fail(UNISONO_OUT_OF_MEMORY, "shared memory of {} bytes is above the limit on file sizes; raise `ulimit -f`", bytes);
+  }
   Descriptor file([] { return memfd_create("unisono", MFD_CLOEXEC); });
   if (!file || ftruncate(file.get(), off_t(bytes)) != 0) fail_system("create shared memory");
   return file;

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <utility>
 
-#include "base/bytes.h"
+#include "reduce/caches.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "reduce/simd_kernels.cpp"
@@ -43,7 +43,13 @@ HWY_INLINE size_t reduce_vectors(const KernelJob& job, int source_count) {
   const int divisor = job.divisor;
   const size_t lanes = hn::Lanes(Tag<In>());
   const size_t end = round_down(job.count, lanes);
+  constexpr size_t kAhead = kPrefetchBytes / sizeof(In);
+  const size_t end_of_prefetching = end > kAhead && cache_habits().prefetches ? end - kAhead : 0;
   for (size_t index = 0; index < end; index += lanes) {
+    if (index < end_of_prefetching && index * sizeof(In) % kCacheLine == 0) {
+      for (std::byte* target : job.targets) prefetch_to_write(reinterpret_cast<Out*>(target) + index + kAhead);
+      for (int i = 0; i < source_count; ++i) prefetch_to_read(sources[i] + index + kAhead);
+    }
     auto value = reduce_lanes<Op, Width>(sources.data(), source_count, index);
     if constexpr (Op == UNISONO_AVERAGE) value = hn::Div(value, hn::Set(Tag<In>(), Wide<In>(divisor)));
     store_narrow(value, first_target + index);

@@ -1,7 +1,9 @@
 #!/bin/sh
 # usage: iree_test.sh FOLDER_OF_LIBNCCL MODULE
 # Runs collectives.mlir on two ranks of one GPU. IREE's ranks meet through MPI. Compile the module with
-#   iree-compile collectives.mlir --iree-hal-target-device=cuda -o MODULE
+#   iree-compile collectives.mlir --iree-hal-target-device=cuda --compile-to=hal |
+#     sed '/all_gather/s/count(%c8)/count(%c4)/' | iree-compile - --iree-hal-target-device=cuda --compile-from=hal -o MODULE
+# The sed mends IREE 3.14, which gives all_gather the output's count. Without it, NCCL itself returns wrong values.
 set -eu
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_btl=self,vader NCCL_SOCKET_IFNAME=lo
 export LD_LIBRARY_PATH="$1:${LD_LIBRARY_PATH:-}"

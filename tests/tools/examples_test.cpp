@@ -35,5 +35,9 @@ TEST(Examples, HostProgramsNeverLookForCuda) {
   EXPECT_THAT(outcome.output, AllOf(HasSubstr("libunisono"), Not(HasSubstr("libcuda"))));
 }
 
+TEST(Examples, LimitOnFileSizesIsAnErrorAndNoSignal) {
+  EXPECT_THAT(shell("ulimit -f 8; first_c").output, HasSubstr("raise `ulimit -f`"));
+}
+
 }  // namespace
 }  // namespace unisono::testing

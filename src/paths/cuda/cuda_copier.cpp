@@ -7,7 +7,7 @@ namespace {
 
 class CudaCopier final : public Copier {
  public:
-  explicit CudaCopier(size_t slot_bytes) : Copier(slot_bytes), mapped_(pages(), total_bytes()) {}
+  CudaCopier(size_t slot_bytes, bool for_peers) : Copier(slot_bytes, for_peers), mapped_(pages(), total_bytes()) {}
 
   void follow(void* stream) override {
     const ContextScope scope(context_);
@@ -71,6 +71,8 @@ class CudaCopier final : public Copier {
 
 }  // namespace
 
-std::shared_ptr<Copier> make_cuda_copier(size_t slot_bytes) { return make_in_context<CudaCopier>(slot_bytes); }
+std::shared_ptr<Copier> make_cuda_copier(size_t slot_bytes, bool for_peers) {
+  return make_in_context<CudaCopier>(slot_bytes, for_peers);
+}
 
 }  // namespace unisono::impl

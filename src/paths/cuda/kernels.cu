@@ -169,20 +169,11 @@ __device__ void move_units(const KernelArguments& arguments, uint64_t begin, uin
   }
   const Unit* source =
       block_of<const Unit>(arguments.in[arguments.pattern == Pattern::broadcast ? arguments.root : task], 0);
-  constexpr int kLoadsInFlight = 4;
-  for (uint64_t start = begin + first_index(); start < end; start += kLoadsInFlight * index_step()) {
-    Unit values[kLoadsInFlight];
-#pragma unroll
-    for (int i = 0; i < kLoadsInFlight; ++i) {
-      if (start + i * index_step() < end) values[i] = source[start + i * index_step()];
-    }
+  for (uint64_t index = begin + first_index(); index < end; index += index_step()) {
+    const Unit value = source[index];
     for (int rank = 0; rank < arguments.ranks; ++rank) {
       Unit* target = block_of<Unit>(arguments.out[rank], task);
-      if (target == nullptr || target == source) continue;
-#pragma unroll
-      for (int i = 0; i < kLoadsInFlight; ++i) {
-        if (start + i * index_step() < end) target[start + i * index_step()] = values[i];
-      }
+      if (target != nullptr && target != source) target[index] = value;
     }
   }
 }

@@ -146,7 +146,8 @@ std::shared_ptr<Copier> RankGpu::copier(const Call& call, size_t slot_bytes) {
   const ContextScope scope(call.residence.context);
   const std::shared_ptr<Workspace> workspace = workspaces_.of_current_context();
   const auto make = [&] {
-    std::shared_ptr<Copier> fresh = make_cuda_copier(slot_bytes);
+    const bool for_peers = !is_message(call.collective) && roster_.on_one_host() && !roster_.in_one_process();
+    std::shared_ptr<Copier> fresh = make_cuda_copier(slot_bytes, for_peers);
     const std::scoped_lock lock(mutex_);
     std::erase_if(copiers_, std::mem_fn(&std::weak_ptr<Copier>::expired));
     copiers_.push_back(fresh);

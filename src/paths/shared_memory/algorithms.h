@@ -11,6 +11,7 @@ bool barrier(Job& job, size_t step);
 bool all_reduce_at_once(Job& job, size_t step);
 bool all_reduce(Job& job, size_t step);
 bool reduce_scatter(Job& job, size_t step);
+bool all_gather_of_two(Job& job, size_t step);
 bool all_gather(Job& job, size_t step);
 bool all_to_all(Job& job, size_t step);
 bool broadcast(Job& job, size_t step);

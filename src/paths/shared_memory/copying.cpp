@@ -8,20 +8,21 @@ Span piece_of_block(const Job& job, size_t step, size_t age) {
   return step < age ? Span{0, 0} : part_of(job.block, job.piece, step - age);
 }
 
-// An outbox has a slot for each rank. They lie close together when the blocks are short.
-size_t slot_bytes(const Job& job) { return std::min(job.block, job.piece); }
+// Blocks that all fit into the post ride there.
+bool uses_slots(const Job& job) { return job.size * job.block > Lockstep::kNoteBytes; }
 
 const std::byte* slot_for_me(const Job& job, int from) {
-  return job.lockstep.inbox(from, job.size * slot_bytes(job)) + job.rank * slot_bytes(job);
+  return uses_slots(job) ? job.lockstep.slot_from(from) : job.lockstep.inbox(from, job.block) + job.rank * job.block;
 }
 
 // Puts a piece of each rank's block into that rank's slot. Returns whether there was one.
-bool deal_out(const Job& job, size_t step) {
+bool deal_out(const Job& job, size_t step, size_t block_distance) {
+  if (step != 0 && uses_slots(job)) job.lockstep.trade_slots();
   const Span piece = piece_of_block(job, step, 0);
-  std::byte* const outbox = job.lockstep.outbox(job.size * slot_bytes(job));
   for (int to = 0; to < job.size && piece.bytes != 0; ++to) {
-    if (to != job.rank)
-      std::memcpy(outbox + to * slot_bytes(job), job.call->in + to * job.block + piece.offset, piece.bytes);
+    if (to == job.rank) continue;
+    job.refill_slot(uses_slots(job) ? job.lockstep.slot_to(to) : job.lockstep.outbox(job.block) + to * job.block,
+                    job.call->in + to * block_distance + piece.offset, piece.bytes);
   }
   return piece.bytes != 0;
 }
@@ -30,6 +31,18 @@ bool deal_out(const Job& job, size_t step) {
 int nth_after_me(const Job& job, int distance) {
   const int rank = job.rank + distance;
   return rank < job.size ? rank : rank - job.size;
+}
+
+// In place, a piece is overwritten one step after it was dealt out.
+bool trade_blocks(const Job& job, size_t step, size_t block_distance) {
+  const Span piece = piece_of_block(job, step, 1);
+  for (int distance = 1; distance < job.size && piece.bytes != 0; ++distance) {
+    const int from = nth_after_me(job, distance);
+    job.deliver(job.call->out + from * job.block + piece.offset, slot_for_me(job, from), piece.bytes);
+  }
+  job.deliver(job.call->out + job.rank * job.block + piece.offset,
+              job.call->in + job.rank * block_distance + piece.offset, piece.bytes);
+  return deal_out(job, step, block_distance);
 }
 
 }  // namespace
@@ -76,8 +89,9 @@ bool all_reduce(Job& job, size_t step) {
     std::byte* const slot = job.lockstep.outbox(outbox_bytes) + owner * job.piece;
     const Span result = piece_of(owner, 2);
     const Span input = piece_of(owner, 0);
-    if (result.bytes != 0) job.deliver(job.call->out + result.offset, slot, result.bytes);
-    if (input.bytes != 0) std::memcpy(slot, job.call->in + input.offset, input.bytes);
+    std::byte* const out = job.call->out + result.offset;
+    job.streaming ? copy_streaming(out, slot, result.bytes) : copy_ahead(out, slot, result.bytes, true);
+    if (input.bytes != 0) job.refill_slot(slot, job.call->in + input.offset, input.bytes);
   }
   return step == 0 || piece_of(0, 1).bytes != 0;
 }
@@ -89,19 +103,12 @@ bool reduce_scatter(Job& job, size_t step) {
     job.targets[0] = job.call->out + piece.offset;
     job.reduce_into_targets(1, piece.bytes);
   }
-  return deal_out(job, step);
+  return deal_out(job, step, job.block);
 }
 
-// In place, a piece is overwritten one step after it was dealt out.
-bool all_to_all(Job& job, size_t step) {
-  const Span piece = piece_of_block(job, step, 1);
-  for (int distance = 0; distance < job.size && piece.bytes != 0; ++distance) {
-    const int from = nth_after_me(job, distance);
-    const size_t offset = from * job.block + piece.offset;
-    job.deliver(job.call->out + offset, from == job.rank ? job.call->in + offset : slot_for_me(job, from), piece.bytes);
-  }
-  return deal_out(job, step);
-}
+bool all_to_all(Job& job, size_t step) { return trade_blocks(job, step, job.block); }
+
+bool all_gather_of_two(Job& job, size_t step) { return trade_blocks(job, step, 0); }
 
 bool all_gather(Job& job, size_t step) {
   const Span posted = piece_of_block(job, step, 1);
@@ -112,7 +119,7 @@ bool all_gather(Job& job, size_t step) {
   }
   const Span next = piece_of_block(job, step, 0);
   if (next.bytes == 0) return false;
-  std::memcpy(job.lockstep.outbox(job.block), job.call->in + next.offset, next.bytes);
+  copy_ahead(job.lockstep.outbox(job.block), job.call->in + next.offset, next.bytes);
   return true;
 }
 
@@ -120,7 +127,7 @@ bool broadcast(Job& job, size_t step) {
   const Span posted = piece_of_block(job, step, 1);
   const Span next = piece_of_block(job, step, 0);
   if (job.rank == job.call->root) {
-    if (next.bytes != 0) std::memcpy(job.lockstep.outbox(job.block), job.call->in + next.offset, next.bytes);
+    if (next.bytes != 0) copy_ahead(job.lockstep.outbox(job.block), job.call->in + next.offset, next.bytes);
   } else if (posted.bytes != 0) {
     job.deliver(job.call->out + posted.offset, job.lockstep.inbox(job.call->root, job.block), posted.bytes);
   }

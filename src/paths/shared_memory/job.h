@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "paths/shared_memory/lockstep.h"
+#include "reduce/caches.h"
 #include "reduce/reduce.h"
 
 namespace unisono::impl {
@@ -25,9 +26,17 @@ struct Job {
     if (to == from) return;
     if (streaming) {
       copy_streaming(to, from, bytes);
+    } else if (exceeds_cache) {
+      copy_ahead(to, from, bytes);
     } else {
       std::memcpy(to, from, bytes);
     }
+  }
+
+  // From the caller's input.
+  void refill_slot(std::byte* slot, const std::byte* from, size_t bytes) const {
+    if (exceeds_cache) return copy_ahead(slot, from, bytes);
+    std::memcpy(slot, from, bytes);
   }
 
   // Reduces `sources`, one per rank, into the first `target_count` of `targets`.
@@ -49,9 +58,10 @@ struct Job {
   std::vector<uintptr_t> bases;  // Where each rank's shared heap is mapped here. Zero among threads.
 
   const Call* call = nullptr;
-  size_t block = 0;        // Bytes of `count` elements.
-  size_t piece = 0;        // Bytes of a block that move in one step; whole cache lines.
-  bool streaming = false;  // The output would not stay in the cache anyway.
+  size_t block = 0;  // Bytes of `count` elements.
+  size_t piece = 0;  // Bytes of a block that move in one step; whole cache lines.
+  bool exceeds_cache = false;
+  bool streaming = false;  // And so the output is written past the cache.
 };
 
 // Does the work before post number `step` of a call, using what the others posted in the step before. Returns false,

@@ -32,6 +32,14 @@ class Lockstep {
   [[nodiscard]] std::byte* outbox(size_t bytes) const { return box(rank_, step_ + 1, bytes); }
   [[nodiscard]] std::byte* inbox(int from, size_t bytes) const { return box(from, step_, bytes); }
 
+  // Two ranks also have two slots between them, which change hands at each trade: a rank refills the slot that it has
+  // just emptied, whose lines are then in its own cache.
+  [[nodiscard]] size_t slot_bytes() const { return slot_bytes_; }
+  [[nodiscard]] std::byte* slot_to(int to) const { return swapped_ ? slot(to, rank_) : slot(rank_, to); }
+  [[nodiscard]] std::byte* slot_from(int from) const { return swapped_ ? slot(rank_, from) : slot(from, rank_); }
+  // After this rank has emptied the slots from all others.
+  void trade_slots() { swapped_ = !swapped_; }
+
   // A mark tells the others that this rank has chosen for itself how to begin.
   void set_mark(bool marked) { call_number_ = marked ? call_number_ | kMark : call_number_ & ~kMark; }
   // Whether the marks differed in the step that all_posted has just confirmed. Asking clears it.
@@ -61,6 +69,7 @@ class Lockstep {
   [[nodiscard]] std::vector<int> missing() const;
 
  private:
+  static constexpr size_t kSlotsBytes = 256 * kKiB;
   static constexpr uint64_t kMark = uint64_t{1} << 63;
 
   // Processors fetch lines in pairs.
@@ -72,7 +81,7 @@ class Lockstep {
   };
 
   // The odd lines keep the seats' posts, and the areas that one reduction reads side by side, in different cache sets.
-  static constexpr size_t kSeatBytes = 2 * (sizeof(Post) + kAreaBytes) + 2 * kCacheLine;
+  static constexpr size_t kSeatBytes = 2 * sizeof(Post) + 2 * kAreaBytes + kSlotsBytes + 2 * kCacheLine;
 
   [[nodiscard]] Post& post_of(int rank, uint64_t step) const {
     return reinterpret_cast<Post*>(memory_ + size_t(rank) * kSeatBytes)[step % 2];
@@ -84,12 +93,17 @@ class Lockstep {
     if (bytes <= kNoteBytes) return post_of(rank, step).note.data();
     return memory_ + size_t(rank) * kSeatBytes + 2 * sizeof(Post) + step % 2 * kAreaBytes;
   }
+  [[nodiscard]] std::byte* slot(int seat, int index) const {
+    return memory_ + size_t(seat) * kSeatBytes + 2 * sizeof(Post) + 2 * kAreaBytes + index * slot_bytes_;
+  }
   void examine(int from);
 
   std::byte* memory_;
   const Health& health_;
   int rank_;
   int size_;
+  size_t slot_bytes_ = round_down(kSlotsBytes / size_, kCacheLine);
+  bool swapped_ = false;
   uint64_t step_ = 0;
   uint64_t call_number_ = 0;
   Signature signature_;

@@ -25,8 +25,7 @@ SharedMemoryPath::SharedMemoryPath(Lockstep& lockstep, const Health& health, Cou
     : counters_(counters),
       job_(lockstep, health),
       one_process_(health.roster().in_one_process()),
-      cache_per_rank_(std::min(kMostCachePerRank, last_level_cache_bytes() / job_.size)),
-      longest_slot_(round_down(Lockstep::kAreaBytes / job_.size, kCacheLine)) {}
+      cache_per_rank_(std::min(kMostCachePerRank, last_level_cache_bytes() / job_.size)) {}
 
 void SharedMemoryPath::start(const Call& call) {
   job_.call = &call;
@@ -34,7 +33,8 @@ void SharedMemoryPath::start(const Call& call) {
   const CollectiveInfo& collective = info(call.collective);
   const size_t in_bytes = job_.block * block_count(collective.in, job_.size);
   const size_t out_bytes = job_.block * block_count(collective.out, job_.size);
-  job_.streaming = in_bytes + out_bytes > cache_per_rank_;
+  job_.exceeds_cache = in_bytes + out_bytes > cache_per_rank_;
+  job_.streaming = job_.exceeds_cache && cache_habits().streams;
   if (call.whole == nullptr) counters_.add(UNISONO_SHARED_MEMORY_BYTES, std::max(in_bytes, out_bytes));
   job_.lockstep.begin(call);
   algorithm_ = choose_algorithm(call.collective);
@@ -94,18 +94,25 @@ bool SharedMemoryPath::settle_sharing() {
 }
 
 Algorithm SharedMemoryPath::choose_copying(Collective collective) {
-  job_.piece = longest_slot_;
+  job_.piece = job_.lockstep.slot_bytes();
   switch (collective) {
     case Collective::all_reduce:
       if (job_.block <= Lockstep::kNoteBytes ||
           (job_.block <= kAtOnceBytes && job_.block * job_.size <= kAtOnceTotalBytes))
         return copying::all_reduce_at_once;
-      job_.piece = std::min(longest_slot_, round_up(divide_up(job_.block, job_.size), kCacheLine));
+      job_.piece = std::min(round_down(Lockstep::kAreaBytes / job_.size, kCacheLine),
+                            round_up(divide_up(job_.block, job_.size), kCacheLine));
       return copying::all_reduce;
     case Collective::reduce_scatter: return copying::reduce_scatter;
     case Collective::all_to_all: return copying::all_to_all;
-    case Collective::all_gather: job_.piece = Lockstep::kAreaBytes / 4; return copying::all_gather;
-    case Collective::broadcast: job_.piece = Lockstep::kAreaBytes / 4; return copying::broadcast;
+    case Collective::all_gather:
+      if (job_.size == 2) return copying::all_gather_of_two;
+      job_.piece = Lockstep::kAreaBytes / 4;
+      return copying::all_gather;
+    case Collective::broadcast:
+      // The root copies one piece in while the others copy the one before out.
+      job_.piece = std::clamp(round_up(job_.block / 4, kCacheLine), 8 * kKiB, Lockstep::kAreaBytes / 4);
+      return copying::broadcast;
     default: return copying::barrier;
   }
 }

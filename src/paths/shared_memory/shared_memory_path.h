@@ -32,7 +32,6 @@ class SharedMemoryPath final : public Path {
   Job job_;
   bool one_process_;
   size_t cache_per_rank_;
-  size_t longest_slot_;
   Algorithm algorithm_ = nullptr;
   size_t step_ = 0;
   Heaps heaps_ = Heaps::unknown;

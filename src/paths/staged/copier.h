@@ -4,7 +4,7 @@
 #include <atomic>
 
 #include "base/bytes.h"
-#include "os/shared_mapping.h"
+#include "os/shared_heap.h"
 
 namespace unisono::impl {
 
@@ -24,7 +24,10 @@ class Copier {
     std::atomic<int> device_error;
   };
 
-  explicit Copier(size_t slot_bytes) : slot_bytes_(slot_bytes), pages_(allocate_pages(total_bytes())) {}
+  // Slots that the host's other processes map spare the host's half of a call its own copies.
+  explicit Copier(size_t slot_bytes, bool for_peers = false)
+      : slot_bytes_(slot_bytes),
+        pages_(for_peers ? SharedHeap::allocate_or_keep_private(total_bytes()) : allocate_pages(total_bytes())) {}
   Copier(const Copier&) = delete;
   Copier& operator=(const Copier&) = delete;
   virtual ~Copier() = default;

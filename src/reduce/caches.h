@@ -1,0 +1,34 @@
+// Ways to move lines that are in another core's cache, or in none.
+#pragma once
+
+#include <cstddef>
+
+#include "base/bytes.h"
+
+namespace unisono::impl {
+
+// What has measured faster on this kind of processor.
+struct CacheHabits {
+  bool prefetches = false;  // Intel's hardware prefetchers stop at each page, and fetch lines only for reading.
+  bool streams = true;      // Skylake servers write to memory faster through the cache than past it.
+};
+
+const CacheHabits& cache_habits();
+
+inline constexpr size_t kPrefetchBytes = kKiB;
+
+// Takes the line from other caches in one trip, where a read and then a write would take two.
+inline void prefetch_to_write(const void* address) {
+#ifdef __x86_64__
+  asm("prefetchw %a0" : : "p"(address));
+#else
+  __builtin_prefetch(address, 1);
+#endif
+}
+
+inline void prefetch_to_read(const void* address) { __builtin_prefetch(address, 0, 2); }
+
+// A memcpy that fetches both sides ahead, if that is the processor's habit.
+void copy_ahead(std::byte* to, const std::byte* from, size_t bytes, bool source_is_written_next = false);
+
+}  // namespace unisono::impl
