@@ -114,13 +114,16 @@ int reduce_scatter_halving(Plan& plan, const Group& group, int round, Slice targ
   return round;
 }
 
-// Bruck's pattern: a rank has the blocks of every so-manyth rank after it, and passes them to the rank half that far
-// before it. Distances shrink as the messages grow, so the longest stay between neighbours, which often share a host.
+// Each round halves the distance between the blocks that a rank has. So the longest messages go between neighbours,
+// which often share a host. With a power of two of ranks they trade in pairs, and otherwise in Bruck's ring.
 int all_gather_doubling(Plan& plan, const Group& group, int round, Slice own) {
+  const bool in_pairs = std::has_single_bit(unsigned(group.size));
   for (int distance = 1 << doublings(group.size) >> 1; distance >= 1; distance /= 2, ++round) {
+    const int to = in_pairs ? group.rank ^ distance : group.before(distance);
+    const int from = in_pairs ? to : group.after(distance);
     for (int index = 0; distance + index < group.size; index += 2 * distance) {
-      plan.send(round, group.before(distance), index == 0 ? own : output(group.after(index)));
-      plan.receive(round, group.after(distance), output(group.after(distance + index)));
+      plan.send(round, to, index == 0 ? own : output(group.after(index)));
+      plan.receive(round, from, output((from + index) % group.size));
     }
   }
   return round;
