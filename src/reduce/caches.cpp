@@ -6,9 +6,10 @@ namespace unisono::impl {
 
 const CacheHabits& cache_habits() {
 #ifdef __x86_64__
-  static const CacheHabits habits{.prefetches = bool(__builtin_cpu_is("intel")),
-                                  .streams = !__builtin_cpu_is("skylake-avx512") && !__builtin_cpu_is("cascadelake") &&
-                                             !__builtin_cpu_is("cooperlake")};
+  static const bool is_intel = __builtin_cpu_is("intel");
+  static const bool is_skylake_server =
+      __builtin_cpu_is("skylake-avx512") || __builtin_cpu_is("cascadelake") || __builtin_cpu_is("cooperlake");
+  static const CacheHabits habits{.prefetches = is_intel, .streams = !is_skylake_server};
 #else
   static const CacheHabits habits;
 #endif
