@@ -20,7 +20,7 @@ inline constexpr size_t kPrefetchBytes = kKiB;
 // Takes the line from other caches in one trip, where a read and then a write would take two.
 inline void prefetch_to_write(const void* address) {
 #ifdef __x86_64__
-  asm("prefetchw %a0" : : "p"(address));
+  asm("prefetchw (%0)" : : "r"(address));
 #else
   __builtin_prefetch(address, 1);
 #endif
