@@ -208,7 +208,7 @@ class Backend final : public Group {
   // A function of unisono.h, with all but its first and last arguments. A vector stands for an array.
   template <class Function, class... Arguments>
   static Batch::Call bind(Function* function, Arguments... arguments) {
-    return [=](unisono_comm* comm, const unisono_options* options) {
+    return [function, ... arguments = std::move(arguments)](unisono_comm* comm, const unisono_options* options) {
       return function(comm, unwrap(arguments)..., options);
     };
   }
