@@ -21,15 +21,24 @@ namespace unisono::impl::HWY_NAMESPACE {
 namespace {
 
 // reduce_in_order, on vectors. It cannot be shared: each instruction set needs functions of its own.
-template <unisono_op Op, int Width, class In>
+template <unisono_op Op, int Width, Half Part, class In>
 HWY_INLINE Vector<In> reduce_lanes(const In* const* sources, int count, size_t index) {
-  if constexpr (Width == 1) {
+  if constexpr (Width == 1 && Part == Half::both) {
     return load_wide(sources[0] + index);
+  } else if constexpr (Width == 1) {
+    return load_half<Part>(sources[0] + index);
   } else {
-    const auto left = reduce_lanes<Op, Width / 2>(sources, count, index);
+    const auto left = reduce_lanes<Op, Width / 2, Part>(sources, count, index);
     if (count <= Width / 2) return left;
-    return combine_lanes<Op>(left, reduce_lanes<Op, Width / 2>(sources + Width / 2, count - Width / 2, index));
+    return combine_lanes<Op>(left, reduce_lanes<Op, Width / 2, Part>(sources + Width / 2, count - Width / 2, index));
   }
+}
+
+template <unisono_op Op, int Width, Half Part, class In>
+HWY_INLINE Vector<In> result_at(const In* const* sources, int count, size_t index, int divisor) {
+  auto value = reduce_lanes<Op, Width, Part>(sources, count, index);
+  if constexpr (Op == UNISONO_AVERAGE) value = hn::Div(value, hn::Set(Tag<In>(), Wide<In>(divisor)));
+  return value;
 }
 
 // Returns how many elements it did.
@@ -41,7 +50,8 @@ HWY_INLINE size_t reduce_vectors(const KernelJob& job, int source_count) {
   auto* const first_target = reinterpret_cast<Out*>(job.targets.front());
   const auto other_targets = job.targets.subspan(1);
   const int divisor = job.divisor;
-  const size_t lanes = hn::Lanes(Tag<In>());
+  constexpr bool kInPairs = std::is_same_v<In, BFloat16> && std::is_same_v<Out, BFloat16>;
+  const size_t lanes = hn::Lanes(Tag<In>()) * (kInPairs ? 2 : 1);
   const size_t end = round_down(job.count, lanes);
   constexpr size_t kAhead = kPrefetchBytes / sizeof(In);
   const size_t end_of_prefetching = end > kAhead && cache_habits().prefetches ? end - kAhead : 0;
@@ -50,10 +60,16 @@ HWY_INLINE size_t reduce_vectors(const KernelJob& job, int source_count) {
       for (std::byte* target : job.targets) prefetch_to_write(reinterpret_cast<Out*>(target) + index + kAhead);
       for (int i = 0; i < source_count; ++i) prefetch_to_read(sources[i] + index + kAhead);
     }
-    auto value = reduce_lanes<Op, Width>(sources.data(), source_count, index);
-    if constexpr (Op == UNISONO_AVERAGE) value = hn::Div(value, hn::Set(Tag<In>(), Wide<In>(divisor)));
-    store_narrow(value, first_target + index);
-    for (std::byte* target : other_targets) store_narrow(value, reinterpret_cast<Out*>(target) + index);
+    if constexpr (kInPairs) {
+      const auto pairs = round_halves(result_at<Op, Width, Half::low>(sources.data(), source_count, index, divisor),
+                                      result_at<Op, Width, Half::high>(sources.data(), source_count, index, divisor));
+      store_pairs(pairs, first_target + index);
+      for (std::byte* target : other_targets) store_pairs(pairs, reinterpret_cast<Out*>(target) + index);
+    } else {
+      const auto value = result_at<Op, Width, Half::both>(sources.data(), source_count, index, divisor);
+      store_narrow(value, first_target + index);
+      for (std::byte* target : other_targets) store_narrow(value, reinterpret_cast<Out*>(target) + index);
+    }
   }
   return end;
 }

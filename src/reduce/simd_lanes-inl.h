@@ -87,6 +87,28 @@ HWY_INLINE void store_narrow(Vector<T> value, T* to) {
   }
 }
 
+// A bfloat16 is the top of a float32. So the two in each 32-bit lane are widened where they are, without a shuffle.
+enum class Half { both, low, high };
+
+template <Half Part, class T>
+HWY_INLINE Vector<T> load_half(const T* from) {
+  const hn::RebindToUnsigned<Tag<T>> words;
+  const auto pairs = hn::BitCast(words, hn::LoadU(hn::Repartition<uint16_t, Tag<T>>(), &from->bits));
+  return hn::BitCast(Tag<T>(),
+                     Part == Half::low ? hn::ShiftLeft<16>(pairs) : hn::And(pairs, hn::Set(words, 0xffff0000)));
+}
+
+template <class V>
+HWY_INLINE auto round_halves(V low, V high) {
+  return hn::Or(round_to_bits<BFloat16>(low), hn::ShiftLeft<16>(round_to_bits<BFloat16>(high)));
+}
+
+template <class V, class T>
+HWY_INLINE void store_pairs(V pairs, T* to) {
+  const hn::Repartition<uint16_t, Tag<T>> halves;
+  hn::StoreU(hn::BitCast(halves, pairs), halves, &to->bits);
+}
+
 template <class V>
 HWY_INLINE V multiply_lanes(V left, V right) {
   const hn::DFromV<V> lanes;
