@@ -5,6 +5,7 @@ GLOO_SOCKET_IFNAME=lo chrt -b 0 torchrun --standalone --nproc-per-node 2 bench/t
 
 import argparse
 import functools
+import os
 import statistics
 import sys
 import time
@@ -65,6 +66,7 @@ def main() -> None:
     if arguments.deepspeed:
         from deepspeed.ops.op_builder.cpu import ShareMemCommBuilder
 
+        os.environ["LOCAL_SIZE"] = str(dist.get_world_size())  # Without it, the operator sets up no shared memory.
         ShareMemCommBuilder().load().initialize(dist.get_world_size(), dist.get_rank())
         ways["deepspeed"] = torch.ops.deepspeed.inference_all_reduce_
 
