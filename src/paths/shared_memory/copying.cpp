@@ -21,8 +21,8 @@ bool deal_out(const Job& job, size_t step, size_t block_distance) {
   const Span piece = piece_of_block(job, step, 0);
   for (int to = 0; to < job.size && piece.bytes != 0; ++to) {
     if (to == job.rank) continue;
-    job.refill_slot(uses_slots(job) ? job.lockstep.slot_to(to) : job.lockstep.outbox(job.block) + to * job.block,
-                    job.call->in + to * block_distance + piece.offset, piece.bytes);
+    job.copy_through_cache(uses_slots(job) ? job.lockstep.slot_to(to) : job.lockstep.outbox(job.block) + to * job.block,
+                           job.call->in + to * block_distance + piece.offset, piece.bytes);
   }
   return piece.bytes != 0;
 }
@@ -89,9 +89,11 @@ bool all_reduce(Job& job, size_t step) {
     std::byte* const slot = job.lockstep.outbox(outbox_bytes) + owner * job.piece;
     const Span result = piece_of(owner, 2);
     const Span input = piece_of(owner, 0);
-    std::byte* const out = job.call->out + result.offset;
-    job.streaming ? copy_streaming(out, slot, result.bytes) : copy_ahead(out, slot, result.bytes, true);
-    if (input.bytes != 0) job.refill_slot(slot, job.call->in + input.offset, input.bytes);
+    if (result.bytes != 0) {
+      std::byte* const out = job.call->out + result.offset;
+      job.streaming ? copy_streaming(out, slot, result.bytes) : copy_ahead(out, slot, result.bytes, true);
+    }
+    if (input.bytes != 0) job.copy_through_cache(slot, job.call->in + input.offset, input.bytes);
   }
   return step == 0 || piece_of(0, 1).bytes != 0;
 }

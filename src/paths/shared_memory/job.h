@@ -24,19 +24,12 @@ struct Job {
   // Copies into the caller's output.
   void deliver(std::byte* to, const std::byte* from, size_t bytes) const {
     if (to == from) return;
-    if (streaming) {
-      copy_streaming(to, from, bytes);
-    } else if (exceeds_cache) {
-      copy_ahead(to, from, bytes);
-    } else {
-      std::memcpy(to, from, bytes);
-    }
+    streaming ? copy_streaming(to, from, bytes) : copy_through_cache(to, from, bytes);
   }
 
-  // From the caller's input.
-  void refill_slot(std::byte* slot, const std::byte* from, size_t bytes) const {
-    if (exceeds_cache) return copy_ahead(slot, from, bytes);
-    std::memcpy(slot, from, bytes);
+  void copy_through_cache(std::byte* to, const std::byte* from, size_t bytes) const {
+    if (exceeds_cache) return copy_ahead(to, from, bytes);
+    std::memcpy(to, from, bytes);
   }
 
   // Reduces `sources`, one per rank, into the first `target_count` of `targets`.

@@ -15,7 +15,7 @@ std::vector<int> Lockstep::missing() const {
 
 void Lockstep::examine(int from) {
   const Post& post = post_of(from, step_);
-  marks_differed_ = post.signature == signature_ && (post.call_number ^ call_number_) == kMark;
+  marks_differed_ = post.is_for(call_number_ ^ kMark, signature_);
   if (!marks_differed_)
     throw Disagreement(health_.roster().neighbours[from], post.call_number & ~kMark, post.signature);
 }

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "control/health.h"
+#include "paths/shared_memory/post.h"
 
 namespace unisono::impl {
 
@@ -14,7 +15,7 @@ namespace unisono::impl {
 // Two outboxes per rank suffice: nobody fills the one for step n+2 until all have posted n+1, and so have read n.
 class Lockstep {
  public:
-  static constexpr size_t kNoteBytes = 32;
+  static constexpr size_t kNoteBytes = Post::kNoteBytes;
   static constexpr size_t kAreaBytes = 512 * kKiB;
 
   static size_t bytes_for(int seats) { return size_t(seats) * kSeatBytes; }
@@ -46,10 +47,8 @@ class Lockstep {
   bool marks_differed() { return std::exchange(marks_differed_, false); }
 
   void post() {
-    Post& own = post_of(rank_, ++step_);
-    own.call_number = call_number_;
-    own.signature = signature_;
-    own.step.store(step_, std::memory_order_release);
+    ++step_;
+    post_of(rank_, step_).publish(step_, call_number_, signature_);
   }
 
   // Throws if the ranks are in different calls.
@@ -59,8 +58,7 @@ class Lockstep {
     for (int from = 0; from < size_; ++from) all &= has_posted(from);
     if (!all) return false;
     for (int from = 0; from < size_; ++from) {
-      const Post& post = post_of(from, step_);
-      if (post.signature != signature_ || post.call_number != call_number_) examine(from);
+      if (!post_of(from, step_).is_for(call_number_, signature_)) examine(from);
     }
     health_.doorbells().ring_all();
     return true;
@@ -71,14 +69,6 @@ class Lockstep {
  private:
   static constexpr size_t kSlotsBytes = 256 * kKiB;
   static constexpr uint64_t kMark = uint64_t{1} << 63;
-
-  // Processors fetch lines in pairs.
-  struct alignas(2 * kCacheLine) Post {
-    std::atomic<uint64_t> step;
-    uint64_t call_number;
-    Signature signature;
-    std::array<std::byte, kNoteBytes> note;
-  };
 
   // The odd lines keep the seats' posts, and the areas that one reduction reads side by side, in different cache sets.
   static constexpr size_t kSeatBytes = 2 * sizeof(Post) + 2 * kAreaBytes + kSlotsBytes + 2 * kCacheLine;

@@ -29,10 +29,7 @@ std::byte* ShortBroadcasts::payload() const {
 
 void ShortBroadcasts::post() {
   if (call_->root == rank_) std::copy_n(call_->in, call_->block_bytes(), payload());
-  Post& own = post_of(rank_, turn_);
-  own.call_number = call_->number;
-  own.signature = call_->announced();
-  own.turn.store(turn_, std::memory_order_release);
+  post_of(rank_, turn_).publish(turn_, call_->number, call_->announced());
   awaited_turn_ = turn_;
 }
 
@@ -54,8 +51,7 @@ Progress ShortBroadcasts::advance() {
     if (!all_posted()) return progress;
     for (int from = 0; from < size_; ++from) {
       const Post& post = post_of(from, turn_);
-      if (post.signature != call_->announced() || post.call_number != call_->number)
-        throw Disagreement(from, post.call_number, post.signature);
+      if (!post.is_for(call_->number, call_->announced())) throw Disagreement(from, post.call_number, post.signature);
     }
     if (call_->root != rank_) std::copy_n(payload(), call_->block_bytes(), call_->out);
   }

@@ -3,6 +3,7 @@
 #include "base/counters.h"
 #include "control/health.h"
 #include "engine/path.h"
+#include "paths/shared_memory/post.h"
 
 namespace unisono::impl {
 
@@ -28,12 +29,6 @@ class ShortBroadcasts final : public Path {
   // Fewer than the calls that Health remembers, so that a rank which is stuck on another path can still see why.
   static constexpr uint64_t kTurns = 16;
 
-  struct alignas(2 * kCacheLine) Post {
-    std::atomic<uint64_t> turn;
-    uint64_t call_number;
-    Signature signature;
-    std::array<std::byte, 32> note;
-  };
   struct Seat {
     std::array<Post, kTurns> posts;
     std::array<std::array<std::byte, kLongest>, kTurns> payloads;
@@ -41,7 +36,7 @@ class ShortBroadcasts final : public Path {
 
   [[nodiscard]] Post& post_of(int rank, uint64_t turn) const { return seats_[rank].posts[turn % kTurns]; }
   [[nodiscard]] bool has_posted(int rank) const {
-    return post_of(rank, awaited_turn_).turn.load(std::memory_order_acquire) >= awaited_turn_;
+    return post_of(rank, awaited_turn_).step.load(std::memory_order_acquire) >= awaited_turn_;
   }
   [[nodiscard]] std::byte* payload() const;
   bool all_posted();
