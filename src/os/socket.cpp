@@ -25,6 +25,17 @@ void set_option(const Descriptor& socket, int level, int name, int value) {
   setsockopt(socket.get(), level, name, &value, sizeof value);
 }
 
+// BBR paces a flow by the rate that it last saw. The flows of a collective pause for each other, so it sees too little.
+// Every process may choose Reno. Accepted connections inherit the listener's choice.
+void avoid_pacing(const Descriptor& socket) {
+  constexpr std::string_view kReplacement = "reno";
+  std::array<char, 16> name{};
+  socklen_t length = name.size() - 1;
+  getsockopt(socket.get(), IPPROTO_TCP, TCP_CONGESTION, name.data(), &length);
+  if (!std::string_view(name.data()).starts_with("bbr")) return;
+  setsockopt(socket.get(), IPPROTO_TCP, TCP_CONGESTION, kReplacement.data(), kReplacement.size());
+}
+
 Address box_address(uint64_t name) { return Address::local(fmt::format("unisono-{:016x}", name)); }
 
 // A datagram of one word and one descriptor.
@@ -49,6 +60,7 @@ Socket Socket::listen(const Address& address) {
   if (socket) {
     set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
     set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+    avoid_pacing(socket);
     if (bind(socket.get(), address.get(), address.length()) == 0 && ::listen(socket.get(), SOMAXCONN) == 0) {
       return Socket(std::move(socket));
     }
@@ -60,6 +72,7 @@ Socket Socket::listen(const Address& address) {
 Socket Socket::connect(const Address& address) {
   Socket socket(open_socket(address.family(), SOCK_STREAM));
   if (!socket && errno != EAFNOSUPPORT) fail_system("open a socket");
+  avoid_pacing(socket.descriptor_);
   if (!socket || (::connect(socket.descriptor_.get(), address.get(), address.length()) != 0 && errno != EINPROGRESS)) {
     socket.closed_ = true;
     socket.error_ = errno;

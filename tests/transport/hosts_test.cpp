@@ -121,6 +121,20 @@ TEST(Hosts, JobOnOneHostListensOnlyOnLoopback) {
   });
 }
 
+TEST(Hosts, ConnectionsLeaveBbrForReno) {
+  Hosts::run(1, false, [](const Hosts& hosts) {
+    hosts.enter(0);
+    if (shell("echo bbr > /proc/sys/net/ipv4/tcp_congestion_control").status != 0) GTEST_SKIP() << "no BBR here";
+    const ScopedVariable transports("UNISONO_TRANSPORTS", "tcp");
+    run_processes(2, [&](Communicator& world) {
+      world.barrier();
+      EXPECT_THAT(sockets("-ti state established"),
+                  AllOf(::testing::HasSubstr("reno"), Not(::testing::HasSubstr("bbr"))));
+      world.barrier();
+    });
+  });
+}
+
 TEST(Hosts, DataConnectionsAreMadeOnFirstUse) {
   Hosts::run(2, false, [](const Hosts& hosts) {
     hosts.run_ranks({0, 1}, [](Communicator& world) {
