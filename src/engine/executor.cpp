@@ -11,8 +11,8 @@ void Executor::start(const Call& call, const Plan& plan, const std::vector<int>&
   geometry_.prepare(call, ranks, plan.blocks, combiner_.item_bytes(false));
   const CollectiveInfo& collective = info(call.collective);
   const bool has_blocks = collective.in == Extent::block_per_rank || collective.out == Extent::block_per_rank;
-  piece_items_ =
-      std::max<size_t>(1, piece_bytes(has_blocks ? ranks : plan.blocks) / combiner_.item_bytes(collective.reduces));
+  const size_t piece = piece_bytes(has_blocks ? ranks : plan.blocks, plan.relays, call.block_bytes());
+  piece_items_ = std::max<size_t>(1, piece / combiner_.item_bytes(collective.reduces));
   lay_out();
   // The flows point into these.
   headers_.reserve(plan.sends.size());

@@ -36,6 +36,7 @@ void Load::add_rank(const PlannedAlgorithm& algorithm, const Group& group, LinkU
   Plan plan;
   algorithm.build(plan, group);
   blocks_ = std::max(blocks_, plan.blocks);
+  relays_ = plan.relays;
   std::map<int, Work> own;
   std::set<std::tuple<int, int, bool>> seen;
   std::set<int> far_peers;
@@ -80,7 +81,7 @@ Load::Load(const PlannedAlgorithm& algorithm, Collective collective, const Topol
 // The first piece goes through the rounds one after the other. Behind it, all rounds work at once.
 Seconds Load::predict(size_t bytes, const Machine& machine) const {
   const size_t block = has_data_ ? divide_up(bytes, blocks_) : 0;
-  const size_t piece = std::clamp<size_t>(block, 1, piece_bytes(blocks_));
+  const size_t piece = std::clamp<size_t>(block, 1, piece_bytes(blocks_, relays_, block));
   Seconds total = all_rounds_.time(piece, machine) * std::max(0.0, double(block) / double(piece) - 1);
   int next = 0;
   for (const auto& [round, work] : rounds_) {

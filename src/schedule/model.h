@@ -46,6 +46,7 @@ class Load {
 
   bool has_data_;
   int blocks_ = 1;
+  int relays_ = 0;
   int connections_ = 0;
   std::map<int, Work> rounds_;
   Work all_rounds_;

@@ -8,6 +8,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <vector>
 
@@ -62,14 +63,19 @@ struct Plan {
   void finish(int round, std::vector<Slice> sources, Slice target, int ranks);
 
   int blocks = 1;  // Into how many a buffer without a block per rank is cut.
+  int relays = 0;  // How many hosts pass each piece on, one after the other.
   int slots = 0;
   std::vector<Transfer> sends;
   std::vector<Transfer> receives;
   std::vector<LocalStep> locals;
 };
 
-// A piece of every block together should stay in a core's cache. All ranks must come to the same length.
-constexpr size_t piece_bytes(int blocks) { return std::clamp(2 * kMiB / blocks, 4 * kKiB, 256 * kKiB); }
+// A piece of every block together should stay in a core's cache. Each relay delays the message by a piece, and that
+// should stay a small part of its time. All ranks must come to the same length.
+constexpr size_t piece_bytes(int blocks, int relays, size_t block_bytes) {
+  const size_t cached = std::clamp(2 * kMiB / blocks, 4 * kKiB, 256 * kKiB);
+  return relays == 0 ? cached : std::min(cached, std::max(32 * kKiB, std::bit_floor(block_bytes / 4 / relays)));
+}
 
 // For a scaled sum: every operand is first multiplied into scratch, and travels as a partial result.
 void scale_operands(Plan& plan);

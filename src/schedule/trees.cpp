@@ -115,6 +115,7 @@ int broadcast_tree(Plan& plan, const Group& group, int round) {
   return spread(plan, group, round, spread_by_tree, output(0));
 }
 int broadcast_chain(Plan& plan, const Group& group, int round) {
+  plan.relays = std::max(0, group.topology.host_count() - 2);
   return spread(plan, group, round, spread_by_chain, output(0));
 }
 int fan_out_tree(Plan& plan, const Group& group, int round) {
