@@ -86,7 +86,14 @@ void ClusterPath::post_offer(bool context_changed) {
   for (size_t side = 0; side < 2; ++side) {
     // A broadcast's one buffer is only read on the root, and only written elsewhere.
     const bool unused = call.collective == Collective::broadcast && (roster_.rank == call.root) != (side == 0);
-    const Allocation allocation = unused ? Allocation{} : find_allocation(side == 0 ? call.in : call.out);
+    const std::byte* const pointer = side == 0 ? call.in : call.out;
+    const bool on_device = side == 0 ? call.residence.in_on_device : call.residence.out_on_device;
+    Allocation allocation;
+    if (!unused && near_leader && on_device) {
+      allocation.address = address_of(pointer);  // Asking would take a lock that the process's ranks contend for.
+    } else if (!unused) {
+      allocation = find_allocation(pointer);
+    }
     addresses_[side] = allocation.address;
     BufferOffer& buffer = offer.buffers[side];
     buffer = near_leader || allocation.address == 0
@@ -279,12 +286,11 @@ Steps ClusterPath::work(size_t first, size_t end) {
   }
 }
 
-Steps ClusterPath::run(const Call& call, size_t longest_block, std::shared_ptr<Workspace> workspace,
-                       const HostGather& gather) {
+Steps ClusterPath::run(const Call& call, size_t longest_block, Workspaces& workspaces, const HostGather& gather) {
   call_ = &call;
   wiring_.counters.add(clusters_.count() == 1 ? UNISONO_SHARED_GPU_BYTES : UNISONO_NCCL_BYTES,
                        payload_bytes(call, roster_.size()));
-  const bool context_changed = switch_to(std::move(workspace));
+  const bool context_changed = switch_to(workspaces.of_current_context());
   method_ = choose_method();
   if (method_ == Method::plan) co_await plans_.prepare(call, gather);
   prepare();

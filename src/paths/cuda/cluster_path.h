@@ -23,8 +23,9 @@ class ClusterPath {
   // `comm` is null except on the leaders of several clusters.
   ClusterPath(const GpuWiring& wiring, Clusters clusters, const CUuuid& device, Nccl& nccl, NcclComm* comm);
 
-  // In the context of `workspace`.
-  Steps run(const Call& call, size_t longest_block, std::shared_ptr<Workspace> workspace, const HostGather& gather);
+  // In the call's context.
+  Steps run(const Call& call, size_t longest_block, Workspaces& workspaces, const HostGather& gather);
+  [[nodiscard]] bool waits_for_others() const { return meeting_ && !wiring_.lockstep.all_posted(); }
   [[nodiscard]] std::vector<int> awaited() const;
   [[nodiscard]] const Clusters& clusters() const { return clusters_; }
 

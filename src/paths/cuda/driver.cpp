@@ -47,8 +47,9 @@ ContextScope::~ContextScope() {
   if (pushed_) driver().cuCtxPopCurrent(&popped);
 }
 
-Steps in_context(void* context, Steps steps) {
+Steps in_context(void* context, Steps steps, std::function<bool()> is_waiting) {
   const auto advance = [&] {
+    if (is_waiting && is_waiting()) return Progress::stuck;
     const ContextScope scope(context);
     return steps.advance();
   };

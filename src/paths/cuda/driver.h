@@ -62,8 +62,9 @@ class ContextScope {
   CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
 };
 
-// Runs `steps` with `context` current, whichever thread advances them.
-Steps in_context(void* context, Steps steps);
+// Runs `steps` with `context` current, whichever thread advances them. While `is_waiting` says that they cannot move,
+// it leaves the driver alone: threads that poll it slow down the one that has work for it.
+Steps in_context(void* context, Steps steps, std::function<bool()> is_waiting = {});
 
 // Runs `destroy` in `context`. If that is gone, so are its handles, and their owners only forget them.
 void destroy_in(const ContextIdentity& context, const std::function<void()>& destroy) noexcept;

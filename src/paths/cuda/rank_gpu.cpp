@@ -25,7 +25,8 @@ class RankGpu final : public Gpu {
   [[nodiscard]] bool is_joined() const override { return published_path_ != nullptr; }
 
   Steps run(const Call& call, size_t longest_block, const HostGather& gather) override {
-    return in_context(call.residence.context, path_->run(call, longest_block, workspace_for(call), gather));
+    return in_context(call.residence.context, path_->run(call, longest_block, workspaces_, gather),
+                      [this] { return path_->waits_for_others(); });
   }
   [[nodiscard]] std::vector<int> awaited() const override { return path_ ? path_->awaited() : std::vector<int>(); }
 
@@ -39,11 +40,6 @@ class RankGpu final : public Gpu {
   [[nodiscard]] bool idle() noexcept override;
 
  private:
-  std::shared_ptr<Workspace> workspace_for(const Call& call) {
-    const ContextScope scope(call.residence.context);
-    return workspaces_.of_current_context();
-  }
-
   Steps take_census(HostGather gather);
   Steps route(Conversation& conversation, bool& carried);
   void watch_stream(FlagPage::Seat& own);
