@@ -26,9 +26,10 @@ unisono_layer(os USES base
           shared_mapping.cpp socket.cpp)
 target_link_libraries(unisono_os PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
-unisono_layer(reduce USES base SOURCES caches.cpp combiner.cpp reduce.cpp simd_kernels.cpp)
+unisono_layer(reduce USES base SOURCES caches.cpp combiner.cpp copies.cpp reduce.cpp simd_kernels.cpp)
 target_link_libraries(unisono_reduce PUBLIC hwy::hwy)
-set_source_files_properties(reduce/simd_kernels.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)  # It includes itself.
+# These include themselves.
+set_source_files_properties(reduce/copies.cpp reduce/simd_kernels.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # Each target costs build time and code. Processors without AVX2 take the portable kernels.
 target_compile_definitions(unisono_reduce PRIVATE "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4)")
 
@@ -69,7 +70,7 @@ endif()
 unisono_layer(paths/planned USES engine SOURCES planned_path.cpp)
 
 unisono_layer(paths/shared_memory USES engine
-  SOURCES copying.cpp lockstep.cpp peer_buffers.cpp shared_memory_path.cpp short_broadcasts.cpp)
+  SOURCES copying.cpp lockstep.cpp one_step.cpp peer_buffers.cpp shared_memory_path.cpp short_broadcasts.cpp)
 
 unisono_layer(paths/multicast USES engine SOURCES delivery.cpp flow.cpp multicast_path.cpp)
 

@@ -1,6 +1,32 @@
 #include "capi/submit.h"
 
 namespace unisono::impl {
+namespace {
+
+[[gnu::noinline]] void submit_in_full(unisono_comm* comm, const Arguments& arguments, const unisono_options& options) {
+  if (options.request != nullptr) *options.request = nullptr;
+  Communicator& communicator = communicator_of(comm);
+  Call call(arguments);
+  call.timeout = communicator.settings().timeout;
+  apply_options(options, call);
+  if (call.tag < 0) fail(UNISONO_INVALID_ARGUMENT, "the tag is {}, but must be 0 or more", call.tag);
+  CustomOp custom;
+  if (!is_builtin(call.op)) resolve_op(call, custom);
+
+  if (Request* const group = open_group()) {
+    if (!is_blocking(options))
+      fail(UNISONO_INVALID_ARGUMENT, "inside a group, give the request or callback to unisono_group_end");
+    communicator.defer(call, *group);
+  } else if (is_blocking(options)) {
+    communicator.run(call);
+  } else {
+    const auto request = std::make_shared<Request>();
+    communicator.defer(call, *request);
+    launch(request, options);
+  }
+}
+
+}  // namespace
 
 void apply_options(const unisono_options& options, Call& call) {
   if (unsigned(options.memory) > UNISONO_MEMORY_CUDA)
@@ -16,28 +42,13 @@ void apply_options(const unisono_options& options, Call& call) {
 unisono_status submit(const char* function, unisono_comm* comm, const Arguments& arguments,
                       const unisono_options* options) {
   return guarded(function, [&] {
-    static constexpr unisono_options kDefaults{};
-    const unisono_options& chosen = options != nullptr ? read_options(options) : kDefaults;
-    if (chosen.request != nullptr) *chosen.request = nullptr;
+    if (options != nullptr || !is_builtin(arguments.op) || arguments.tag < 0 || open_group() != nullptr) {
+      return submit_in_full(comm, arguments, read_options(options));
+    }
     Communicator& communicator = communicator_of(comm);
     Call call(arguments);
     call.timeout = communicator.settings().timeout;
-    if (options != nullptr) apply_options(chosen, call);
-    if (call.tag < 0) fail(UNISONO_INVALID_ARGUMENT, "the tag is {}, but must be 0 or more", call.tag);
-    CustomOp custom;
-    if (!is_builtin(call.op)) resolve_op(call, custom);
-
-    if (Request* const group = open_group()) {
-      if (!is_blocking(chosen))
-        fail(UNISONO_INVALID_ARGUMENT, "inside a group, give the request or callback to unisono_group_end");
-      communicator.defer(call, *group);
-    } else if (is_blocking(chosen)) {
-      communicator.run(call);
-    } else {
-      const auto request = std::make_shared<Request>();
-      communicator.defer(call, *request);
-      launch(request, chosen);
-    }
+    communicator.run(call);
   });
 }
 

@@ -20,7 +20,7 @@ namespace {
 }
 
 // Returns the operator's code for the signature.
-uint8_t validate_custom_op(const Call& call, int ranks) {
+[[gnu::noinline]] uint8_t validate_custom_op(const Call& call, int ranks) {
   const CustomOp& custom = *call.custom;
   if (custom.function == nullptr) {
     if (custom.factor_type == call.type) return kScaledSumCode;
@@ -49,8 +49,7 @@ struct Range {
   bool operator==(const Range&) const = default;
 };
 
-[[gnu::always_inline]] inline Range validate_buffer(const char* name, const void* pointer, unisono_type type_code,
-                                                    size_t count, size_t blocks) {
+Range validate_buffer(const char* name, const void* pointer, unisono_type type_code, size_t count, size_t blocks) {
   const TypeInfo& type = kTypes[type_code];
   Range range{reinterpret_cast<uintptr_t>(pointer), 0};
   ptrdiff_t bytes = 0;
@@ -68,8 +67,19 @@ struct Range {
   return range;
 }
 
+// Whether the buffers are of the usual kind, which takes few instructions to accept.
+bool are_plainly_valid(const Call& call, size_t in_blocks, size_t out_blocks) {
+  constexpr size_t kCountLimit = size_t{1} << 32;  // Far from any overflow, with any type and any number of ranks.
+  const auto in = reinterpret_cast<uintptr_t>(call.in);
+  const auto out = reinterpret_cast<uintptr_t>(call.out);
+  if (call.count >= kCountLimit || intptr_t(in) <= 0 || intptr_t(out) <= 0) return call.count == 0;
+  const size_t block = call.block_bytes();
+  const bool apart = in + in_blocks * block <= out || out + out_blocks * block <= in;
+  return ((in | out) & (kTypes[call.type].alignment - 1)) == 0 && (apart || (in == out && in_blocks == out_blocks));
+}
+
 // In place, the shorter buffer is this rank's block of the longer one.
-void validate_equal_blocks(const Call& call, size_t in_blocks, size_t out_blocks, int rank) {
+[[gnu::noinline]] void validate_equal_blocks(const Call& call, size_t in_blocks, size_t out_blocks, int rank) {
   const bool one_buffer = call.collective == Collective::broadcast || is_message(call.collective);
   const Range in = validate_buffer(one_buffer ? "buffer" : "input", call.in, call.type, call.count, in_blocks);
   const Range out = validate_buffer(one_buffer ? "buffer" : "output", call.out, call.type, call.count, out_blocks);
@@ -133,7 +143,7 @@ void validate_varied_blocks(const Call& call, size_t in_blocks, size_t out_block
 }
 
 // Where all ranks know the lengths, the signature holds their sum and their hash.
-void admit_varied(Call& call, size_t in_blocks, size_t out_blocks, int rank, int ranks) {
+[[gnu::noinline]] void admit_varied(Call& call, size_t in_blocks, size_t out_blocks, int rank, int ranks) {
   const CollectiveInfo& collective = info(call.collective);
   if ((collective.in == Extent::block_per_rank && in_blocks != 0 && call.in_blocks.counts == nullptr) ||
       (collective.out == Extent::block_per_rank && out_blocks != 0 && call.out_blocks.counts == nullptr)) {
@@ -178,11 +188,8 @@ void admit(Call& call, int rank, int ranks) {
     call.out = nullptr;
     call.out_blocks = {};
   }
-  if (collective.lengths == Lengths::equal) {
-    validate_equal_blocks(call, in_blocks, out_blocks, rank);
-  } else {
-    admit_varied(call, in_blocks, out_blocks, rank, ranks);
-  }
+  if (collective.lengths != Lengths::equal) return admit_varied(call, in_blocks, out_blocks, rank, ranks);
+  if (!are_plainly_valid(call, in_blocks, out_blocks)) validate_equal_blocks(call, in_blocks, out_blocks, rank);
 }
 
 }  // namespace unisono::impl

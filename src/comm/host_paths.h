@@ -4,6 +4,7 @@
 #include "engine/steps.h"
 #include "paths/multicast/multicast_path.h"
 #include "paths/planned/planned_path.h"
+#include "paths/shared_memory/one_step.h"
 #include "paths/shared_memory/shared_memory_path.h"
 #include "paths/shared_memory/short_broadcasts.h"
 
@@ -16,6 +17,7 @@ class HostPaths {
             const Network* network, const Settings& settings, const Tuning& tuning, Counters& counters)
       : roster_(health.roster()),
         tuning_(tuning),
+        one_step_(lockstep, counters),
         shared_memory_(lockstep, health, counters),
         short_broadcasts_(broadcast_memory, health, counters),
         planned_(channels, health, tuning, counters),
@@ -27,6 +29,7 @@ class HostPaths {
     if (multicast_.may_take(call)) return multicast_;
     if (!roster_.on_one_host() || !is_basic(call.collective) || call.custom != nullptr) return planned_;
     if (ShortBroadcasts::takes(call)) return short_broadcasts_;
+    if (OneStep::takes(call, roster_.size())) return one_step_;
     return shared_memory_;
   }
   [[nodiscard]] bool must_multicast(const Call& call) const {
@@ -42,6 +45,7 @@ class HostPaths {
  private:
   const Roster& roster_;
   const Tuning& tuning_;
+  OneStep one_step_;
   SharedMemoryPath shared_memory_;
   ShortBroadcasts short_broadcasts_;
   PlannedPath planned_;

@@ -1,4 +1,4 @@
-// Ways to move lines that are in another core's cache, or in none.
+// Ways to fetch lines that are in another core's cache, or in none.
 #pragma once
 
 #include <cstddef>
@@ -11,6 +11,7 @@ namespace unisono::impl {
 struct CacheHabits {
   bool prefetches = false;  // Intel's hardware prefetchers stop at each page, and fetch lines only for reading.
   bool streams = true;      // Skylake servers write to memory faster through the cache than past it.
+  bool overwrites = false;  // Their memcpy takes shared lines without fetching them, and so beats prefetching.
 };
 
 const CacheHabits& cache_habits();
@@ -28,7 +29,12 @@ inline void prefetch_to_write(const void* address) {
 
 inline void prefetch_to_read(const void* address) { __builtin_prefetch(address, 0, 2); }
 
-// A memcpy that fetches both sides ahead, if that is the processor's habit.
-void copy_ahead(std::byte* to, const std::byte* from, size_t bytes, bool source_is_written_next = false);
+inline void prefetch_to_write(const std::byte* data, size_t bytes) {
+  for (size_t offset = 0; offset < bytes; offset += kCacheLine) prefetch_to_write(data + offset);
+}
+
+inline void prefetch_to_read(const std::byte* data, size_t bytes) {
+  for (size_t offset = 0; offset < bytes; offset += kCacheLine) prefetch_to_read(data + offset);
+}
 
 }  // namespace unisono::impl

@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "base/bytes.h"
+#include "reduce/caches.h"
 
 namespace unisono::impl {
 namespace {
@@ -67,12 +68,19 @@ void reduce_tile(const KernelKey& key, Partials partials, const KernelJob& job, 
 [[gnu::noinline]] void reduce_many(const KernelKey& key, Partials partials, const KernelJob& job) {
   const size_t target_size = partials.targets ? partial_size(key.type) : kTypes[key.type].size;
   const size_t tile_count = kTileBytes / partial_size(key.type);
+  // A kernel sees only one tile, and knows nothing of the targets, which are often sources too.
+  const auto prefetch = [&](const std::byte* target, size_t first) {
+    if (first >= job.count || !cache_habits().prefetches) return;
+    prefetch_to_write(target + first * target_size, std::min(tile_count, job.count - first) * target_size);
+  };
+  for (const std::byte* target : job.targets) prefetch(target, 0);
   for (size_t first = 0; first < job.count; first += tile_count) {
     const size_t count = std::min(tile_count, job.count - first);
     std::byte* const result = job.targets.front() + first * target_size;
     reduce_tile(key, partials, {job.sources, {&result, 1}, count, job.divisor}, first);
-    for (std::byte* target : job.targets.subspan(1)) {
-      std::memcpy(target + first * target_size, result, count * target_size);
+    for (std::byte* target : job.targets) {
+      prefetch(target, first + tile_count);
+      if (target != job.targets.front()) std::memcpy(target + first * target_size, result, count * target_size);
     }
   }
 }

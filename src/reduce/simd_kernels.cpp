@@ -11,7 +11,6 @@
 #define HWY_TARGET_INCLUDE "reduce/simd_kernels.cpp"
 #include <hwy/foreach_target.h>
 
-#include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
 #include "reduce/simd_lanes-inl.h"
@@ -55,9 +54,13 @@ HWY_INLINE size_t reduce_vectors(const KernelJob& job, int source_count) {
   const size_t end = round_down(job.count, lanes);
   constexpr size_t kAhead = kPrefetchBytes / sizeof(In);
   const size_t end_of_prefetching = end > kAhead && cache_habits().prefetches ? end - kAhead : 0;
+  if (end_of_prefetching != 0) {
+    for (std::byte* target : job.targets) prefetch_to_write(target, kAhead * sizeof(Out));
+  }
   for (size_t index = 0; index < end; index += lanes) {
     if (index < end_of_prefetching && index * sizeof(In) % kCacheLine == 0) {
-      for (std::byte* target : job.targets) prefetch_to_write(reinterpret_cast<Out*>(target) + index + kAhead);
+      prefetch_to_write(first_target + index + kAhead);
+      for (std::byte* target : other_targets) prefetch_to_write(reinterpret_cast<Out*>(target) + index + kAhead);
       for (int i = 0; i < source_count; ++i) prefetch_to_read(sources[i] + index + kAhead);
     }
     if constexpr (kInPairs) {
@@ -102,9 +105,6 @@ void reduce_kernel(const KernelJob& job) {
   }
 }
 
-// Indexed by Partials, as sources * 2 + targets.
-using KernelVariants = std::array<Kernel, 4>;
-
 template <unisono_type Type, class T, unisono_op Op>
 constexpr KernelVariants kernel_variants() {
   if constexpr (has_kernel(Type, Op)) {
@@ -117,31 +117,16 @@ constexpr KernelVariants kernel_variants() {
 
 template <int... Op>
 constexpr auto kernel_table(std::integer_sequence<int, Op...> /*operators*/) {
-  std::array<std::array<KernelVariants, sizeof...(Op)>, kTypes.size()> table{};
+  KernelTable table{};
 #define UNISONO_ROW(type, T) table[type] = {kernel_variants<type, T, unisono_op(Op)>()...};
   UNISONO_FOR_EACH_ELEMENT(UNISONO_ROW)
 #undef UNISONO_ROW
   return table;
 }
 
-Kernel look_up_kernel(const KernelKey& key, Partials partials) {
-  static constexpr auto kTable = kernel_table(std::make_integer_sequence<int, kOpNames.size()>());
-  return kTable[key.type][key.op][2 * size_t(partials.sources) + size_t(partials.targets)];
-}
-
-void stream_bytes(std::byte* to, const std::byte* from, size_t bytes) {
-  const hn::ScalableTag<uint8_t> tag;
-  const size_t lanes = hn::Lanes(tag);
-  // Only whole lines are streamed: a partly written line costs a trip to memory of its own.
-  const size_t line = std::max(kCacheLine, lanes);
-  const size_t head = std::min(bytes, -reinterpret_cast<uintptr_t>(to) % line);
-  const size_t tail = head + round_down(bytes - head, line);
-  std::memcpy(to, from, head);
-  for (size_t i = head; i < tail; i += lanes) {
-    hn::Stream(hn::LoadU(tag, reinterpret_cast<const uint8_t*>(from + i)), tag, reinterpret_cast<uint8_t*>(to + i));
-  }
-  std::memcpy(to + tail, from + tail, bytes - tail);
-  hwy::FlushStream();
+const KernelTable* target_kernels() {
+  static constexpr KernelTable kTable = kernel_table(std::make_integer_sequence<int, kOpNames.size()>());
+  return &kTable;
 }
 
 const char* target_name() { return hwy::TargetName(HWY_TARGET); }
@@ -153,17 +138,10 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace unisono::impl {
 
-HWY_EXPORT(look_up_kernel);
-HWY_EXPORT(stream_bytes);
+HWY_EXPORT(target_kernels);
 HWY_EXPORT(target_name);
 
-Kernel find_kernel(const KernelKey& key, Partials partials) {
-  return HWY_DYNAMIC_DISPATCH(look_up_kernel)(key, partials);
-}
-
-void copy_streaming(std::byte* to, const std::byte* from, size_t bytes) {
-  HWY_DYNAMIC_DISPATCH(stream_bytes)(to, from, bytes);
-}
+void choose_kernels() { chosen_kernels = HWY_DYNAMIC_DISPATCH(target_kernels)(); }
 
 const char* instruction_set() { return HWY_DYNAMIC_DISPATCH(target_name)(); }
 

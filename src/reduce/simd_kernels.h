@@ -1,6 +1,8 @@
 // The CPU kernels, compiled for each instruction set and chosen at run time. Callers use reduce.h.
 #pragma once
 
+#include <array>
+#include <atomic>
 #include <cstddef>
 #include <span>
 
@@ -25,10 +27,18 @@ struct KernelJob {
 
 using Kernel = void (*)(const KernelJob& job);
 
-Kernel find_kernel(const KernelKey& key, Partials partials);
+// Indexed by Partials, as sources * 2 + targets.
+using KernelVariants = std::array<Kernel, 4>;
+using KernelTable = std::array<std::array<KernelVariants, kOpNames.size()>, kTypes.size()>;
 
-// A copy that bypasses the cache.
-void copy_streaming(std::byte* to, const std::byte* from, size_t bytes);
+// Highway's own dispatch would take a tenth of a short call's time, so its choice is kept.
+inline std::atomic<const KernelTable*> chosen_kernels = nullptr;
+void choose_kernels();
+
+inline Kernel find_kernel(const KernelKey& key, Partials partials) {
+  if (chosen_kernels == nullptr) choose_kernels();
+  return (*chosen_kernels)[key.type][key.op][2 * size_t(partials.sources) + size_t(partials.targets)];
+}
 
 // "AVX2", for example.
 const char* instruction_set();

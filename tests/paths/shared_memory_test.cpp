@@ -1,4 +1,8 @@
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <cfenv>
+#include <csignal>
 #include <thread>
 
 #include "support/conformance.h"
@@ -33,6 +37,35 @@ void every_short_count(Communicator& world) {
 TEST(ThreadCollectives, EveryShortCountConforms) { run_threads(5, every_short_count); }
 TEST(SharedMemory, EveryShortCountConforms) { run_processes(5, every_short_count); }
 
+TEST(SharedMemory, CountsAroundEveryPowerOfTwoConform) {
+  for (const int ranks : {2, 4}) {
+    run_processes(ranks, [](Communicator& world) {
+      for (const Kind kind : kBasicKinds) {
+        for (size_t power = 64; power <= 64 * kKiB; power *= 2) {
+          for (const size_t count : {power - 1, power, power + 1})
+            expect_conforms(world, {kind, count, UNISONO_FLOAT32, UNISONO_SUM, 1, count});
+        }
+      }
+    });
+  }
+}
+
+TEST(SharedMemory, RootThatDiesHalfwayThroughAPieceIsNamed) {
+  const Id id = create_id();
+  expect_success(in_processes(3, [&](int rank) {
+    constexpr size_t kBytes = 128 * kKiB;
+    Communicator world(id, rank, 3);
+    auto* const data =
+        static_cast<char*>(mmap(nullptr, kBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    if (rank == 1) {
+      mprotect(data + kBytes / 2, kBytes / 2, PROT_NONE);
+      std::signal(SIGSEGV, [](int) { _exit(0); });
+    }
+    EXPECT_THAT(error_of([&] { world.broadcast(std::span(data, kBytes), 1); }),
+                IsError(UNISONO_RANK_LOST, ::testing::ContainsRegex("rank 1 .* died")));
+  }));
+}
+
 TEST(ThreadCollectives, RootThatRunsAheadOverwritesNothing) {
   run_threads(3, [](Communicator& world) {
     for (int call = 0; call < 1000; ++call) {
@@ -50,6 +83,7 @@ void beyond_the_cache(Communicator& world) {
 }
 
 TEST(SharedMemory, MessagesBeyondTheCacheConform) {
+  run_processes(2, beyond_the_cache);
   run_processes(3, beyond_the_cache);
   run_threads(3, beyond_the_cache);
 }

@@ -1,24 +1,14 @@
 #include "reduce/reduce.h"
 
 #include <gtest/gtest.h>
-#include <hwy/targets.h>
 
 #include <numeric>
 
+#include "reduce/instruction_sets.h"
 #include "support/reference.h"
 
 namespace unisono::testing {
 namespace {
-
-template <class Body>
-void on_every_instruction_set(const Body& body) {
-  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
-    hwy::SetSupportedTargetsForTest(target);
-    SCOPED_TRACE(hwy::TargetName(target));
-    body();
-  }
-  hwy::SetSupportedTargetsForTest(0);
-}
 
 Bytes reduce(unisono_type type, unisono_op op, std::span<const Bytes> inputs, int divisor,
              impl::Partials partials = {}) {
@@ -89,21 +79,6 @@ TEST(Reduce, SixRanksPairUpFromTheLeft) {
   }
   const auto expected = std::bit_cast<std::array<std::byte, 4>>(0x1p24F + 4);
   EXPECT_EQ(reduce(UNISONO_FLOAT32, UNISONO_SUM, inputs, 6), Bytes(expected.begin(), expected.end()));
-}
-
-TEST(Reduce, StreamingCopyIsExactAtEveryOffset) {
-  on_every_instruction_set([] {
-    Random random(4);
-    const Bytes source = random_elements(UNISONO_UINT8, 700, random);
-    for (size_t offset = 0; offset < 130; ++offset) {
-      const size_t length = random() % 500;
-      Bytes actual(source.size());
-      Bytes expected(source.size());
-      impl::copy_streaming(&actual[offset], &source[3], length);
-      std::copy_n(&source[3], length, &expected[offset]);
-      EXPECT_EQ(actual, expected);
-    }
-  });
 }
 
 }  // namespace

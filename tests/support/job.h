@@ -21,6 +21,7 @@ using RankBody = std::function<void(Communicator& world)>;
 // So that a fault shows as an error, not as a test that hangs.
 inline constexpr Seconds kPatience = 60s;
 
+inline constexpr size_t kKiB = size_t{1} << 10;
 inline constexpr size_t kMiB = size_t{1} << 20;
 
 void in_threads(int count, const std::function<void(int index)>& body);

@@ -8,59 +8,92 @@ Span piece_of_block(const Job& job, size_t step, size_t age) {
   return step < age ? Span{0, 0} : part_of(job.block, job.piece, step - age);
 }
 
-// Blocks that all fit into the post ride there.
-bool uses_slots(const Job& job) { return job.size * job.block > Lockstep::kNoteBytes; }
-
-const std::byte* slot_for_me(const Job& job, int from) {
-  return uses_slots(job) ? job.lockstep.slot_from(from) : job.lockstep.inbox(from, job.block) + job.rank * job.block;
-}
-
-// Puts a piece of each rank's block into that rank's slot. Returns whether there was one.
-bool deal_out(const Job& job, size_t step, size_t block_distance) {
-  if (step != 0 && uses_slots(job)) job.lockstep.trade_slots();
-  const Span piece = piece_of_block(job, step, 0);
-  for (int to = 0; to < job.size && piece.bytes != 0; ++to) {
-    if (to == job.rank) continue;
-    job.copy_through_cache(uses_slots(job) ? job.lockstep.slot_to(to) : job.lockstep.outbox(job.block) + to * job.block,
-                           job.call->in + to * block_distance + piece.offset, piece.bytes);
-  }
-  return piece.bytes != 0;
-}
-
 // Starts after this rank, so that the ranks do not all read one neighbour's cache at the same time.
 int nth_after_me(const Job& job, int distance) {
   const int rank = job.rank + distance;
   return rank < job.size ? rank : rank - job.size;
 }
 
-// In place, a piece is overwritten one step after it was dealt out.
-bool trade_blocks(const Job& job, size_t step, size_t block_distance) {
-  const Span piece = piece_of_block(job, step, 1);
-  for (int distance = 1; distance < job.size && piece.bytes != 0; ++distance) {
-    const int from = nth_after_me(job, distance);
-    job.deliver(job.call->out + from * job.block + piece.offset, slot_for_me(job, from), piece.bytes);
+void receive_shared(const Job& job, std::byte* to, const std::byte* from, size_t bytes) {
+  job.streaming ? copy_streaming(to, from, bytes) : job.copy_shared(to, from, bytes);
+}
+
+// Each rank reduces the pieces that it was dealt, and deals the next into the same slots.
+Outcome reduce_blocks(Job& job, size_t step, size_t block_distance) {
+  if (const Span piece = piece_of_block(job, step, 1); piece.bytes != 0) {
+    for (int from = 0; from < job.size; ++from) job.sources[from] = job.lockstep.slot_from(from);
+    job.sources[job.rank] = job.call->in + job.rank * block_distance + piece.offset;
+    job.targets[0] = job.call->out + piece.offset;
+    job.reduce_into_targets(1, piece.bytes);
+    job.lockstep.trade_slots();
   }
-  job.deliver(job.call->out + job.rank * job.block + piece.offset,
-              job.call->in + job.rank * block_distance + piece.offset, piece.bytes);
-  return deal_out(job, step, block_distance);
+  const Span next = piece_of_block(job, step, 0);
+  if (next.bytes == 0) return Outcome::complete;
+  for (int distance = 1; distance < job.size; ++distance) {
+    const int to = nth_after_me(job, distance);
+    const std::byte* const in = job.call->in + to * block_distance + next.offset;
+    job.exceeds_cache ? copy_ahead(job.lockstep.slot_to(to), in, next.bytes)
+                      : void(std::memcpy(job.lockstep.slot_to(to), in, next.bytes));
+  }
+  return job.post();
+}
+
+// In place, a piece is overwritten one step after it was dealt out.
+Outcome trade_blocks(const Job& job, size_t step, size_t block_distance) {
+  const Span piece = piece_of_block(job, step, 1);
+  const Span next = piece_of_block(job, step, 0);
+  if (step != 0) job.lockstep.trade_slots();
+  for (int distance = 1; distance < job.size; ++distance) {
+    const int other = nth_after_me(job, distance);
+    std::byte* const slot = job.lockstep.slot_to(other);
+    std::byte* const out = job.call->out + other * job.block + piece.offset;
+    const std::byte* const in = job.call->in + other * block_distance + next.offset;
+    if (job.exceeds_cache) {
+      turn_over({slot, out, piece.bytes, in, next.bytes, job.streaming});
+    } else {
+      std::memcpy(out, slot, piece.bytes);
+      std::memcpy(slot, in, next.bytes);
+    }
+  }
+  if (next.bytes == 0) return Outcome::complete;
+  const Outcome posted = job.post();
+  // The rank's own piece, while the posts travel.
+  job.deliver(job.call->out + job.rank * job.block + next.offset,
+              job.call->in + job.rank * block_distance + next.offset, next.bytes);
+  return posted;
+}
+
+// Posts first and fills afterwards, so that the others copy each part out while the root copies the next one in.
+Outcome send_piece(const Job& job, Span piece) {
+  const size_t part = std::clamp(round_up(piece.bytes / 8, kCacheLine), 4 * kKiB, 32 * kKiB);
+  std::byte* const outbox = job.lockstep.outbox(Lockstep::kAreaBytes);
+  job.lockstep.post_unfilled();
+  for (size_t filled = 0; filled < piece.bytes;) {
+    const size_t bytes = std::min(part, piece.bytes - filled);
+    job.copy_shared(outbox + filled, job.call->in + piece.offset + filled, bytes);
+    job.lockstep.report_filled(filled += bytes);
+  }
+  return Outcome::posted;
+}
+
+// Takes as much of the piece as is there. Returns whether that was all.
+bool receive_piece(Job& job, Span piece) {
+  const int root = job.call->root;
+  const std::byte* const inbox = job.lockstep.inbox(root, Lockstep::kAreaBytes);
+  while (job.received < piece.offset + piece.bytes) {
+    const size_t taken = job.received - piece.offset;
+    const size_t bytes = job.lockstep.filled_by(root) - taken;
+    if (bytes == 0) return false;
+    receive_shared(job, job.call->out + job.received, inbox + taken, bytes);
+    job.received += bytes;
+  }
+  return true;
 }
 
 }  // namespace
 
-bool barrier(Job& /*job*/, size_t step) { return step == 0; }
-
-// Every rank posts its whole input and reduces everyone's. One step, but each rank reads n times the message.
-bool all_reduce_at_once(Job& job, size_t step) {
-  if (step == 0) {
-    std::memcpy(job.lockstep.outbox(job.block), job.call->in, job.block);
-    return true;
-  }
-  for (int from = 0; from < job.size; ++from) job.sources[from] = job.lockstep.inbox(from, job.block);
-  job.sources[job.rank] = job.call->in;
-  job.targets[0] = job.call->out;
-  job.reduce_into_targets(1, job.block);
-  return false;
-}
+// Both reduce the whole message. As many lines change hands as with halves, in one step fewer.
+Outcome all_reduce_of_two(Job& job, size_t step) { return reduce_blocks(job, step, 0); }
 
 // The message is cut into rounds of one piece per rank. A piece is dealt to its owner, reduced there in the next step,
 // and collected in the third. Three rounds are in flight, so a round costs one post.
@@ -68,7 +101,7 @@ bool all_reduce_at_once(Job& job, size_t step) {
 // The owner writes the result over each piece that it has just read, and the dealer refills the slot that it has just
 // emptied. A cache line thus changes hands twice per round, with data each time. Separate slots for results take four
 // trips, and measure half as fast.
-bool all_reduce(Job& job, size_t step) {
+Outcome all_reduce(Job& job, size_t step) {
   const size_t outbox_bytes = job.size * job.piece;
   const auto piece_of = [&](int owner, size_t age) {
     return step < age ? Span{0, 0} : part_of(job.block, job.piece, (step - age) * job.size + owner);
@@ -86,54 +119,44 @@ bool all_reduce(Job& job, size_t step) {
   }
   for (int distance = 1; distance < job.size; ++distance) {
     const int owner = nth_after_me(job, distance);
-    std::byte* const slot = job.lockstep.outbox(outbox_bytes) + owner * job.piece;
     const Span result = piece_of(owner, 2);
     const Span input = piece_of(owner, 0);
-    if (result.bytes != 0) {
-      std::byte* const out = job.call->out + result.offset;
-      job.streaming ? copy_streaming(out, slot, result.bytes) : copy_ahead(out, slot, result.bytes, true);
-    }
-    if (input.bytes != 0) job.copy_through_cache(slot, job.call->in + input.offset, input.bytes);
+    turn_over({.slot = job.lockstep.outbox(outbox_bytes) + owner * job.piece,
+               .out = job.call->out + result.offset,
+               .out_bytes = result.bytes,
+               .in = job.call->in + input.offset,
+               .in_bytes = input.bytes,
+               .streaming = job.streaming});
   }
-  return step == 0 || piece_of(0, 1).bytes != 0;
+  return step == 0 || piece_of(0, 1).bytes != 0 ? job.post() : Outcome::complete;
 }
 
-bool reduce_scatter(Job& job, size_t step) {
-  if (const Span piece = piece_of_block(job, step, 1); piece.bytes != 0) {
-    for (int from = 0; from < job.size; ++from) job.sources[from] = slot_for_me(job, from);
-    job.sources[job.rank] = job.call->in + job.rank * job.block + piece.offset;
-    job.targets[0] = job.call->out + piece.offset;
-    job.reduce_into_targets(1, piece.bytes);
-  }
-  return deal_out(job, step, job.block);
-}
+Outcome reduce_scatter(Job& job, size_t step) { return reduce_blocks(job, step, job.block); }
 
-bool all_to_all(Job& job, size_t step) { return trade_blocks(job, step, job.block); }
+Outcome all_to_all(Job& job, size_t step) { return trade_blocks(job, step, job.block); }
 
-bool all_gather_of_two(Job& job, size_t step) { return trade_blocks(job, step, 0); }
+Outcome all_gather_of_two(Job& job, size_t step) { return trade_blocks(job, step, 0); }
 
-bool all_gather(Job& job, size_t step) {
+Outcome all_gather(Job& job, size_t step) {
   const Span posted = piece_of_block(job, step, 1);
-  for (int distance = 0; distance < job.size && posted.bytes != 0; ++distance) {
+  for (int distance = 1; distance < job.size && posted.bytes != 0; ++distance) {
     const int from = nth_after_me(job, distance);
-    job.deliver(job.call->out + from * job.block + posted.offset,
-                from == job.rank ? job.call->in + posted.offset : job.lockstep.inbox(from, job.block), posted.bytes);
+    job.deliver(job.call->out + from * job.block + posted.offset, job.lockstep.inbox(from, job.block), posted.bytes);
   }
   const Span next = piece_of_block(job, step, 0);
-  if (next.bytes == 0) return false;
-  copy_ahead(job.lockstep.outbox(job.block), job.call->in + next.offset, next.bytes);
-  return true;
+  if (next.bytes == 0) return Outcome::complete;
+  job.copy_shared(job.lockstep.outbox(job.block), job.call->in + next.offset, next.bytes);
+  const Outcome outcome = job.post();
+  job.deliver(job.call->out + job.rank * job.block + next.offset, job.call->in + next.offset, next.bytes);
+  return outcome;
 }
 
-bool broadcast(Job& job, size_t step) {
-  const Span posted = piece_of_block(job, step, 1);
+Outcome broadcast(Job& job, size_t step) {
+  const bool is_root = job.rank == job.call->root;
+  if (!is_root && !receive_piece(job, piece_of_block(job, step, 1))) return Outcome::awaits_root;
   const Span next = piece_of_block(job, step, 0);
-  if (job.rank == job.call->root) {
-    if (next.bytes != 0) copy_ahead(job.lockstep.outbox(job.block), job.call->in + next.offset, next.bytes);
-  } else if (posted.bytes != 0) {
-    job.deliver(job.call->out + posted.offset, job.lockstep.inbox(job.call->root, job.block), posted.bytes);
-  }
-  return next.bytes != 0;
+  if (next.bytes == 0) return Outcome::complete;
+  return is_root ? send_piece(job, next) : job.post();
 }
 
 }  // namespace unisono::impl::copying

@@ -6,9 +6,16 @@
 
 #include "paths/shared_memory/lockstep.h"
 #include "reduce/caches.h"
+#include "reduce/copies.h"
 #include "reduce/reduce.h"
 
 namespace unisono::impl {
+
+enum class Outcome {
+  posted,
+  awaits_root,  // To be tried again, with the same step.
+  complete,
+};
 
 // A call in progress on the shared-memory path, with what its algorithm needs.
 struct Job {
@@ -24,12 +31,20 @@ struct Job {
   // Copies into the caller's output.
   void deliver(std::byte* to, const std::byte* from, size_t bytes) const {
     if (to == from) return;
-    streaming ? copy_streaming(to, from, bytes) : copy_through_cache(to, from, bytes);
-  }
-
-  void copy_through_cache(std::byte* to, const std::byte* from, size_t bytes) const {
+    if (streaming) return copy_streaming(to, from, bytes);
     if (exceeds_cache) return copy_ahead(to, from, bytes);
     std::memcpy(to, from, bytes);
+  }
+
+  // For an outbox that several ranks read, into it or out of it.
+  void copy_shared(std::byte* to, const std::byte* from, size_t bytes) const {
+    if (exceeds_cache || !cache_habits().overwrites) return copy_ahead(to, from, bytes);
+    std::memcpy(to, from, bytes);
+  }
+
+  [[nodiscard]] Outcome post() const {
+    lockstep.post();
+    return Outcome::posted;
   }
 
   // Reduces `sources`, one per rank, into the first `target_count` of `targets`.
@@ -51,15 +66,15 @@ struct Job {
   std::vector<uintptr_t> bases;  // Where each rank's shared heap is mapped here. Zero among threads.
 
   const Call* call = nullptr;
-  size_t block = 0;  // Bytes of `count` elements.
-  size_t piece = 0;  // Bytes of a block that move in one step; whole cache lines.
+  size_t block = 0;     // Bytes of `count` elements.
+  size_t piece = 0;     // Bytes of a block that move in one step; whole cache lines.
+  size_t received = 0;  // Of a broadcast.
   bool exceeds_cache = false;
   bool streaming = false;  // And so the output is written past the cache.
 };
 
-// Does the work before post number `step` of a call, using what the others posted in the step before. Returns false,
-// with nothing left to post, when the call is complete.
-using Algorithm = bool (*)(Job& job, size_t step);
+// Takes step number `step` of a call, using what the others posted in the step before.
+using Algorithm = Outcome (*)(Job& job, size_t step);
 
 struct Span {
   size_t offset;

@@ -5,6 +5,7 @@
 
 #include "control/health.h"
 #include "paths/shared_memory/post.h"
+#include "reduce/caches.h"
 
 namespace unisono::impl {
 
@@ -51,6 +52,19 @@ class Lockstep {
     post_of(rank_, step_).publish(step_, call_number_, signature_);
   }
 
+  // A rank may also fill its outbox after it has posted, and count the bytes that are there in the note's place.
+  void post_unfilled() {
+    filled(post_of(rank_, step_ + 1)).store(0, std::memory_order_relaxed);
+    post();
+  }
+  void report_filled(size_t bytes) const {
+    filled(post_of(rank_, step_)).store(bytes, std::memory_order_release);
+    health_.doorbells().ring_all();
+  }
+  [[nodiscard]] size_t filled_by(int from) const {
+    return filled(post_of(from, step_)).load(std::memory_order_acquire);
+  }
+
   // Throws if the ranks are in different calls.
   [[nodiscard]] bool all_posted() {
     // No early exit, so that the cache misses overlap.
@@ -60,6 +74,8 @@ class Lockstep {
     for (int from = 0; from < size_; ++from) {
       if (!post_of(from, step_).is_for(call_number_, signature_)) examine(from);
     }
+    // Nobody reads the next post now. Taking its line back overlaps with whatever the rank does until then.
+    prefetch_to_write(&post_of(rank_, step_ + 1));
     health_.doorbells().ring_all();
     return true;
   }
@@ -75,6 +91,9 @@ class Lockstep {
 
   [[nodiscard]] Post& post_of(int rank, uint64_t step) const {
     return reinterpret_cast<Post*>(memory_ + size_t(rank) * kSeatBytes)[step % 2];
+  }
+  static std::atomic_ref<size_t> filled(Post& post) {
+    return std::atomic_ref(*reinterpret_cast<size_t*>(post.note.data()));
   }
   [[nodiscard]] bool has_posted(int rank) const {
     return post_of(rank, step_).step.load(std::memory_order_acquire) == step_;

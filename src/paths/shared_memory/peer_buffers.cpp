@@ -93,27 +93,29 @@ void all_to_all(const Job& job) {
   }
 }
 
+void work_in_buffers(Job& job) {
+  const Loan loan(job.health);
+  switch (job.call->collective) {
+    case Collective::all_reduce: return all_reduce(job);
+    case Collective::reduce_scatter: return reduce_scatter(job);
+    case Collective::all_gather: return all_gather(job);
+    case Collective::all_to_all: return all_to_all(job);
+    default: return broadcast(job);
+  }
+}
+
 }  // namespace
 
 // The first post says that the buffers are ready, and the second that this rank has let go of the others'.
-bool run_in_peer_buffers(Job& job, size_t step) {
+Outcome run_in_peer_buffers(Job& job, size_t step) {
   if (step == 0) {
     const SharedHeap* const heap = job.bases[job.rank] != 0 ? SharedHeap::holding(job.call->in) : nullptr;
     new (job.lockstep.outbox(sizeof(BufferPlaces)))
         BufferPlaces{uintptr_t(job.call->in) - job.bases[job.rank], uintptr_t(job.call->out) - job.bases[job.rank],
                      heap != nullptr ? heap->label() : SharedHeap::Label{}};
   }
-  if (step != 1) return step == 0;
-  const Loan loan(job.health);
-  switch (job.call->collective) {
-    case Collective::all_reduce: all_reduce(job); break;
-    case Collective::reduce_scatter: reduce_scatter(job); break;
-    case Collective::all_gather: all_gather(job); break;
-    case Collective::all_to_all: all_to_all(job); break;
-    case Collective::broadcast: broadcast(job); break;
-    default: break;
-  }
-  return true;
+  if (step == 1) work_in_buffers(job);
+  return step < 2 ? job.post() : Outcome::complete;
 }
 
 }  // namespace unisono::impl

@@ -6,17 +6,19 @@
 namespace unisono::impl {
 namespace {
 
-// Up to here, a second step costs more than reading every rank's whole input.
-constexpr size_t kAtOnceBytes = 2 * kKiB;
-constexpr size_t kAtOnceTotalBytes = 16 * kKiB;
 // From here, threads save more by not copying than they pay for the closing step.
 constexpr size_t kPeerBufferBytes = 2 * kKiB;
 // A very large cache is shared with many other cores, and often with other machines' guests.
 constexpr size_t kMostCachePerRank = 16 * kMiB;
 
-bool run_alone(Job& job, size_t /*step*/) {
-  if (job.block != 0) job.deliver(job.call->out, job.call->in, job.block);
-  return false;
+// Beyond this, two ranks gain more by halving the work than by saving a step.
+constexpr size_t kMostReducedTwice = 32 * kKiB;
+// More per step would push the caller's buffers out of a core's own cache.
+constexpr size_t kBytesPerStep = Lockstep::kAreaBytes / 2;
+
+Outcome run_alone(Job& job, size_t /*step*/) {
+  job.deliver(job.call->out, job.call->in, job.block);
+  return Outcome::complete;
 }
 
 }  // namespace
@@ -38,14 +40,15 @@ void SharedMemoryPath::start(const Call& call) {
   if (call.whole == nullptr) counters_.add(UNISONO_SHARED_MEMORY_BYTES, std::max(in_bytes, out_bytes));
   job_.lockstep.begin(call);
   algorithm_ = choose_algorithm(call.collective);
+  job_.received = 0;
   step_ = 0;
+  outcome_ = Outcome::posted;
 }
 
 // The choice rests on what all ranks share, except that each knows only of its own buffers whether they are in its
 // heap.
 Algorithm SharedMemoryPath::choose_algorithm(Collective collective) {
   if (job_.size == 1) return run_alone;
-  if (job_.block == 0) return copying::barrier;
   if (job_.block >= kPeerBufferBytes && (one_process_ || offers_heap())) return run_in_peer_buffers;
   return choose_copying(collective);
 }
@@ -73,7 +76,7 @@ void SharedMemoryPath::map_heaps() {
   *job_.lockstep.outbox(1) = std::byte{all_mapped};
 }
 
-// After a call's first step, which has changed no buffer. Unless all ranks offered their heaps and can map them, the
+// After a call's first step, which has changed no input. Unless all ranks offered their heaps and can map them, the
 // call starts again. Returns whether a post is due first.
 bool SharedMemoryPath::settle_sharing() {
   bool shares = !job_.lockstep.marks_differed();
@@ -97,33 +100,38 @@ Algorithm SharedMemoryPath::choose_copying(Collective collective) {
   job_.piece = job_.lockstep.slot_bytes();
   switch (collective) {
     case Collective::all_reduce:
-      if (job_.block <= Lockstep::kNoteBytes ||
-          (job_.block <= kAtOnceBytes && job_.block * job_.size <= kAtOnceTotalBytes))
-        return copying::all_reduce_at_once;
-      job_.piece = std::min(round_down(Lockstep::kAreaBytes / job_.size, kCacheLine),
+      if (job_.size == 2 && job_.block <= kMostReducedTwice) return copying::all_reduce_of_two;
+      job_.piece = std::min(round_down(kBytesPerStep / job_.size, kCacheLine),
                             round_up(divide_up(job_.block, job_.size), kCacheLine));
       return copying::all_reduce;
     case Collective::reduce_scatter: return copying::reduce_scatter;
     case Collective::all_to_all: return copying::all_to_all;
     case Collective::all_gather:
       if (job_.size == 2) return copying::all_gather_of_two;
-      job_.piece = Lockstep::kAreaBytes / 4;
+      job_.piece = kBytesPerStep / 2;
       return copying::all_gather;
-    case Collective::broadcast:
-      // The root copies one piece in while the others copy the one before out.
-      job_.piece = std::clamp(round_up(job_.block / 4, kCacheLine), 8 * kKiB, Lockstep::kAreaBytes / 4);
-      return copying::broadcast;
-    default: return copying::barrier;
+    default: job_.piece = kBytesPerStep; return copying::broadcast;
   }
 }
 
 Progress SharedMemoryPath::advance() {
   for (Progress progress = Progress::stuck;; progress = Progress::moved) {
-    if (step_ != 0 && !job_.lockstep.all_posted()) return progress;
-    const bool is_settling = step_ == 1 && job_.block >= kPeerBufferBytes && settle_sharing();
-    if (!is_settling && !algorithm_(job_, step_++)) return Progress::done;
-    job_.lockstep.post();
+    if (step_ != 0 && outcome_ == Outcome::posted) {
+      if (!job_.lockstep.all_posted()) return progress;
+      if (step_ == 1 && job_.block >= kPeerBufferBytes && settle_sharing()) {
+        job_.lockstep.post();
+        continue;
+      }
+      progress = Progress::moved;
+    }
+    outcome_ = algorithm_(job_, step_);
+    if (outcome_ != Outcome::posted) return outcome_ == Outcome::complete ? Progress::done : progress;
+    ++step_;
   }
+}
+
+std::vector<int> SharedMemoryPath::awaited() const {
+  return outcome_ == Outcome::awaits_root ? std::vector{job_.call->root} : job_.lockstep.missing();
 }
 
 void SharedMemoryPath::abandon() noexcept { Loan::wait_for_return(job_.health); }

@@ -7,14 +7,14 @@
 
 namespace unisono::impl {
 
-// Collectives on host memory between the ranks of one host.
+// Collectives on host memory between the ranks of one host, other than short ones.
 class SharedMemoryPath final : public Path {
  public:
   SharedMemoryPath(Lockstep& lockstep, const Health& health, Counters& counters);
 
   void start(const Call& call) override;
   Progress advance() override;
-  [[nodiscard]] std::vector<int> awaited() const override { return job_.lockstep.missing(); }
+  [[nodiscard]] std::vector<int> awaited() const override;
   [[nodiscard]] const char* name() const override { return "shared memory"; }
   void abandon() noexcept override;
 
@@ -34,6 +34,7 @@ class SharedMemoryPath final : public Path {
   size_t cache_per_rank_;
   Algorithm algorithm_ = nullptr;
   size_t step_ = 0;
+  Outcome outcome_ = Outcome::posted;
   Heaps heaps_ = Heaps::unknown;
   std::vector<Pages> mappings_;
 };
