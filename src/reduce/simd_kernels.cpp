@@ -40,14 +40,24 @@ HWY_INLINE Vector<In> result_at(const In* const* sources, int count, size_t inde
   return value;
 }
 
-// Returns how many elements it did.
+// Returns how many elements it did. Two sources come with at most two targets: the loop is then so short that one over
+// the targets would show.
 template <unisono_op Op, int Width, class In, class Out>
 HWY_INLINE size_t reduce_vectors(const KernelJob& job, int source_count) {
   // Local copies, because the compiler must assume that a store may change `job`.
   std::array<const In*, Width> sources{};
   for (int i = 0; i < source_count; ++i) sources[i] = reinterpret_cast<const In*>(job.sources[i]);
-  auto* const first_target = reinterpret_cast<Out*>(job.targets.front());
-  const auto other_targets = job.targets.subspan(1);
+  const auto targets = job.targets;
+  auto* const first_target = reinterpret_cast<Out*>(targets.front());
+  auto* const last_target = reinterpret_cast<Out*>(targets.back());
+  const auto for_each_target = [=](size_t index, const auto& use) HWY_ATTR {
+    if constexpr (Width == 2) {
+      use(first_target + index);
+      use(last_target + index);
+    } else {
+      for (std::byte* target : targets) use(reinterpret_cast<Out*>(target) + index);
+    }
+  };
   const int divisor = job.divisor;
   constexpr bool kInPairs = std::is_same_v<In, BFloat16> && std::is_same_v<Out, BFloat16>;
   const size_t lanes = hn::Lanes(Tag<In>()) * (kInPairs ? 2 : 1);
@@ -55,23 +65,20 @@ HWY_INLINE size_t reduce_vectors(const KernelJob& job, int source_count) {
   constexpr size_t kAhead = kPrefetchBytes / sizeof(In);
   const size_t end_of_prefetching = end > kAhead && cache_habits().prefetches ? end - kAhead : 0;
   if (end_of_prefetching != 0) {
-    for (std::byte* target : job.targets) prefetch_to_write(target, kAhead * sizeof(Out));
+    for (std::byte* target : targets) prefetch_to_write(target, kAhead * sizeof(Out));
   }
   for (size_t index = 0; index < end; index += lanes) {
     if (index < end_of_prefetching && index * sizeof(In) % kCacheLine == 0) {
-      prefetch_to_write(first_target + index + kAhead);
-      for (std::byte* target : other_targets) prefetch_to_write(reinterpret_cast<Out*>(target) + index + kAhead);
+      for_each_target(index + kAhead, [](Out* target) HWY_ATTR { prefetch_to_write(target); });
       for (int i = 0; i < source_count; ++i) prefetch_to_read(sources[i] + index + kAhead);
     }
     if constexpr (kInPairs) {
       const auto pairs = round_halves(result_at<Op, Width, Half::low>(sources.data(), source_count, index, divisor),
                                       result_at<Op, Width, Half::high>(sources.data(), source_count, index, divisor));
-      store_pairs(pairs, first_target + index);
-      for (std::byte* target : other_targets) store_pairs(pairs, reinterpret_cast<Out*>(target) + index);
+      for_each_target(index, [&](Out* target) HWY_ATTR { store_pairs(pairs, target); });
     } else {
       const auto value = result_at<Op, Width, Half::both>(sources.data(), source_count, index, divisor);
-      store_narrow(value, first_target + index);
-      for (std::byte* target : other_targets) store_narrow(value, reinterpret_cast<Out*>(target) + index);
+      for_each_target(index, [&](Out* target) HWY_ATTR { store_narrow(value, target); });
     }
   }
   return end;
@@ -92,8 +99,9 @@ void reduce_kernel(const KernelJob& job) {
   size_t index = 0;
   if constexpr (kHasVectors) {
     if (job.count >= hn::Lanes(Tag<In>())) {
-      index = source_count == 2 ? reduce_vectors<Op, 2, In, Out>(job, 2)
-                                : reduce_vectors<Op, kMostKernelSources, In, Out>(job, source_count);
+      index = source_count == 2 && job.targets.size() <= 2
+                  ? reduce_vectors<Op, 2, In, Out>(job, 2)
+                  : reduce_vectors<Op, kMostKernelSources, In, Out>(job, source_count);
     }
   }
   for (; index < job.count; ++index) {
