@@ -7,8 +7,10 @@ const CacheHabits& cache_habits() {
   static const bool is_intel = __builtin_cpu_is("intel");
   static const bool is_skylake_server =
       __builtin_cpu_is("skylake-avx512") || __builtin_cpu_is("cascadelake") || __builtin_cpu_is("cooperlake");
-  static const CacheHabits habits{
-      .prefetches = is_intel, .streams = !is_skylake_server, .overwrites = is_skylake_server};
+  static const CacheHabits habits{.prefetches = is_intel,
+                                  .streams = !is_skylake_server,
+                                  .overwrites = is_skylake_server,
+                                  .most_cached = (is_intel ? 4 : 16) * kMiB};
 #else
   static const CacheHabits habits;
 #endif

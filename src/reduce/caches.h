@@ -12,6 +12,9 @@ struct CacheHabits {
   bool prefetches = false;  // Intel's hardware prefetchers stop at each page, and fetch lines only for reading.
   bool streams = true;      // Skylake servers write to memory faster through the cache than past it.
   bool overwrites = false;  // Their memcpy takes shared lines without fetching them, and so beats prefetching.
+  // Of one rank's buffers. A very large cache is shared with many other cores, and often with other machines' guests.
+  // Intel's is hardly faster than memory.
+  size_t most_cached = 16 * kMiB;
 };
 
 const CacheHabits& cache_habits();

@@ -7,7 +7,6 @@
 #include <limits>
 
 #include "base/bytes.h"
-#include "reduce/caches.h"
 
 namespace unisono::impl {
 namespace {
@@ -40,8 +39,9 @@ class StandardFloatEnvironment {
 };
 
 constexpr size_t kTileBytes = 2 * kKiB;
+constexpr size_t kTiles = 8;
 
-// Reduces the elements from `first` on of any number of sources, up to a tile of them. Runs of 8, 64, 512... sources
+// Reduces the elements from `first` on of any number of sources, up to a tile of them. Runs of 16, 128, 1024... sources
 // are subtrees of the reduction order, so each can be reduced by itself. NOLINTNEXTLINE(misc-no-recursion): five levels
 // hold the most ranks.
 void reduce_tile(const KernelKey& key, Partials partials, const KernelJob& job, size_t first) {
@@ -54,8 +54,8 @@ void reduce_tile(const KernelKey& key, Partials partials, const KernelJob& job, 
     return;
   }
   size_t run = kMostKernelSources;
-  while (run * kMostKernelSources < job.sources.size()) run *= kMostKernelSources;
-  alignas(kCacheLine) std::array<std::array<std::byte, kTileBytes>, kMostKernelSources> tiles;
+  while (run * kTiles < job.sources.size()) run *= kTiles;
+  alignas(kCacheLine) std::array<std::array<std::byte, kTileBytes>, kTiles> tiles;
   for (size_t start = 0; start < job.sources.size(); start += run) {
     std::byte* const tile = tiles[used].data();
     const auto subtree = job.sources.subspan(start, std::min(run, job.sources.size() - start));
@@ -68,19 +68,12 @@ void reduce_tile(const KernelKey& key, Partials partials, const KernelJob& job, 
 [[gnu::noinline]] void reduce_many(const KernelKey& key, Partials partials, const KernelJob& job) {
   const size_t target_size = partials.targets ? partial_size(key.type) : kTypes[key.type].size;
   const size_t tile_count = kTileBytes / partial_size(key.type);
-  // A kernel sees only one tile, and knows nothing of the targets, which are often sources too.
-  const auto prefetch = [&](const std::byte* target, size_t first) {
-    if (first >= job.count || !cache_habits().prefetches) return;
-    prefetch_to_write(target + first * target_size, std::min(tile_count, job.count - first) * target_size);
-  };
-  for (const std::byte* target : job.targets) prefetch(target, 0);
   for (size_t first = 0; first < job.count; first += tile_count) {
     const size_t count = std::min(tile_count, job.count - first);
     std::byte* const result = job.targets.front() + first * target_size;
     reduce_tile(key, partials, {job.sources, {&result, 1}, count, job.divisor}, first);
-    for (std::byte* target : job.targets) {
-      prefetch(target, first + tile_count);
-      if (target != job.targets.front()) std::memcpy(target + first * target_size, result, count * target_size);
+    for (std::byte* target : job.targets.subspan(1)) {
+      std::memcpy(target + first * target_size, result, count * target_size);
     }
   }
 }

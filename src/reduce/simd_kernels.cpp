@@ -19,6 +19,9 @@ HWY_BEFORE_NAMESPACE();
 namespace unisono::impl::HWY_NAMESPACE {
 namespace {
 
+// More sources are reduced in two halves by a loop, since unrolled code for all would double the build time.
+constexpr int kUnrolled = kMostKernelSources / 2;
+
 // reduce_in_order, on vectors. It cannot be shared: each instruction set needs functions of its own.
 template <unisono_op Op, int Width, Half Part, class In>
 HWY_INLINE Vector<In> reduce_lanes(const In* const* sources, int count, size_t index) {
@@ -35,7 +38,12 @@ HWY_INLINE Vector<In> reduce_lanes(const In* const* sources, int count, size_t i
 
 template <unisono_op Op, int Width, Half Part, class In>
 HWY_INLINE Vector<In> result_at(const In* const* sources, int count, size_t index, int divisor) {
-  auto value = reduce_lanes<Op, Width, Part>(sources, count, index);
+  auto value = hn::Zero(Tag<In>());
+#pragma GCC unroll 1
+  for (int first = 0; first < count; first += kUnrolled) {
+    const auto half = reduce_lanes<Op, std::min(Width, kUnrolled), Part>(sources + first, count - first, index);
+    value = first == 0 ? half : combine_lanes<Op>(value, half);
+  }
   if constexpr (Op == UNISONO_AVERAGE) value = hn::Div(value, hn::Set(Tag<In>(), Wide<In>(divisor)));
   return value;
 }
@@ -62,7 +70,8 @@ HWY_INLINE size_t reduce_vectors(const KernelJob& job, int source_count) {
   constexpr bool kInPairs = std::is_same_v<In, BFloat16> && std::is_same_v<Out, BFloat16>;
   const size_t lanes = hn::Lanes(Tag<In>()) * (kInPairs ? 2 : 1);
   const size_t end = round_down(job.count, lanes);
-  constexpr size_t kAhead = kPrefetchBytes / sizeof(In);
+  // The lines on their way from many sources must fit into the nearest cache.
+  constexpr size_t kAhead = kPrefetchBytes / (Width == 2 ? 1 : 4) / sizeof(In);
   const size_t end_of_prefetching = end > kAhead && cache_habits().prefetches ? end - kAhead : 0;
   if (end_of_prefetching != 0) {
     for (std::byte* target : targets) prefetch_to_write(target, kAhead * sizeof(Out));
@@ -105,8 +114,13 @@ void reduce_kernel(const KernelJob& job) {
     }
   }
   for (; index < job.count; ++index) {
-    auto value =
-        reduce_in_order<Op, kMostKernelSources>(ElementOfSource<In>{job.sources.data(), index}, 0, source_count);
+    Wide<In> value{};
+#pragma GCC unroll 1
+    for (int first = 0; first < source_count; first += kUnrolled) {
+      const auto half = reduce_in_order<Op, kUnrolled>(ElementOfSource<In>{job.sources.data() + first, index}, 0,
+                                                       source_count - first);
+      value = first == 0 ? half : combine<Op>(value, half);
+    }
     if constexpr (Op == UNISONO_AVERAGE) value = divide(value, job.divisor);
     const Out result = narrow<Out>(value);
     for (std::byte* target : job.targets) reinterpret_cast<Out*>(target)[index] = result;

@@ -10,7 +10,7 @@
 
 namespace unisono::impl {
 
-inline constexpr int kMostKernelSources = 8;
+inline constexpr int kMostKernelSources = 16;
 
 // Which ends of a reduction hold partial results, in the wide type, instead of elements.
 struct Partials {

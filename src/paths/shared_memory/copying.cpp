@@ -18,6 +18,14 @@ void receive_shared(const Job& job, std::byte* to, const std::byte* from, size_t
   job.streaming ? copy_streaming(to, from, bytes) : job.copy_shared(to, from, bytes);
 }
 
+// Puts a piece of each rank's block into that rank's slot.
+void deal_out(const Job& job, Span piece, size_t block_distance) {
+  for (int distance = 1; distance < job.size && piece.bytes != 0; ++distance) {
+    const int to = nth_after_me(job, distance);
+    job.copy_through_cache(job.lockstep.slot_to(to), job.call->in + to * block_distance + piece.offset, piece.bytes);
+  }
+}
+
 // Each rank reduces the pieces that it was dealt, and deals the next into the same slots.
 Outcome reduce_blocks(Job& job, size_t step, size_t block_distance) {
   if (const Span piece = piece_of_block(job, step, 1); piece.bytes != 0) {
@@ -29,12 +37,7 @@ Outcome reduce_blocks(Job& job, size_t step, size_t block_distance) {
   }
   const Span next = piece_of_block(job, step, 0);
   if (next.bytes == 0) return Outcome::complete;
-  for (int distance = 1; distance < job.size; ++distance) {
-    const int to = nth_after_me(job, distance);
-    const std::byte* const in = job.call->in + to * block_distance + next.offset;
-    job.exceeds_cache ? copy_ahead(job.lockstep.slot_to(to), in, next.bytes)
-                      : void(std::memcpy(job.lockstep.slot_to(to), in, next.bytes));
-  }
+  deal_out(job, next, block_distance);
   return job.post();
 }
 
@@ -47,14 +50,14 @@ Outcome trade_blocks(const Job& job, size_t step, size_t block_distance) {
     const int other = nth_after_me(job, distance);
     std::byte* const slot = job.lockstep.slot_to(other);
     std::byte* const out = job.call->out + other * job.block + piece.offset;
-    const std::byte* const in = job.call->in + other * block_distance + next.offset;
     if (job.exceeds_cache) {
-      turn_over({slot, out, piece.bytes, in, next.bytes, job.streaming});
-    } else {
+      turn_over(
+          {slot, out, piece.bytes, job.call->in + other * block_distance + next.offset, next.bytes, job.streaming});
+    } else if (piece.bytes != 0) {
       std::memcpy(out, slot, piece.bytes);
-      std::memcpy(slot, in, next.bytes);
     }
   }
+  if (!job.exceeds_cache) deal_out(job, next, block_distance);
   if (next.bytes == 0) return Outcome::complete;
   const Outcome posted = job.post();
   // The rank's own piece, while the posts travel.

@@ -31,7 +31,10 @@ struct Job {
   // Copies into the caller's output.
   void deliver(std::byte* to, const std::byte* from, size_t bytes) const {
     if (to == from) return;
-    if (streaming) return copy_streaming(to, from, bytes);
+    streaming ? copy_streaming(to, from, bytes) : copy_through_cache(to, from, bytes);
+  }
+
+  void copy_through_cache(std::byte* to, const std::byte* from, size_t bytes) const {
     if (exceeds_cache) return copy_ahead(to, from, bytes);
     std::memcpy(to, from, bytes);
   }

@@ -8,13 +8,16 @@ namespace {
 
 // From here, threads save more by not copying than they pay for the closing step.
 constexpr size_t kPeerBufferBytes = 2 * kKiB;
-// A very large cache is shared with many other cores, and often with other machines' guests.
-constexpr size_t kMostCachePerRank = 16 * kMiB;
-
 // Beyond this, two ranks gain more by halving the work than by saving a step.
 constexpr size_t kMostReducedTwice = 32 * kKiB;
 // More per step would push the caller's buffers out of a core's own cache.
 constexpr size_t kBytesPerStep = Lockstep::kAreaBytes / 2;
+
+// Many ranks read many slots side by side, and do better with less; but each piece must be worth its step.
+size_t longest_reduced_piece(int ranks) {
+  const size_t cached = ranks == 2 ? kBytesPerStep / 2 : std::max(8 * kKiB, kBytesPerStep / 2 / ranks);
+  return round_down(std::min(cached, Lockstep::kAreaBytes / ranks), kCacheLine);
+}
 
 Outcome run_alone(Job& job, size_t /*step*/) {
   job.deliver(job.call->out, job.call->in, job.block);
@@ -27,7 +30,7 @@ SharedMemoryPath::SharedMemoryPath(Lockstep& lockstep, const Health& health, Cou
     : counters_(counters),
       job_(lockstep, health),
       one_process_(health.roster().in_one_process()),
-      cache_per_rank_(std::min(kMostCachePerRank, last_level_cache_bytes() / job_.size)) {}
+      cache_per_rank_(std::min(cache_habits().most_cached, last_level_cache_bytes() / job_.size)) {}
 
 void SharedMemoryPath::start(const Call& call) {
   job_.call = &call;
@@ -35,7 +38,7 @@ void SharedMemoryPath::start(const Call& call) {
   const CollectiveInfo& collective = info(call.collective);
   const size_t in_bytes = job_.block * block_count(collective.in, job_.size);
   const size_t out_bytes = job_.block * block_count(collective.out, job_.size);
-  job_.exceeds_cache = in_bytes + out_bytes > cache_per_rank_;
+  job_.exceeds_cache = in_bytes + out_bytes >= cache_per_rank_;
   job_.streaming = job_.exceeds_cache && cache_habits().streams;
   if (call.whole == nullptr) counters_.add(UNISONO_SHARED_MEMORY_BYTES, std::max(in_bytes, out_bytes));
   job_.lockstep.begin(call);
@@ -101,8 +104,7 @@ Algorithm SharedMemoryPath::choose_copying(Collective collective) {
   switch (collective) {
     case Collective::all_reduce:
       if (job_.size == 2 && job_.block <= kMostReducedTwice) return copying::all_reduce_of_two;
-      job_.piece = std::min(round_down(kBytesPerStep / job_.size, kCacheLine),
-                            round_up(divide_up(job_.block, job_.size), kCacheLine));
+      job_.piece = std::min(longest_reduced_piece(job_.size), round_up(divide_up(job_.block, job_.size), kCacheLine));
       return copying::all_reduce;
     case Collective::reduce_scatter: return copying::reduce_scatter;
     case Collective::all_to_all: return copying::all_to_all;
