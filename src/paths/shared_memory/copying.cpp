@@ -68,7 +68,7 @@ Outcome trade_blocks(const Job& job, size_t step, size_t block_distance) {
 
 // Posts first and fills afterwards, so that the others copy each part out while the root copies the next one in.
 Outcome send_piece(const Job& job, Span piece) {
-  const size_t part = std::clamp(round_up(piece.bytes / 8, kCacheLine), 4 * kKiB, 32 * kKiB);
+  const size_t part = std::clamp(round_up(job.block / 16, kCacheLine), 4 * kKiB, 32 * kKiB);
   std::byte* const outbox = job.lockstep.outbox(Lockstep::kAreaBytes);
   job.lockstep.post_unfilled();
   for (size_t filled = 0; filled < piece.bytes;) {

@@ -11,11 +11,11 @@ constexpr size_t kPeerBufferBytes = 2 * kKiB;
 // Beyond this, two ranks gain more by halving the work than by saving a step.
 constexpr size_t kMostReducedTwice = 32 * kKiB;
 // More per step would push the caller's buffers out of a core's own cache.
-constexpr size_t kBytesPerStep = Lockstep::kAreaBytes / 2;
+constexpr size_t kBytesPerStep = Lockstep::kAreaBytes / 4;
 
 // Many ranks read many slots side by side, and do better with less; but each piece must be worth its step.
 size_t longest_reduced_piece(int ranks) {
-  const size_t cached = ranks == 2 ? kBytesPerStep / 2 : std::max(8 * kKiB, kBytesPerStep / 2 / ranks);
+  const size_t cached = ranks == 2 ? kBytesPerStep : std::max(8 * kKiB, kBytesPerStep / ranks);
   return round_down(std::min(cached, Lockstep::kAreaBytes / ranks), kCacheLine);
 }
 
@@ -110,7 +110,7 @@ Algorithm SharedMemoryPath::choose_copying(Collective collective) {
     case Collective::all_to_all: return copying::all_to_all;
     case Collective::all_gather:
       if (job_.size == 2) return copying::all_gather_of_two;
-      job_.piece = kBytesPerStep / 2;
+      job_.piece = kBytesPerStep;
       return copying::all_gather;
     default: job_.piece = kBytesPerStep; return copying::broadcast;
   }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "reduce/caches.h"
+
 namespace unisono::impl {
 
 ShortBroadcasts::ShortBroadcasts(std::byte* memory, const Health& health, Counters& counters)
@@ -55,6 +57,8 @@ Progress ShortBroadcasts::advance() {
     }
     if (call_->root != rank_) std::copy_n(payload(), call_->block_bytes(), call_->out);
   }
+  // Nobody waits for the next post yet, or not for long, so its line is taken back early.
+  prefetch_to_write(&post_of(rank_, turn_ + 1));
   health_.doorbells().ring_all();
   return Progress::done;
 }
