@@ -58,6 +58,8 @@ class Doctor {
         report(checkup, "not tried", gpu_problem + "\nGPU paths need a CUDA driver and a visible GPU on every rank.");
       } else if (is_multicast && (on_one_host_ || multicast_is_off_)) {
         report(checkup, "not tried", on_one_host_ ? "All ranks are on one host." : "UNISONO_MULTICAST is off.");
+      } else if (checkup.counter == UNISONO_NCCL_BYTES && on_one_gpu_) {
+        report(checkup, "not tried", "All ranks share one GPU.");
       } else {
         examine(checkup, is_multicast);
       }
@@ -116,6 +118,7 @@ class Doctor {
     all_right_ &= std::ranges::all_of(results, is_right);
     host_works_ |= !checkup.on_gpu;
     on_one_host_ |= checkup.counter == UNISONO_SHARED_MEMORY_BYTES;
+    on_one_gpu_ |= checkup.counter == UNISONO_SHARED_GPU_BYTES;
     const char* const own = std::strrchr(checkup.transports, ',') != nullptr ? std::strrchr(checkup.transports, ',') + 1
                                                                              : checkup.transports;
     const bool is_excluded =
@@ -132,6 +135,7 @@ class Doctor {
   std::string allowed_ = variable("UNISONO_TRANSPORTS");
   bool multicast_is_off_ = strcasestr(variable("UNISONO_MULTICAST").c_str(), "off") != nullptr;
   bool on_one_host_ = false;
+  bool on_one_gpu_ = false;
   bool host_works_ = false;
   bool all_right_ = true;
 };

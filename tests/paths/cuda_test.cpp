@@ -291,6 +291,13 @@ TEST_F(Gpu, DeadRankReleasesTheSurvivorsStreams) {
   }
 }
 
+TEST_F(Gpu, DoctorTriesThePathsThatOneGpuHas) {
+  const Outcome outcome = shell("CUDA_VISIBLE_DEVICES=0 unisono doctor");
+  EXPECT_EQ(outcome.status, 0) << outcome.output;
+  EXPECT_THAT(outcome.output, AllOf(ContainsRegex("shared GPU +works"), ContainsRegex("NCCL +not tried"),
+                                    ContainsRegex("staged +works")));
+}
+
 TEST_F(Gpu, SolverAndBenchmarkRun) {
   const Outcome outcome = shell(R"(set -e
     unisono run -n 3 -- unisono-poisson --gpu --grid 64
