@@ -38,7 +38,8 @@ void SharedMemoryPath::start(const Call& call) {
   const CollectiveInfo& collective = info(call.collective);
   const size_t in_bytes = job_.block * block_count(collective.in, job_.size);
   const size_t out_bytes = job_.block * block_count(collective.out, job_.size);
-  job_.exceeds_cache = in_bytes + out_bytes >= cache_per_rank_;
+  // The windows of a staged call use the same few buffers over and over.
+  job_.exceeds_cache = call.whole == nullptr && in_bytes + out_bytes >= cache_per_rank_;
   job_.streaming = job_.exceeds_cache && cache_habits().streams;
   if (call.whole == nullptr) counters_.add(UNISONO_SHARED_MEMORY_BYTES, std::max(in_bytes, out_bytes));
   job_.lockstep.begin(call);
