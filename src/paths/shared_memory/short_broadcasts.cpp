@@ -23,14 +23,14 @@ void ShortBroadcasts::start(const Call& call) {
   if (slot_is_free) post();
 }
 
-std::byte* ShortBroadcasts::payload() const {
-  Post& post = post_of(call_->root, turn_);
+std::byte* ShortBroadcasts::payload(uint64_t turn) const {
+  Post& post = post_of(call_->root, turn);
   return call_->block_bytes() <= post.note.size() ? post.note.data()
-                                                  : seats_[call_->root].payloads[turn_ % kTurns].data();
+                                                  : seats_[call_->root].payloads[turn % kTurns].data();
 }
 
 void ShortBroadcasts::post() {
-  if (call_->root == rank_) std::copy_n(call_->in, call_->block_bytes(), payload());
+  if (call_->root == rank_) std::copy_n(call_->in, call_->block_bytes(), payload(turn_));
   post_of(rank_, turn_).publish(turn_, call_->number, call_->announced());
   awaited_turn_ = turn_;
 }
@@ -55,7 +55,12 @@ Progress ShortBroadcasts::advance() {
       const Post& post = post_of(from, turn_);
       if (!post.is_for(call_->number, call_->announced())) throw Disagreement(from, post.call_number, post.signature);
     }
-    if (call_->root != rank_) std::copy_n(payload(), call_->block_bytes(), call_->out);
+    if (call_->root != rank_) {
+      std::copy_n(payload(turn_), call_->block_bytes(), call_->out);
+      // A root that runs ahead has written the next one already. If it has not, the lines are still in this cache.
+      prefetch_to_read(&post_of(call_->root, turn_ + 1));
+      prefetch_to_read(payload(turn_ + 1), call_->block_bytes());
+    }
   }
   // Nobody waits for the next post yet, or not for long, so its line is taken back early.
   prefetch_to_write(&post_of(rank_, turn_ + 1));

@@ -38,7 +38,7 @@ class ShortBroadcasts final : public Path {
   [[nodiscard]] bool has_posted(int rank) const {
     return post_of(rank, awaited_turn_).step.load(std::memory_order_acquire) >= awaited_turn_;
   }
-  [[nodiscard]] std::byte* payload() const;
+  [[nodiscard]] std::byte* payload(uint64_t turn) const;
   bool all_posted();
   void post();
 
