@@ -58,7 +58,7 @@ class Health {
     if (failed()) throw failure();
   }
   // A forked child has the communicator's objects, but neither its threads nor its shared memory.
-  [[nodiscard]] bool inherited() const { return roster_.members[roster_.rank].process != process_identity(); }
+  [[nodiscard]] bool inherited() const { return process_ != creator_; }
   void throw_if_inherited() const {
     if (inherited()) fail(UNISONO_INVALID_ARGUMENT, "a forked child cannot use its parent's communicator");
   }
@@ -79,6 +79,8 @@ class Health {
 
  private:
   const Roster& roster_;
+  const std::atomic<uint64_t>& process_ = process_identity();
+  uint64_t creator_ = process_;
   std::string quoted_name_;
   IdleHook idle_;
   int own_seat_;

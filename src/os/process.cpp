@@ -51,12 +51,12 @@ uint64_t network_identity() {
   return status.st_ino;
 }
 
-uint64_t process_identity() {
+const std::atomic<uint64_t>& process_identity() {
   static std::atomic<uint64_t> identity = [] {
     pthread_atfork(nullptr, nullptr, [] { identity = keyed_hash({identity, 0}, pack(getpid(), Clock::now())); });
     return random_word();
   }();
-  return identity.load(std::memory_order_relaxed);
+  return identity;
 }
 
 uint64_t random_word() {

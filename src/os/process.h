@@ -1,6 +1,7 @@
 // Facts about this process and the machine under it.
 #pragma once
 
+#include <atomic>
 #include <bitset>
 #include <cstdint>
 #include <functional>
@@ -24,7 +25,7 @@ uint64_t machine_identity();
 uint64_t network_identity();
 
 // Random, so that it tells processes apart across pid namespaces. A forked child gets a new one.
-uint64_t process_identity();
+const std::atomic<uint64_t>& process_identity();
 
 uint64_t random_word();
 

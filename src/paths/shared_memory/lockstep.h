@@ -72,7 +72,7 @@ class Lockstep {
     for (int from = 0; from < size_; ++from) all &= has_posted(from);
     if (!all) return false;
     for (int from = 0; from < size_; ++from) {
-      if (!post_of(from, step_).is_for(call_number_, signature_)) examine(from);
+      if (from != rank_ && !post_of(from, step_).is_for(call_number_, signature_)) examine(from);
     }
     // Nobody reads the next post now. Taking its line back overlaps with whatever the rank does until then.
     prefetch_to_write(&post_of(rank_, step_ + 1));
