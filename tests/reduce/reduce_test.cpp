@@ -36,7 +36,7 @@ TEST(Reduce, EveryTypeAndOperatorGivesTheReferenceBitsOnEveryInstructionSet) {
   on_every_instruction_set([] {
     Random random(1);
     for (const unisono_type type : all_types()) {
-      for (const int ranks : {2, 3, 6, 8, 9, 16, 23, 70, 131}) {
+      for (const int ranks : {2, 3, 6, 8, 9, 16, 23, 64, 70, 131}) {
         const std::vector<Bytes> inputs = draw(type, ranks, 1 + random() % (ranks < 10 ? 3000 : 600), random);
         for (const unisono_op op : ops_of(type)) expect_reference(type, op, inputs, reduce(type, op, inputs, ranks));
       }
