@@ -96,6 +96,24 @@ TEST(Multicast, OutageEndsTheDatagramsAndTheTreeCarriesTheRest) {
   EXPECT_TRUE(trial.paces[1].deaf);
 }
 
+TEST(Multicast, OnlyTheHostThatIsCutOffCountsAsDeaf) {
+  for (int cut_off = 1; cut_off < 6; ++cut_off) {
+    Trial trial(6, {.outage_from = 2ms, .outage_host = cut_off}, 1);
+    ASSERT_TRUE(trial.deliver({0}, 5000 * FakeNetwork::kPayloadBytes, false));
+    EXPECT_LT(trial.network.datagrams_sent, 1500);
+    for (int host = 0; host < trial.hosts; ++host) EXPECT_EQ(trial.paces[host].deaf, host == cut_off) << host;
+  }
+}
+
+TEST(Multicast, OneLateWindowMakesNobodyDeaf) {
+  Trial trial(3, {.stall_until = 50ms}, 1);
+  for (Pace& pace : trial.paces) pace.window = pace.most_window = 1000;
+  ASSERT_TRUE(trial.deliver({0}, 5000 * FakeNetwork::kPayloadBytes, false));
+  EXPECT_GT(trial.network.link_bytes_to[1], 1000 * FakeNetwork::kPayloadBytes) << "the window was not asked for";
+  EXPECT_EQ(trial.network.datagrams_sent, 5000);
+  for (const Pace& pace : trial.paces) EXPECT_FALSE(pace.deaf);
+}
+
 TEST(Multicast, ForeignAndMalformedDatagramsAreDropped) {
   Trial trial(2, {}, 1);
   const std::string payload(FakeNetwork::kPayloadBytes, 'x');

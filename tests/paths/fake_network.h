@@ -13,6 +13,8 @@ struct Weather {
   double duplication = 0;
   Seconds jitter{};             // Which also reorders.
   Seconds outage_from = 1000s;  // From then on, no datagram arrives.
+  int outage_host = -1;         // The only host that the outage hits, if not negative.
+  Seconds stall_until{};        // Earlier datagrams are held until then, while the links go on.
 };
 
 class FakeNetwork {
@@ -49,9 +51,10 @@ class FakeNetwork {
       network.datagrams_sent += datagrams.size();
       for (const auto& [header, payload] : datagrams) {
         for (Port& other : network.ports_) {
-          if (network.now >= network.weather_.outage_from || network.happens(network.weather_.loss)) continue;
+          if (network.is_cut_off(other) || network.happens(network.weather_.loss)) continue;
           for (int copies = network.happens(network.weather_.duplication) ? 2 : 1; copies > 0; --copies) {
-            other.arriving.emplace(network.arrival(), std::string(header).append(payload));
+            other.arriving.emplace(std::max(network.arrival(), network.weather_.stall_until),
+                                   std::string(header).append(payload));
           }
         }
       }
@@ -98,6 +101,10 @@ class FakeNetwork {
     int from;
     int to;
   };
+
+  [[nodiscard]] bool is_cut_off(const Port& port) const {
+    return now >= weather_.outage_from && (weather_.outage_host < 0 || &port == &ports_[weather_.outage_host]);
+  }
 
   Weather weather_;
   std::deque<Port> ports_;

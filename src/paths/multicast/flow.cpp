@@ -10,6 +10,8 @@ namespace {
 constexpr uint32_t kLeastWindow = 32;
 // Chance alone would not lose so many in a row, even where packets are dropped in batches.
 constexpr uint32_t kUnheardUntilDeaf = 512;
+// One silence proves nothing, however wide the window: its packets may only be late.
+constexpr uint32_t kMostUnheardAtOnce = kUnheardUntilDeaf / 4;
 // A note can overtake packets that take another queue.
 constexpr Seconds kReordering = 1ms;
 
@@ -62,7 +64,7 @@ bool Flow::read(int from, const FlowNote& note, Seconds now) {
   if (from == parent_) {
     for (uint32_t i = 0; note.kind == FlowNote::Kind::repair && i < note.count; ++i) keep(note.first + i);
     if (note.kind != FlowNote::Kind::sent) return note.kind == FlowNote::Kind::repair;
-    announce(note.first);
+    announce(note.first, note.count);
     last_news_ = now;
     return true;
   }
@@ -85,12 +87,19 @@ uint32_t Flow::least_of_subtree() const {
   return least;
 }
 
-void Flow::announce(uint32_t sent) {
-  if (sent <= announced_) return;
-  announced_ = sent;
+void Flow::announce(uint32_t end, uint32_t multicast) {
+  if (end <= announced_) return;
+  announced_ = end;
+  multicast_ = multicast;
   for (const Child& child : children_) {
-    if (child.acknowledged < sent) wire_.tell(child.host, {FlowNote::Kind::sent, shape_.id, sent, 0});
+    if (child.acknowledged < end) wire_.tell(child.host, {FlowNote::Kind::sent, shape_.id, end, multicast});
   }
+}
+
+void Flow::count_unheard(uint32_t packets) {
+  uint32_t& unheard = pace_.unheard[shape_.source];
+  unheard += std::min(packets, kMostUnheardAtOnce);
+  if (unheard >= kUnheardUntilDeaf) pace_.deaf = deaf_below_ = true;
 }
 
 void Flow::ask_for_gaps(uint32_t end) {
@@ -101,8 +110,7 @@ void Flow::ask_for_gaps(uint32_t end) {
     if (!is_gap) continue;
     wire_.tell(parent_, {FlowNote::Kind::request, shape_.id, first, examined_ - first});
     worst_losses_ = std::max(worst_losses_, own_losses_ += examined_ - first);
-    if (first >= reached_) pace_.unheard[shape_.source] += examined_ - first;
-    if (pace_.unheard[shape_.source] >= kUnheardUntilDeaf) pace_.deaf = deaf_below_ = true;
+    if (first >= reached_ && first < multicast_) count_unheard(std::min(examined_, multicast_) - first);
   }
 }
 
@@ -148,7 +156,7 @@ void Flow::send(Seconds now) {
   if (const uint32_t least = least_of_subtree(); std::exchange(acknowledged_, least) != least) last_news_ = now;
   if (stretch_.end != stretch_.first && acknowledged_ >= stretch_.end) adapt_window(now);
   // From here on everything travels as repairs, which is a broadcast down the tree.
-  if (deaf_below_) reached_ = shape_.packets;
+  if (deaf_below_) return announce(shape_.packets, reached_);
 
   const uint32_t window = std::max(2U, pace_.window / shape_.rivals);
   const auto stride = uint16_t(std::bit_floor(std::max(window / 4, std::min(window / 2, 16U))));
@@ -161,7 +169,7 @@ void Flow::send(Seconds now) {
     if (stretch_.end == stretch_.first && timed > reached_ - sent)
       stretch_ = {stretch_.first, timed, stretch_.losses_before, now};
   }
-  if (reached_ == shape_.packets || now - last_news_ > 2 * pace_.round_trip + kReordering) announce(reached_);
+  if (reached_ == shape_.packets || now - last_news_ > 2 * pace_.round_trip + kReordering) announce(reached_, reached_);
 }
 
 void Flow::act(Seconds now, bool drained) {

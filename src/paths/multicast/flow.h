@@ -19,7 +19,7 @@ struct FlowNote {
   enum class Kind : uint16_t {
     acknowledged,  // The subtree has all below `first`. Its worst member has had to ask for `count`.
     deaf,          // Some member of the subtree no longer hears the source.
-    sent,          // What is missing below `first` will not come by itself.
+    sent,          // What is missing below `first` will not come by itself. Only those below `count` were multicast.
     request,       // These two name a range. A repair's packets follow the note.
     repair,
     end,  // Of all flows of the call.
@@ -37,7 +37,7 @@ struct Pace {
   uint32_t most_window;
   Seconds least_round_trip = 1s;
   Seconds round_trip = 2ms;
-  std::vector<uint32_t> unheard;  // By source: packets asked for since one was heard.
+  std::vector<uint32_t> unheard;  // By source: multicast packets missed since one was heard.
   bool deaf = false;
 };
 
@@ -92,7 +92,8 @@ class Flow {
   [[nodiscard]] bool is_source() const { return shape_.self == shape_.source; }
   [[nodiscard]] uint32_t least_of_subtree() const;
   bool keep(uint32_t index);
-  void announce(uint32_t sent);
+  void announce(uint32_t end, uint32_t multicast);
+  void count_unheard(uint32_t packets);
   void ask_for_gaps(uint32_t end);
   void repair(Child& child);
   void acknowledge();
@@ -109,6 +110,7 @@ class Flow {
   uint32_t reached_ = 0;  // Beyond the highest packet that was heard, or on the source sent.
   uint32_t examined_ = 0;
   uint32_t announced_ = 0;
+  uint32_t multicast_ = 0;  // How many of the announced packets were multicast.
   uint32_t acknowledged_ = 0;
   uint32_t own_losses_ = 0;
   uint32_t worst_losses_ = 0;
