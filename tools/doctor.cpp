@@ -45,6 +45,22 @@ std::string variable(const char* name) { return std::getenv(name) != nullptr ? s
 void set_variable(const char* name, const char* value) { setenv(name, value, 1); }
 // NOLINTEND(concurrency-mt-unsafe)
 
+bool is_right(const Measurement& result) { return result.in_place.wrong + result.out_of_place.wrong == 0; }
+
+// A measurement makes dozens of calls, so a slow path gets a shorter message than the usual 4 MiB.
+Measurement measure_bandwidth(Communicator& world, Device& device, const Collective* collective) {
+  constexpr size_t kMostBytes = size_t{4} << 20;
+  constexpr size_t kGrowth = 8;
+  constexpr double kLongestCallMicroseconds = 30'000;
+  size_t bytes = kMostBytes / kGrowth / kGrowth;
+  for (; bytes < kMostBytes; bytes *= kGrowth) {
+    const Measurement probe = measure(world, device, {.collective = collective, .bytes = bytes, .iterations = 1});
+    if (!is_right(probe)) return probe;
+    if (probe.out_of_place.microseconds * kGrowth > kLongestCallMicroseconds) break;
+  }
+  return measure(world, device, {.collective = collective, .bytes = bytes});
+}
+
 class Doctor {
  public:
   explicit Doctor(Communicator& world) : world_(world) {}
@@ -108,13 +124,10 @@ class Doctor {
       results[0] = measure(trial, device, {.collective = collective, .bytes = 8});
       if (trial.counter(checkup.counter) == 0)
         throw std::runtime_error("these ranks take another path; UNISONO_LOG=info says why");
-      results[1] = measure(trial, device, {.collective = collective, .bytes = size_t{4} << 20});
+      results[1] = measure_bandwidth(trial, device, collective);
     });
     if (!problem.empty()) return report(checkup, "does not work", problem + '\n' + checkup.advice);
 
-    const auto is_right = [](const Measurement& result) {
-      return result.in_place.wrong + result.out_of_place.wrong == 0;
-    };
     all_right_ &= std::ranges::all_of(results, is_right);
     host_works_ |= !checkup.on_gpu;
     on_one_host_ |= checkup.counter == UNISONO_SHARED_MEMORY_BYTES;
@@ -124,8 +137,8 @@ class Doctor {
     const bool is_excluded =
         !allowed_.empty() && checkup.counter != UNISONO_STAGED_BYTES && strcasestr(allowed_.c_str(), own) == nullptr;
     report(checkup, std::ranges::all_of(results, is_right) ? "works" : "WRONG RESULTS",
-           fmt::format("{:.2f} us for 8 B, {:.2f} GB/s for 4 MiB{}", results[0].out_of_place.microseconds,
-                       double(results[1].bytes) / results[1].out_of_place.microseconds / 1e3,
+           fmt::format("{:.2f} us for 8 B, {:.3g} GB/s for {} KiB{}", results[0].out_of_place.microseconds,
+                       double(results[1].bytes) / results[1].out_of_place.microseconds / 1e3, results[1].bytes >> 10,
                        is_excluded ? fmt::format("\nAdd {} to UNISONO_TRANSPORTS to use it.", own) : ""));
   }
 

@@ -86,6 +86,18 @@ TEST(Doctor, OnSeveralHostsItFindsWhatIsBlocked) {
   });
 }
 
+TEST(Doctor, ASlowPathGetsAShortMessage) {
+  Hosts::run(2, false, [](const Hosts& hosts) {
+    hosts.configure(0, "tc qdisc add dev eth0 root tbf rate 50mbit burst 16k latency 50ms");
+    expect_success(hosts.start({0, 1}, [](int rank) {
+      const Outcome outcome = shell("unisono doctor");
+      EXPECT_EQ(outcome.status, 0) << outcome.output;
+      if (rank != 0) return;
+      EXPECT_THAT(outcome.output, ContainsRegex("TCP +works [^\n]* GB/s for 64 KiB"));
+    }));
+  });
+}
+
 TEST(Plan, ShowsPathAlgorithmAndTime) {
   for (const auto& [arguments, expected] : std::initializer_list<std::pair<const char*, const char*>>{
            {"", "Path +shared memory\nPredicted +[0-9.]+ us"},
