@@ -121,17 +121,22 @@ TEST(Hosts, JobOnOneHostListensOnlyOnLoopback) {
   });
 }
 
-TEST(Hosts, ConnectionsLeaveBbrForReno) {
+TEST(Hosts, ConnectionsLeaveBbrForRenoUnlessARouteLocksIt) {
   Hosts::run(1, false, [](const Hosts& hosts) {
     hosts.enter(0);
     if (shell("echo bbr > /proc/sys/net/ipv4/tcp_congestion_control").status != 0) GTEST_SKIP() << "no BBR here";
     const ScopedVariable transports("UNISONO_TRANSPORTS", "tcp");
-    run_processes(2, [&](Communicator& world) {
-      world.barrier();
-      EXPECT_THAT(sockets("-ti state established"),
-                  AllOf(::testing::HasSubstr("reno"), Not(::testing::HasSubstr("bbr"))));
-      world.barrier();
-    });
+    const auto expect_only = [](const char* used, const char* unused) {
+      run_processes(2, [&](Communicator& world) {
+        world.barrier();
+        EXPECT_THAT(sockets("-ti state established"),
+                    AllOf(::testing::HasSubstr(used), Not(::testing::HasSubstr(unused))));
+        world.barrier();
+      });
+    };
+    expect_only("reno", "bbr");
+    hosts.configure(0, "ip route replace local 127.0.0.1 dev lo table local congctl lock bbr");
+    expect_only("bbr", "reno");
   });
 }
 

@@ -103,7 +103,7 @@ Outcome all_reduce_of_two(Job& job, size_t step) { return reduce_blocks(job, ste
 //
 // The owner writes the result over each piece that it has just read, and the dealer refills the slot that it has just
 // emptied. A cache line thus changes hands twice per round, with data each time. Separate slots for results take four
-// trips, and measure half as fast.
+// trips.
 Outcome all_reduce(Job& job, size_t step) {
   const size_t outbox_bytes = job.size * job.piece;
   const auto piece_of = [&](int owner, size_t age) {
