@@ -172,7 +172,10 @@ def check_groups_meshes_and_functional_calls():
     data = tensor([RANK + 1])
     if RANK != 1:
         dist.all_reduce(data, group=pair)
-    assert copy.deepcopy(dist.group.WORLD._get_backend(DEVICE).options).backend == "unisono"
+    options = dist.group.WORLD._get_backend(DEVICE).options
+    copied = copy.deepcopy(options)
+    copied._timeout = timedelta(seconds=1)
+    assert (copy.deepcopy(copied).backend, options._timeout) == ("unisono", timedelta(seconds=60))
     mesh = init_device_mesh(DEVICE.type, (1, SIZE), mesh_dim_names=("outer", "inner"))
     assert functional.all_gather_tensor(data, 0, mesh["inner"]).tolist() == [4, 2, 4]
     assert functional.all_reduce(data, "sum", mesh["inner"]).item() == 10
@@ -205,13 +208,17 @@ def check_gpu_calls_follow_the_current_stream():
 
 def check_timeouts_name_the_missing_rank():
     dist.monitored_barrier(timeout=timedelta(seconds=30))
-    watched, impatient = dist.new_group(), dist.new_group(timeout=timedelta(seconds=2))
+    watched, impatient, hurried = dist.new_group(), dist.new_group(timeout=timedelta(seconds=2)), dist.new_group()
+    hurried._get_backend(torch.device("cpu")).options._timeout = timedelta(seconds=0.1)
     if RANK == 1:
         time.sleep(3)
     else:
         missing = "rank 1: is alive, but has not made this call"
         expect_error(dist.DistBackendError, missing, lambda: dist.monitored_barrier(watched, timedelta(seconds=0.1)))
         expect_error(dist.DistBackendError, missing, lambda: dist.all_reduce(torch.ones(1), group=impatient))
+        started = time.monotonic()
+        expect_error(dist.DistBackendError, missing, lambda: dist.all_reduce(torch.ones(1), group=hurried))
+        assert time.monotonic() - started < 30, "the group kept its first timeout"
     dist.barrier()
 
 

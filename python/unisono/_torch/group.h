@@ -39,6 +39,16 @@ inline unisono_comm* meet_over(c10d::Store& store, int rank, int size, Milliseco
   return comm;
 }
 
+// PyTorch copies a group's options to split it, and their base class cannot be copied in Python.
+struct GroupOptions : c10d::Backend::Options {
+  explicit GroupOptions(Milliseconds limit) : c10d::Backend::Options("unisono", limit) {}
+  // Newer PyTorch has this as a virtual function. Without it, a split would change the parent's options.
+  // NOLINTNEXTLINE(modernize-use-override)
+  [[nodiscard]] c10::intrusive_ptr<c10d::Backend::Options> clone() const {
+    return c10::make_intrusive<GroupOptions>(*this);
+  }
+};
+
 // A process group's communicator, and how batches run on it.
 //
 // As with NCCL's backend, a synchronous GPU call runs on the current stream, and an asynchronous one on a stream of the
@@ -48,7 +58,7 @@ class Group : public c10d::Backend {
  public:
   Group(c10d::Store& store, int rank, int size, Milliseconds timeout, const std::string& name)
       : c10d::Backend(rank, size),
-        options_(c10::make_intrusive<Options>("unisono", timeout)),
+        options_(c10::make_intrusive<GroupOptions>(timeout)),
         comm_(std::make_shared<Communicator>(
             Communicator::adopt(meet_over(store, rank, size, timeout, "process group " + name)))) {
     const std::scoped_lock lock(all_mutex);
@@ -77,6 +87,7 @@ class Group : public c10d::Backend {
 
   // NOLINTNEXTLINE(readability-const-return-type): PyTorch's signature.
   [[nodiscard]] const std::string getBackendName() const override { return "unisono"; }
+  [[nodiscard]] c10::intrusive_ptr<GroupOptions> options() const { return options_; }
   c10::intrusive_ptr<Options> getBackendOptions() override { return options_; }
   void setTimeout(Milliseconds timeout) override { options_->timeout = timeout; }
   void setSequenceNumberForGroup() override {}
@@ -206,7 +217,7 @@ class Group : public c10d::Backend {
     Completer::arrive(UNISONO_OK, ticket.release());
   }
 
-  c10::intrusive_ptr<Options> options_;
+  c10::intrusive_ptr<GroupOptions> options_;
   std::shared_ptr<Completer> completer_ = std::make_shared<Completer>();
   std::optional<Batch> coalesced_;
   std::mutex collectives_mutex_;

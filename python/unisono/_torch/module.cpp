@@ -6,25 +6,14 @@
 
 #include "backend.h"
 
-namespace {
-
-struct Options : c10d::Backend::Options {
-  explicit Options(const c10d::Backend::Options& other) : c10d::Backend::Options(other) {}
-  static c10::intrusive_ptr<Options> copy_of(const c10d::Backend::Options& other) {
-    return c10::make_intrusive<Options>(other);
-  }
-};
-
-}  // namespace
-
 PYBIND11_MODULE(unisono_torch, module) {
   namespace py = pybind11;
   using unisono::pytorch::Backend;
+  using unisono::pytorch::GroupOptions;
   using WithoutGil = py::call_guard<py::gil_scoped_release>;
 
-  // PyTorch copies a group's options to split it, and their base class cannot be copied in Python.
-  py::class_<Options, c10d::Backend::Options, c10::intrusive_ptr<Options>>(module, "Options")
-      .def("__deepcopy__", [](const Options& self, const py::dict& /*seen*/) { return Options::copy_of(self); });
+  py::class_<GroupOptions, c10d::Backend::Options, c10::intrusive_ptr<GroupOptions>>(module, "Options")
+      .def("__deepcopy__", [](const GroupOptions& self, const py::dict& /*seen*/) { return self.clone(); });
 
   py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
       .def(py::init([](const c10::intrusive_ptr<c10d::Store>& store, int rank, int size,
@@ -32,7 +21,7 @@ PYBIND11_MODULE(unisono_torch, module) {
         const py::gil_scoped_release released;
         return c10::make_intrusive<Backend>(*store, rank, size, timeout, name);
       }))
-      .def_property_readonly("options", [](Backend& self) { return Options::copy_of(*self.getBackendOptions()); })
+      .def_property_readonly("options", &Backend::options)
       // A new group meets without the ranks that it leaves out.
       .def("perform_nocolor_split", [](const Backend& /*self*/, const py::object& /*device*/) {});
   module.def("close_all", &Backend::close_all, WithoutGil());
