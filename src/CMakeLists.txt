@@ -26,12 +26,15 @@ unisono_layer(os USES base
           shared_mapping.cpp socket.cpp)
 target_link_libraries(unisono_os PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
-unisono_layer(reduce USES base SOURCES caches.cpp combiner.cpp copies.cpp reduce.cpp simd_kernels.cpp)
-target_link_libraries(unisono_reduce PUBLIC hwy::hwy)
+unisono_layer(cpu USES base SOURCES caches.cpp copies.cpp)
+target_link_libraries(unisono_cpu PUBLIC hwy::hwy)
+unisono_layer(reduce USES cpu SOURCES combiner.cpp reduce.cpp simd_kernels.cpp)
 # These include themselves.
-set_source_files_properties(reduce/copies.cpp reduce/simd_kernels.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(cpu/copies.cpp reduce/simd_kernels.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # Each target costs build time and code. Processors without AVX2 take the portable kernels.
-target_compile_definitions(unisono_reduce PRIVATE "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4)")
+foreach(layer unisono_cpu unisono_reduce)
+  target_compile_definitions(${layer} PRIVATE "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4)")
+endforeach()
 
 unisono_layer(schedule USES base
   SOURCES catalog.cpp direct.cpp doubling.cpp group.cpp model.cpp plan.cpp trees.cpp tuning.cpp two_level.cpp)
@@ -50,8 +53,8 @@ function(unisono_optional target source package)
   endif()
 endfunction()
 
-unisono_layer(transport USES os SOURCES handshake.cpp message_stream.cpp ring_channel.cpp switchboard.cpp tcp_channel.cpp
-  udp_multicast.cpp)
+unisono_layer(transport USES cpu os
+  SOURCES handshake.cpp message_stream.cpp ring_channel.cpp switchboard.cpp tcp_channel.cpp udp_multicast.cpp)
 unisono_optional(unisono_transport transport/ucx ucx)
 
 unisono_layer(control USES os transport

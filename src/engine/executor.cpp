@@ -1,5 +1,7 @@
 #include "engine/executor.h"
 
+#include "cpu/copies.h"
+
 namespace unisono::impl {
 
 void Executor::start(const Call& call, const Plan& plan, const std::vector<int>& depths) {
@@ -135,7 +137,7 @@ void Executor::run_local_steps() {
     } else if (step.kind == LocalStep::Kind::scale) {
       combiner_.scale(operands_.front().data, target->data, target->items);
     } else if (operands_.front().data != target->data) {
-      std::memcpy(target->data, operands_.front().data, target->bytes);
+      copy_plain(target->data, operands_.front().data, target->bytes);
     }
   }
 }

@@ -1,5 +1,7 @@
 #include "engine/message_queue.h"
 
+#include "cpu/copies.h"
+
 namespace unisono::impl {
 namespace {
 
@@ -108,7 +110,7 @@ void MessageQueue::match(Peer& peer, Operation& receive, const Arrival& arrival)
     converse(receive).short_data = arrival.data;
     return;
   }
-  std::copy(arrival.data.begin(), arrival.data.end(), call.out);
+  copy_plain(call.out, arrival.data.data(), arrival.data.size());
   finish(peer, receive);
 }
 

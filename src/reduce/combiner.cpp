@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/bytes.h"
+#include "cpu/copies.h"
 #include "reduce/reduce.h"
 
 namespace unisono::impl {
@@ -21,7 +22,7 @@ std::byte* Combiner::spare(size_t bytes) { return aligned_room(spare_, bytes); }
 void Combiner::apply_function(std::span<const Operand> sources, std::byte* result, size_t items) const {
   const size_t bytes = items * item_bytes_;
   if (sources.size() == 1) {
-    std::memcpy(result, sources.front().data, bytes);
+    copy_plain(result, sources.front().data, bytes);
     return;
   }
   const auto left = sources.first(std::bit_floor(sources.size() - 1));
@@ -35,7 +36,7 @@ void Combiner::reduce(std::span<const Operand> sources, Operand target, size_t i
   if (call_->has_function()) {
     std::byte* const result = spare(items * item_bytes_ * std::bit_width(sources.size()));
     apply_function(sources, result, items);
-    std::memcpy(target.data, result, items * item_bytes_);
+    copy_plain(target.data, result, items * item_bytes_);
     return;
   }
   const unisono_op op = call_->custom != nullptr ? UNISONO_SUM : call_->op;

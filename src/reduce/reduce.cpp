@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "base/bytes.h"
+#include "cpu/copies.h"
 
 namespace unisono::impl {
 namespace {
@@ -73,7 +74,7 @@ void reduce_tile(const KernelKey& key, Partials partials, const KernelJob& job, 
     std::byte* const result = job.targets.front() + first * target_size;
     reduce_tile(key, partials, {job.sources, {&result, 1}, count, job.divisor}, first);
     for (std::byte* target : job.targets.subspan(1)) {
-      std::memcpy(target + first * target_size, result, count * target_size);
+      copy_plain(target + first * target_size, result, count * target_size);
     }
   }
 }

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <utility>
 
-#include "reduce/caches.h"
+#include "cpu/caches.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "reduce/simd_kernels.cpp"

@@ -2,6 +2,8 @@
 
 #include <bit>
 
+#include "cpu/copies.h"
+
 namespace unisono::impl {
 namespace {
 
@@ -28,7 +30,7 @@ class RingChannel final : public Channel {
     for (; !parts.empty() && written_ < limit; parts = parts.subspan(1)) {
       const auto* from = static_cast<const std::byte*>(parts.front().iov_base);
       pass(written_, std::min(parts.front().iov_len, limit - written_),
-           [&](size_t place, size_t done, size_t bytes) { std::memcpy(out_.data() + place, from + done, bytes); });
+           [&](size_t place, size_t done, size_t bytes) { copy_plain(out_.data() + place, from + done, bytes); });
     }
     return publish(out_.written, start, written_);
   }
@@ -37,7 +39,7 @@ class RingChannel final : public Channel {
     if (known_written_ == read_) known_written_ = in_.written.load(std::memory_order_acquire);
     const uint64_t start = read_;
     pass(read_, std::min({capacity, known_written_ - read_, capacity_ / 4}),
-         [&](size_t place, size_t done, size_t bytes) { std::memcpy(data + done, in_.data() + place, bytes); });
+         [&](size_t place, size_t done, size_t bytes) { copy_plain(data + done, in_.data() + place, bytes); });
     return publish(in_.read, start, read_);
   }
 

@@ -3,6 +3,7 @@
 #include <climits>
 
 #include "base/bytes.h"
+#include "cpu/copies.h"
 
 namespace unisono::impl {
 namespace {
@@ -25,7 +26,7 @@ class TcpChannel final : public Channel {
       unread_ = std::span(buffer_).first(socket_.receive(buffer_.data(), buffer_.size()));
     }
     const size_t bytes = std::min(capacity, unread_.size());
-    if (bytes != 0) std::memcpy(data, unread_.data(), bytes);
+    copy_plain(data, unread_.data(), bytes);
     unread_ = unread_.subspan(bytes);
     return bytes;
   }

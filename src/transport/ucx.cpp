@@ -14,6 +14,7 @@
 
 #include "base/bytes.h"
 #include "base/time.h"
+#include "cpu/copies.h"
 #include "os/library.h"
 
 namespace unisono::impl {
@@ -146,7 +147,7 @@ class UcxChannel final : public Channel {
     parcel.make_room();
     for (size_t done = 0; done < parcel.bytes; parts = parts.subspan(1)) {
       const size_t bytes = std::min(parts.front().iov_len, parcel.bytes - done);
-      std::copy_n(static_cast<const std::byte*>(parts.front().iov_base), bytes, &parcel.storage[done]);
+      copy_plain(&parcel.storage[done], static_cast<const std::byte*>(parts.front().iov_base), bytes);
       done += bytes;
     }
     const ucp_request_param_t defaults{};
@@ -177,7 +178,7 @@ class UcxChannel final : public Channel {
     lost_ |= result != UCS_OK && result != UCS_INPROGRESS;
     if (result == UCS_INPROGRESS || !link_.is_over(received_) || lost_) return 0;
     const size_t bytes = std::min(capacity, received_.bytes - taken_);
-    std::copy_n(&received_.storage[taken_], bytes, data);
+    copy_plain(data, &received_.storage[taken_], bytes);
     taken_ += bytes;
     return bytes;
   }

@@ -1,5 +1,6 @@
 #include "paths/multicast/multicast_path.h"
 
+#include "cpu/copies.h"
 #include "engine/geometry.h"
 #include "schedule/catalog.h"
 
@@ -155,7 +156,7 @@ std::vector<Delivery::Block> MulticastPath::blocks_of(const Call& call) const {
 Steps MulticastPath::collect(const Call& call, const std::vector<Delivery::Block>& blocks) {
   const bool gathers = call.collective != Collective::broadcast;
   const std::span<std::byte> own = blocks[gathers ? roster_.rank : 0].data;
-  if (gathers && call.in != own.data()) std::copy_n(call.in, own.size(), own.data());
+  if (gathers && call.in != own.data()) copy_plain(own.data(), call.in, own.size());
   relay_.emplace(channels_);
   for (const int rank : std::span(topology_.ranks_of(own_host())).subspan(1)) {
     if (!gathers && rank != call.root) continue;

@@ -14,8 +14,8 @@ int nth_after_me(const Job& job, int distance) {
   return rank < job.size ? rank : rank - job.size;
 }
 
-void receive_shared(const Job& job, std::byte* to, const std::byte* from, size_t bytes) {
-  job.streaming ? copy_streaming(to, from, bytes) : job.copy_shared(to, from, bytes);
+void copy_outbox(const Job& job, std::byte* to, const std::byte* from, size_t bytes, bool streaming) {
+  streaming ? copy_streaming(to, from, bytes) : job.copy_shared(to, from, bytes);
 }
 
 // Puts a piece of each rank's block into that rank's slot.
@@ -53,8 +53,8 @@ Outcome trade_blocks(const Job& job, size_t step, size_t block_distance) {
     if (job.exceeds_cache) {
       turn_over(
           {slot, out, piece.bytes, job.call->in + other * block_distance + next.offset, next.bytes, job.streaming});
-    } else if (piece.bytes != 0) {
-      std::memcpy(out, slot, piece.bytes);
+    } else {
+      copy_plain(out, slot, piece.bytes);
     }
   }
   if (!job.exceeds_cache) deal_out(job, next, block_distance);
@@ -67,15 +67,27 @@ Outcome trade_blocks(const Job& job, size_t step, size_t block_distance) {
 }
 
 // Posts first and fills afterwards, so that the others copy each part out while the root copies the next one in.
-Outcome send_piece(const Job& job, Span piece) {
+void fill_outbox(const Job& job, Span piece, bool streaming) {
   const size_t part = std::clamp(round_up(job.block / 16, kCacheLine), 4 * kKiB, 32 * kKiB);
   std::byte* const outbox = job.lockstep.outbox(Lockstep::kAreaBytes);
   job.lockstep.post_unfilled();
   for (size_t filled = 0; filled < piece.bytes;) {
     const size_t bytes = std::min(part, piece.bytes - filled);
-    job.copy_shared(outbox + filled, job.call->in + piece.offset + filled, bytes);
+    copy_outbox(job, outbox + filled, job.call->in + piece.offset + filled, bytes, streaming);
     job.lockstep.report_filled(filled += bytes);
   }
+}
+
+Outcome send_piece(Job& job, Span piece) {
+  StreamingTrial& trial = job.streaming_trial;
+  if (cache_habits().has_chiplets && trial.is_running()) {
+    const Stopwatch stopwatch;
+    fill_outbox(job, piece, trial.streams());
+    trial.record(stopwatch.elapsed(), piece.bytes);
+  } else {
+    fill_outbox(job, piece, cache_habits().has_chiplets && trial.streams());
+  }
+  trial.count_fill();
   return Outcome::posted;
 }
 
@@ -87,7 +99,7 @@ bool receive_piece(Job& job, Span piece) {
     const size_t taken = job.received - piece.offset;
     const size_t bytes = job.lockstep.filled_by(root) - taken;
     if (bytes == 0) return false;
-    receive_shared(job, job.call->out + job.received, inbox + taken, bytes);
+    copy_outbox(job, job.call->out + job.received, inbox + taken, bytes, job.streaming);
     job.received += bytes;
   }
   return true;

@@ -1,12 +1,12 @@
 #pragma once
 
 #include <bit>
-#include <cstring>
 #include <vector>
 
+#include "cpu/caches.h"
+#include "cpu/copies.h"
 #include "paths/shared_memory/lockstep.h"
-#include "reduce/caches.h"
-#include "reduce/copies.h"
+#include "paths/shared_memory/streaming_trial.h"
 #include "reduce/reduce.h"
 
 namespace unisono::impl {
@@ -35,14 +35,12 @@ struct Job {
   }
 
   void copy_through_cache(std::byte* to, const std::byte* from, size_t bytes) const {
-    if (exceeds_cache) return copy_ahead(to, from, bytes);
-    std::memcpy(to, from, bytes);
+    exceeds_cache ? copy_ahead(to, from, bytes) : copy_plain(to, from, bytes);
   }
 
   // For an outbox that several ranks read, into it or out of it.
   void copy_shared(std::byte* to, const std::byte* from, size_t bytes) const {
-    if (exceeds_cache || !cache_habits().overwrites) return copy_ahead(to, from, bytes);
-    std::memcpy(to, from, bytes);
+    exceeds_cache || !cache_habits().overwrites ? copy_ahead(to, from, bytes) : copy_plain(to, from, bytes);
   }
 
   [[nodiscard]] Outcome post() const {
@@ -66,7 +64,8 @@ struct Job {
   int size;
   std::vector<const std::byte*> sources;
   std::vector<std::byte*> targets;
-  std::vector<uintptr_t> bases;  // Where each rank's shared heap is mapped here. Zero among threads.
+  std::vector<uintptr_t> bases;    // Where each rank's shared heap is mapped here. Zero among threads.
+  StreamingTrial streaming_trial;  // Of this rank as the root of broadcasts.
 
   const Call* call = nullptr;
   size_t block = 0;     // Bytes of `count` elements.

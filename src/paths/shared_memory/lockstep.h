@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "control/health.h"
+#include "cpu/caches.h"
 #include "paths/shared_memory/post.h"
-#include "reduce/caches.h"
 
 namespace unisono::impl {
 

@@ -1,7 +1,6 @@
 #include "paths/shared_memory/one_step.h"
 
-#include <cstring>
-
+#include "cpu/copies.h"
 #include "reduce/reduce.h"
 
 namespace unisono::impl {
@@ -10,7 +9,7 @@ void OneStep::start(const Call& call) {
   const int ranks = lockstep_.size();
   const size_t bytes = input_bytes(call, ranks);
   lockstep_.begin(call);
-  if (bytes != 0) std::memcpy(lockstep_.outbox(bytes), call.in, bytes);
+  if (bytes != 0) copy_plain(lockstep_.outbox(bytes), call.in, bytes);
   lockstep_.post();
 
   call_ = &call;
@@ -36,7 +35,7 @@ void OneStep::deliver() const {
                    .divisor = lockstep_.size()});
   }
   for (std::byte* out = call.out; const std::byte* source : sources_) {
-    if (out != source) std::memcpy(out, source, block_);
+    if (out != source) copy_plain(out, source, block_);
     out += block_;
   }
 }

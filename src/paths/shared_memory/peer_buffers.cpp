@@ -75,9 +75,9 @@ void swap_blocks(const Job& job, int other) {
     const size_t bytes = std::min(kTileBytes, half.bytes - done);
     const size_t here = other * job.block + half.offset + done;
     const size_t there = job.rank * job.block + half.offset + done;
-    std::memcpy(tile.data(), job.call->in + here, bytes);
-    std::memcpy(job.call->out + here, theirs.in + there, bytes);
-    std::memcpy(theirs.out + there, tile.data(), bytes);
+    copy_plain(tile.data(), job.call->in + here, bytes);
+    copy_plain(job.call->out + here, theirs.in + there, bytes);
+    copy_plain(theirs.out + there, tile.data(), bytes);
   }
 }
 

@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "reduce/caches.h"
+#include "cpu/caches.h"
+#include "cpu/copies.h"
 
 namespace unisono::impl {
 
@@ -30,7 +31,7 @@ std::byte* ShortBroadcasts::payload(uint64_t turn) const {
 }
 
 void ShortBroadcasts::post() {
-  if (call_->root == rank_) std::copy_n(call_->in, call_->block_bytes(), payload(turn_));
+  if (call_->root == rank_) copy_plain(payload(turn_), call_->in, call_->block_bytes());
   post_of(rank_, turn_).publish(turn_, call_->number, call_->announced());
   awaited_turn_ = turn_;
 }
@@ -56,7 +57,7 @@ Progress ShortBroadcasts::advance() {
       if (!post.is_for(call_->number, call_->announced())) throw Disagreement(from, post.call_number, post.signature);
     }
     if (call_->root != rank_) {
-      std::copy_n(payload(turn_), call_->block_bytes(), call_->out);
+      copy_plain(call_->out, payload(turn_), call_->block_bytes());
       // A root that runs ahead has written the next one already. If it has not, the lines are still in this cache.
       prefetch_to_read(&post_of(call_->root, turn_ + 1));
       prefetch_to_read(payload(turn_ + 1), call_->block_bytes());

@@ -2,6 +2,8 @@
 
 #include <thread>
 
+#include "cpu/copies.h"
+
 namespace unisono::impl {
 namespace {
 
@@ -124,13 +126,13 @@ Steps Pipeline::run(std::optional<uint64_t> first_window, HostCall host_call, Co
     co_await await_copied(Direction::to_host, count, enqueues);
     co_await await_copied(Direction::to_device, count - std::min(count, Copier::kSlots), enqueues);
     const size_t read = for_each_block(Direction::to_host, window, [&](std::byte* own, std::byte* slot, size_t bytes) {
-      if (!on_device(Direction::to_host)) std::memcpy(slot, own, bytes);
+      if (!on_device(Direction::to_host)) copy_plain(slot, own, bytes);
     });
     const Arguments part = describe_window(window);
     co_await host_call(part);
     const size_t written =
         for_each_block(Direction::to_device, window, [&](std::byte* own, std::byte* slot, size_t bytes) {
-          if (!on_device(Direction::to_device)) std::memcpy(own, slot, bytes);
+          if (!on_device(Direction::to_device)) copy_plain(own, slot, bytes);
         });
     counters.add(UNISONO_STAGED_BYTES, std::max(read, written));
     counters.add(UNISONO_DEVICE_TO_HOST_BYTES, on_device(Direction::to_host) ? read : 0);

@@ -1,13 +1,13 @@
-#include "reduce/copies.h"
+#include "cpu/copies.h"
 
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
 
-#include "reduce/caches.h"
+#include "cpu/caches.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "reduce/copies.cpp"
+#define HWY_TARGET_INCLUDE "cpu/copies.cpp"
 #include <hwy/foreach_target.h>
 
 #include <hwy/cache_control.h>
@@ -86,10 +86,13 @@ namespace unisono::impl {
 HWY_EXPORT(copy_bytes);
 HWY_EXPORT(empty_slot);
 
+void copy_by_lines(std::byte* to, const std::byte* from, size_t bytes) {
+  HWY_DYNAMIC_DISPATCH(copy_bytes)(to, from, bytes, false);
+}
+
 void copy_ahead(std::byte* to, const std::byte* from, size_t bytes) {
-  if (bytes > kPrefetchBytes && cache_habits().prefetches)
-    return HWY_DYNAMIC_DISPATCH(copy_bytes)(to, from, bytes, false);
-  std::memcpy(to, from, bytes);
+  if (bytes > kPrefetchBytes && cache_habits().prefetches) return copy_by_lines(to, from, bytes);
+  copy_plain(to, from, bytes);
 }
 
 void copy_streaming(std::byte* to, const std::byte* from, size_t bytes) {
@@ -98,13 +101,13 @@ void copy_streaming(std::byte* to, const std::byte* from, size_t bytes) {
 
 void turn_over(const Turnover& turn) {
   size_t refilled = 0;
-  if (turn.out_bytes > kPrefetchBytes && cache_habits().prefetches) {
+  if (turn.out_bytes > kPrefetchBytes) {
     refilled = std::min(turn.out_bytes, turn.in_bytes);
     HWY_DYNAMIC_DISPATCH(empty_slot)(turn, refilled);
   } else if (turn.out_bytes != 0) {
     (turn.streaming ? copy_streaming : copy_ahead)(turn.out, turn.slot, turn.out_bytes);
   }
-  if (turn.in_bytes > refilled) std::memcpy(turn.slot + refilled, turn.in + refilled, turn.in_bytes - refilled);
+  copy_plain(turn.slot + refilled, turn.in + refilled, turn.in_bytes - refilled);
 }
 
 }  // namespace unisono::impl

@@ -1,4 +1,4 @@
-#include "reduce/copies.h"
+#include "cpu/copies.h"
 
 #include "reduce/instruction_sets.h"
 #include "support/reference.h"
@@ -16,7 +16,7 @@ TEST(Copies, AreExactAtEveryOffset) {
     Random random(4);
     const Bytes source = random_room(random);
     for (size_t offset = 0; offset < kOffsets; ++offset) {
-      for (const auto copy : {impl::copy_ahead, impl::copy_streaming}) {
+      for (const auto copy : {impl::copy_plain, impl::copy_by_lines, impl::copy_ahead, impl::copy_streaming}) {
         const size_t length = random() % (offset % 3 == 0 ? 100 : kLongestCopy);
         Bytes actual(source.size());
         Bytes expected(source.size());

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+
+#include "base/time.h"
+
+namespace unisono::impl {
+
+// Whether to fill an outbox past the cache. That is twice as slow if the readers share the writer's cache, and twice as
+// fast if they are on other chiplets. A guest cannot see where its cores are, and they move, so both ways are timed
+// anew every so often.
+class StreamingTrial {
+ public:
+  static constexpr size_t kFillsPerTrial = 512;
+  static constexpr size_t kSamples = 4;  // Of each way. The best counts, since an interrupt spoils one.
+  // The readers then read from memory, which on Zen 3 costs more than a gain of 1.6 saves.
+  static constexpr double kLeastGain = 1.75;
+
+  [[nodiscard]] bool is_running() const { return fill_ < 2 * kSamples; }
+  [[nodiscard]] bool streams() const { return is_running() ? fill_ >= kSamples : kLeastGain * best_[1] < best_[0]; }
+
+  // Before `count_fill`, while the trial is running.
+  void record(Seconds time, size_t bytes) {
+    const Seconds per_byte = time / bytes;
+    Seconds& best = best_[fill_ / kSamples];
+    best = fill_ % kSamples == 0 ? per_byte : std::min(best, per_byte);
+  }
+
+  void count_fill() { fill_ = (fill_ + 1) % kFillsPerTrial; }
+
+ private:
+  size_t fill_ = 0;
+  std::array<Seconds, 2> best_{};  // Through the cache, and past it.
+};
+
+}  // namespace unisono::impl
