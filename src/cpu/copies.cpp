@@ -105,7 +105,7 @@ void turn_over(const Turnover& turn) {
     refilled = std::min(turn.out_bytes, turn.in_bytes);
     HWY_DYNAMIC_DISPATCH(empty_slot)(turn, refilled);
   } else if (turn.out_bytes != 0) {
-    (turn.streaming ? copy_streaming : copy_ahead)(turn.out, turn.slot, turn.out_bytes);
+    (turn.streaming ? copy_streaming : copy_plain)(turn.out, turn.slot, turn.out_bytes);
   }
   copy_plain(turn.slot + refilled, turn.in + refilled, turn.in_bytes - refilled);
 }

@@ -78,16 +78,20 @@ void fill_outbox(const Job& job, Span piece, bool streaming) {
   }
 }
 
-Outcome send_piece(Job& job, Span piece) {
+void fill_outbox_by_trial(Job& job, Span piece) {
   StreamingTrial& trial = job.streaming_trial;
-  if (cache_habits().has_chiplets && trial.is_running()) {
+  if (trial.is_running()) {
     const Stopwatch stopwatch;
     fill_outbox(job, piece, trial.streams());
     trial.record(stopwatch.elapsed(), piece.bytes);
   } else {
-    fill_outbox(job, piece, cache_habits().has_chiplets && trial.streams());
+    fill_outbox(job, piece, trial.streams());
   }
   trial.count_fill();
+}
+
+Outcome send_piece(Job& job, Span piece) {
+  cache_habits().has_chiplets ? fill_outbox_by_trial(job, piece) : fill_outbox(job, piece, false);
   return Outcome::posted;
 }
 
