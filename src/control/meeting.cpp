@@ -6,14 +6,17 @@ namespace {
 // The server knows who is missing, so its timeout should come first.
 constexpr Seconds kServerGrace = 2s;
 
-Dial::State complete(Dial& dial, Seconds limit) {
-  const Stopwatch stopwatch;
-  Dial::State state = dial.advance();
-  for (; state == Dial::State::pending && stopwatch.elapsed() < limit; state = dial.advance()) {
+// The longer set-up has waited, the longer an address gets. A dial that has answered gets all the time that is left.
+Dial::State complete(Dial& dial, Seconds waited, Seconds timeout) {
+  const Seconds left = std::max<Seconds>(timeout - waited, 0s);
+  const Seconds patience = std::min<Seconds>(timeout, 1s + std::min(waited, left));
+  for (const Stopwatch stopwatch;;) {
+    const Dial::State state = dial.advance();
+    const Seconds rest = (dial.answered() ? std::max(patience, left) : patience) - stopwatch.elapsed();
+    if (state != Dial::State::pending || rest <= 0s) return state;
     pollfd interest = dial.interest();
-    wait_for_any({&interest, 1}, limit - stopwatch.elapsed());
+    wait_for_any({&interest, 1}, rest);
   }
-  return state;
 }
 
 }  // namespace
@@ -34,7 +37,7 @@ Socket Meeting::reach(const MeetingPlace& place, Log log) {
     size_t refusals = 0;
     for (const Address& address : place.addresses) {
       Dial dial(address, place.secret, {Purpose::meeting, rank(), 0, size()});
-      const Dial::State state = complete(dial, std::min<Seconds>(timeout_, 1s + stopwatch.elapsed()));
+      const Dial::State state = complete(dial, stopwatch.elapsed(), timeout_);
       if (state == Dial::State::connected) return dial.take_socket();
       if (state == Dial::State::refused) ++refusals;
       problems += fmt::format("\n  {}: {}", address.to_string(), dial.problem());

@@ -69,6 +69,9 @@ class Dial {
   [[nodiscard]] pollfd interest() const { return socket_.interest(); }
   [[nodiscard]] const std::string& problem() const { return problem_; }
   [[nodiscard]] bool accepted() const { return socket_.established(); }
+  // From here on the listener may let this caller in at any moment, and would take a hang-up for its death. So only a
+  // caller that gives up for good may drop the attempt.
+  [[nodiscard]] bool answered() const { return expected_proof_.has_value(); }
   [[nodiscard]] bool nobody_listens() const { return socket_.error() == ECONNREFUSED; }
   Socket take_socket() { return std::move(socket_); }
 

@@ -49,8 +49,8 @@ Socket Switchboard::advance(const Key& key, Dialing& dialing) {
   }
   Attempt& attempt = attempts_[key.first];
   attempt.accepted = state == Dial::State::pending && dialing.dial->accepted();
-  const Seconds patience = (attempt.accepted ? 10s : 500ms) * (round + 1);
-  if (state == Dial::State::pending && dialing.since.elapsed() < patience) return {};
+  const Seconds patience = (attempt.accepted ? kTimeToChallenge : 500ms) * (round + 1);
+  if (state == Dial::State::pending && (dialing.dial->answered() || dialing.since.elapsed() < patience)) return {};
   if (round == 0) attempt.problems += fmt::format("\n  {}: {}", address.to_string(), dialing.dial->problem());
   dialing.refusals = state == Dial::State::refused || dialing.dial->nobody_listens() ? dialing.refusals + 1 : 0;
   attempt.refused |= dialing.refusals >= count;

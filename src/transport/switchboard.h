@@ -18,6 +18,9 @@ class Switchboard {
  public:
   using Directory = std::function<std::vector<Address>(int rank)>;
 
+  // For a machine that has taken the connection, in the first round of attempts.
+  static constexpr Seconds kTimeToChallenge = 10s;
+
   // How the attempts to reach a rank stand.
   struct Attempt {
     bool refused = false;   // Nobody listens for it any more.
