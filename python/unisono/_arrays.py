@@ -34,6 +34,7 @@ TypeName: TypeAlias = Literal[
 
 
 _GPU_MEMORIES = (2, 13)  # DLPack's numbers for device and managed memory.
+_LEGACY_DEFAULT_STREAM = 1
 
 
 class _SupportsDLPack(Protocol):
@@ -74,8 +75,16 @@ def choose(what: str, name: str, choices: list[str]) -> int:
 def stream_handle(stream: Stream | None) -> int:
     if stream is None:
         return 0
-    legacy_default_stream = 1
-    return (stream if isinstance(stream, int) else stream.__cuda_stream__()[1]) or legacy_default_stream
+    if not isinstance(stream, int) and not hasattr(stream, "__cuda_stream__"):
+        raise ArgumentError(f"unisono: {stream!r} is not a stream with __cuda_stream__. Pass its handle, as an int.")
+    return (stream if isinstance(stream, int) else stream.__cuda_stream__()[1]) or _LEGACY_DEFAULT_STREAM
+
+
+def _is_on_gpu(array: Any) -> bool:
+    # PyTorch takes microseconds to give DLPack's answer.
+    if getattr(array, "is_cpu", False) or not hasattr(array, "__dlpack_device__"):
+        return False
+    return array.__dlpack_device__()[0] in _GPU_MEMORIES
 
 
 def to_buffer(role: str, array: Array, writable: bool, stream: int) -> _core.Buffer:
@@ -87,9 +96,12 @@ def to_buffer(role: str, array: Array, writable: bool, stream: int) -> _core.Buf
         source = source.detach()
     if hasattr(source, "is_conj") and (source.is_conj() or source.is_neg()):
         raise ArgumentError(f"unisono: the {role} is a conjugated or negated view")
-    # The array's library then makes the call's stream wait for its own.
-    if stream and hasattr(source, "__dlpack_device__") and source.__dlpack_device__()[0] in _GPU_MEMORIES:
-        source = source.__dlpack__(stream=stream)
+    try:
+        # The array's library makes the named stream wait for its own. PyTorch orders nothing unless one is named.
+        if _is_on_gpu(source):
+            source = source.__dlpack__(stream=stream or _LEGACY_DEFAULT_STREAM)
+    except (BufferError, ValueError) as error:
+        raise ArgumentError(f"unisono: the {role} cannot be exported through DLPack: {error}") from None
     try:
         return _core.Buffer(source, writable, as_type)
     except (TypeError, ValueError) as error:

@@ -176,6 +176,7 @@ def test_communicators_from_others_and_from_a_store():
         (lambda world: world.all_gatherv(np.ones(2), np.ones(2), unisono.Blocks([2], [1])), "needs 3"),
         (lambda world: world.gather(np.ones(2), None), "output is None"),
         (lambda world: world.barrier(timeout=0), "above zero"),
+        (lambda world: world.barrier(stream="default"), "'default' is not a stream"),
     ],
 )
 def test_bad_arguments_are_refused_and_change_nothing(call, message):
@@ -228,6 +229,36 @@ def test_pytorch_tensors(device):
     on_ranks(body)
 
 
+def test_a_gpu_array_is_told_which_stream_must_wait_for_it():
+    class Refusing:
+        def __dlpack_device__(self):
+            return 2, 0
+
+        def __dlpack__(self, *, stream=-1, **_):
+            raise BufferError(f"refuses stream {stream}")
+
+    with unisono.init() as world:
+        for given, told in ((None, 1), (0, 1), (4096, 4096)):
+            with pytest.raises(unisono.ArgumentError, match=f"refuses stream {told}$"):
+                world.all_reduce(Refusing(), stream=given)
+
+
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_a_blocking_call_waits_for_the_current_pytorch_stream(device):
+    import torch
+
+    def body(world):
+        data = torch.ones(1000, device=device)
+        world.all_reduce(data)  # The first call loads kernels, which waits for the whole GPU.
+        with torch.cuda.stream(torch.cuda.Stream()):
+            torch.cuda._sleep(500_000_000)
+            data.fill_(2)
+            world.all_reduce(data)
+            assert data.unique().tolist() == [6]
+
+    on_ranks(body)
+
+
 def test_arrays_in_shared_memory():
     import torch
 
@@ -248,7 +279,9 @@ def test_cupy_arrays():
         data = cupy.asarray(np.ones(1000))
         world.all_reduce(data)
         world.all_reduce(data, stream=cupy.cuda.get_current_stream().ptr)
-        assert (data.get() == 9).all()
+        stream = cupy.cuda.Stream(non_blocking=True)
+        world.all_reduce(data, stream=stream)
+        assert (data.get(stream=stream) == 27).all()
         assert world.counters()["device_to_host_bytes"] == 0
 
     on_ranks(body)
