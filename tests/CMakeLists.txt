@@ -14,7 +14,7 @@ function(unisono_test_program name)
 endfunction()
 
 # Tests of single layers.
-unisono_test_program(unit_tests base/keyed_hash_test.cpp base/settings_test.cpp base/text_test.cpp
+unisono_test_program(unit_tests base/keyed_hash_test.cpp base/settings_test.cpp base/text_test.cpp control/relay_test.cpp
   cpu/copies_test.cpp reduce/reduce_test.cpp paths/delivery_test.cpp paths/staged_test.cpp paths/streaming_trial_test.cpp
   schedule/plans_test.cpp schedule/tuning_test.cpp schedule/verifier.cpp transport/handshake_test.cpp)
 target_link_libraries(unit_tests PRIVATE unisono_comm)

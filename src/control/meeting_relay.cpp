@@ -40,10 +40,17 @@ void MeetingRelay::wait(std::vector<pollfd> interests, const Stopwatch& stopwatc
   wait_for_any(interests, 50ms);
 }
 
+Dial MeetingRelay::dial_parent(const Address& address) const {
+  return {address, secret_, Greeting{Purpose::meeting, rank_, parent_rank_, size_}};
+}
+
 void MeetingRelay::call_parent(Dial& dial, const Address& address) {
   const Dial::State state = dial.advance();
-  if (state == Dial::State::connected) parent_.emplace(dial.take_socket(), longest_round(size_));
-  if (state == Dial::State::unreachable || state == Dial::State::refused) {
+  if (state == Dial::State::connected) {
+    parent_.emplace(dial.take_socket(), longest_round(size_));
+  } else if (state == Dial::State::unreachable && dial.listener_hung_up() && redials_left_-- > 0) {
+    dial = dial_parent(address);
+  } else if (state != Dial::State::pending) {
     fail(UNISONO_RANK_LOST, "cannot connect to rank {} at {} during set-up: {}", parent_rank_, address.to_string(),
          dial.problem());
   }
@@ -53,7 +60,7 @@ void MeetingRelay::link(const RelayOrders& orders) {
   parent_rank_ = orders.parent;
   const Address parent(orders.parent_offer.ip, orders.parent_offer.port);
   std::optional<Dial> dial;
-  if (orders.parent >= 0) dial.emplace(parent, secret_, Greeting{Purpose::meeting, rank_, orders.parent, size_});
+  if (orders.parent >= 0) dial = dial_parent(parent);
   for (const Stopwatch stopwatch;;) {
     // No round can be complete before this rank is linked, so the server has only a failure to tell.
     if (const std::optional<std::string> failure = server_.receive()) unpack_round(*failure, 0);

@@ -36,6 +36,7 @@ class MeetingRelay {
   std::string pass_on(std::string reply);
 
  private:
+  [[nodiscard]] Dial dial_parent(const Address& address) const;
   void call_parent(Dial& dial, const Address& address);
   // Throws once the timeout has passed.
   void wait(std::vector<pollfd> interests, const Stopwatch& stopwatch) const;
@@ -47,6 +48,7 @@ class MeetingRelay {
   Seconds timeout_;
   std::optional<Gate> gate_;
   int parent_rank_ = -1;
+  int redials_left_ = 100;
   std::optional<MessageStream> parent_;
   std::vector<MessageStream> children_;
 };

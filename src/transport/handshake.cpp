@@ -84,6 +84,10 @@ std::vector<Guest> Gate::admit() {
 Dial::Dial(const Address& address, const Secret& secret, const Greeting& greeting)
     : socket_(Socket::connect(address)), secret_(secret), greeting_(greeting) {}
 
+bool Dial::listener_hung_up() const {
+  return socket_.closed() && (socket_.error() == 0 || socket_.error() == ECONNRESET || socket_.error() == EPIPE);
+}
+
 Dial::State Dial::give_up(State state, std::string problem) {
   problem_ = std::move(problem);
   return state;

@@ -73,6 +73,8 @@ class Dial {
   // caller that gives up for good may drop the attempt.
   [[nodiscard]] bool answered() const { return expected_proof_.has_value(); }
   [[nodiscard]] bool nobody_listens() const { return socket_.error() == ECONNREFUSED; }
+  // As a Gate does when it needs the room.
+  [[nodiscard]] bool listener_hung_up() const;
   Socket take_socket() { return std::move(socket_); }
 
  private:
