@@ -1,6 +1,5 @@
 #include "schedule/model.h"
 
-#include <set>
 #include <utility>
 
 #include "base/bytes.h"
@@ -17,6 +16,24 @@ constexpr int kAll = -1;  // In place of a round.
 // Reading every rank's plan would take time that grows with the square of their number.
 constexpr int kMostHostsToRead = 8;
 constexpr size_t kMostRanksToReadPerHost = 8;
+
+// A plan may name every rank, and a tree of that many takes seconds to fill for all the plans that are read.
+class RankSet {
+ public:
+  // Returns whether the rank is new.
+  bool add(int rank) {
+    if (rank >= std::ssize(members_)) members_.resize(2 * size_t(rank) + 1);
+    if (members_[rank]) return false;
+    members_[rank] = true;
+    ++size_;
+    return true;
+  }
+  [[nodiscard]] int size() const { return size_; }
+
+ private:
+  std::vector<bool> members_;
+  int size_ = 0;
+};
 
 }  // namespace
 
@@ -38,23 +55,24 @@ void Load::add_rank(const PlannedAlgorithm& algorithm, const Group& group, LinkU
   blocks_ = std::max(blocks_, plan.blocks);
   relays_ = plan.relays;
   std::map<int, Work> own;
-  std::set<std::tuple<int, int, bool>> seen;
-  std::set<int> far_peers;
+  RankSet connected;
   for (const bool sends : {true, false}) {
+    std::map<int, RankSet> far_peers_by_round;
     for (const auto& [round, peer, slice] : sends ? plan.sends : plan.receives) {
       const bool is_far = group.topology.host_of(peer) != group.topology.host_of(group.rank);
       const int pieces = int{slice.buffer != Buffer::none};
       for (const int counted : {round, kAll}) {
-        own[counted].by_rank += pieces;
-        own[counted].is_far |= is_far;
-        own[counted].far_peers += int{is_far && seen.emplace(counted, peer, sends).second};
+        Work& work = own[counted];
+        work.by_rank += pieces;
+        work.is_far |= is_far;
+        work.far_peers += int{is_far && far_peers_by_round[counted].add(peer)};
         link_by_round[counted].at(size_t{sends}) += is_far ? pieces : 0;
       }
-      if (is_far) far_peers.insert(peer);
+      if (is_far) connected.add(peer);
     }
   }
   for (const auto& [round, work] : own) (round == kAll ? all_rounds_ : rounds_[round]).include(work);
-  connections_ = std::max(connections_, int(far_peers.size()));
+  connections_ = std::max(connections_, connected.size());
 }
 
 void Load::add_host(const PlannedAlgorithm& algorithm, const Topology& topology, int host) {
