@@ -34,6 +34,11 @@ if(UNISONO_SANITIZE)
   add_link_options(-fsanitize=${UNISONO_SANITIZE})
 endif()
 
+# A library with a RUNPATH ignores the program's RPATH. In conda's Python it would load the system's libstdc++, which may
+# be too old for a PyTorch that is imported later.
+string(APPEND CMAKE_SHARED_LINKER_FLAGS " -Wl,--disable-new-dtags")
+string(APPEND CMAKE_MODULE_LINKER_FLAGS " -Wl,--disable-new-dtags")
+
 include(cmake/dependencies.cmake)
 include(cmake/cuda.cmake)
 

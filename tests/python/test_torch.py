@@ -9,6 +9,11 @@ def test_every_call_works_without_an_import(torchrun, device):
     assert len(torchrun(3, "tests/python/torch_calls.py", device).split()) == 11
 
 
+def test_pytorch_may_be_imported_second(run):
+    # In conda, PyTorch needs the environment's libstdc++, and the first to load one decides.
+    assert run(sys.executable, "-c", "import unisono, torch; print(int(torch.ones(3).sum()))") == "3\n"
+
+
 def expect_the_losses_of_gloo(torchrun, ranks, device, ways):
     def losses(backend):
         output = torchrun(ranks, "tests/python/torch_training.py", device, backend, *ways)
