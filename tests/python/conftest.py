@@ -9,6 +9,11 @@ ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture
+def build():
+    return Path(os.environ.get("BUILD", ROOT / "build"))
+
+
+@pytest.fixture
 def run():
     def run(*command, **variables):
         programs = f"{Path(sys.executable).parent}:{os.environ['PATH']}"

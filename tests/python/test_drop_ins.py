@@ -1,13 +1,9 @@
 """Programs that have never heard of Unisono. The drop-ins come from the CMake build."""
 
-import os
 import re
 import sys
-from pathlib import Path
 
 import pytest
-
-LIBRARIES = Path(os.environ.get("BUILD", Path(__file__).parents[2] / "build")) / "lib"
 
 MPI_PROGRAM = """
 import numpy as np
@@ -28,22 +24,22 @@ except MPI.Exception as error:
 """
 
 
-def test_mpi4py(run, tmp_path):
+def test_mpi4py(run, build, tmp_path):
     program = tmp_path / "program"
     program.write_text(f"#!{sys.executable}{MPI_PROGRAM}")
     program.chmod(0o755)
-    output = run("tests/dropin/mpi_test.sh", "mpirun.openmpi", LIBRARIES / "libunisono_mpi.so", program)
+    output = run("tests/dropin/mpi_test.sh", "mpirun.openmpi", build / "lib/libunisono_mpi.so", program)
     assert output.count("differs between ranks") == 3
 
 
 @pytest.mark.parametrize(("ranks", "library"), [(2, "libunisono_nccl.so"), (4, "unisono-nccl/libnccl.so.2")])
-def test_pytorchs_nccl_backend_trains_on_one_gpu(torchrun, ranks, library):
+def test_pytorchs_nccl_backend_trains_on_one_gpu(torchrun, build, ranks, library):
     import torch
 
     if not torch.cuda.is_available():
         pytest.skip("this machine has no GPU")
     output = torchrun(
-        ranks, "examples/train.py", "--backend=nccl", "--device=cuda", LD_PRELOAD=str(LIBRARIES / library)
+        ranks, "examples/train.py", "--backend=nccl", "--device=cuda", LD_PRELOAD=str(build / "lib" / library)
     )
     losses = re.findall(r"loss (\S+)", output)
     assert float(losses[2]) < float(losses[0]) / 2

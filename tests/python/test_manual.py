@@ -59,6 +59,48 @@ def test_commands_that_need_no_program_run(run, tmp_path):
         run("sh", "-c", f'cd "$0" && {command}', tmp_path)
 
 
+@pytest.fixture
+def as_newcomer(run, build, tmp_path):
+    """Runs the samples' lines that contain `word` in a private network, with the build installed in a new home."""
+    run("cmake", "--install", build, "--prefix", tmp_path / ".local")
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    mpi = {"ALLOW_RUN_AS_ROOT": "1", "ALLOW_RUN_AS_ROOT_CONFIRM": "1", "MCA_rmaps_base_oversubscribe": "1"}
+
+    def as_newcomer(word):
+        lines = [line for sample in samples("sh") for line in sample.splitlines() if word in line]
+        assert lines
+        script = "\n".join(["PATH=~/.local/bin:$PATH:/usr/sbin:/sbin", "ip link set lo up", "cd", *lines, "wait"])
+        variables = {f"OMPI_{name}": value for name, value in mpi.items()} | {"HOME": str(tmp_path)}
+        return run("unshare", "--map-root-user", "--net", "sh", "-ec", script, **variables)
+
+    return as_newcomer
+
+
+def test_a_first_program_builds_and_launches(as_newcomer, tmp_path):
+    as_newcomer("pkg-config")
+    assert as_newcomer("./a.out").count("the sum is 10") == 4
+    (tmp_path / "program").symlink_to("a.out")
+    assert as_newcomer("./program argument").count("the sum is 10") == 4
+    assert as_newcomer("WORLD_SIZE=").count("the sum is 3") == 2
+
+
+@pytest.mark.parametrize(
+    ("word", "start", "drop_in", "processes"),
+    [
+        ("mpirun", "from mpi4py import MPI; MPI.COMM_WORLD.Barrier()", "libunisono_mpi", 4),
+        ("libunisono_nccl", "", "libunisono_nccl", 4),
+        ("LD_LIBRARY_PATH", "import ctypes; ctypes.CDLL('libnccl.so')", "unisono-nccl/", 1),
+    ],
+    ids=["mpi", "nccl", "nccl_by_name"],
+)
+def test_drop_in_commands_load_the_drop_in(as_newcomer, tmp_path, word, start, drop_in, processes):
+    program = f"#!{sys.executable}\n{start}\nprint({drop_in!r} in open('/proc/self/maps').read())"
+    for name in ("program", "train.py"):
+        (tmp_path / name).write_text(program)
+        (tmp_path / name).chmod(0o755)
+    assert as_newcomer(word).count("True") == processes
+
+
 def test_links_lead_somewhere():
     for page in PAGES:
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
