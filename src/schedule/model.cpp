@@ -18,7 +18,7 @@ constexpr int kMostHostsToRead = 8;
 constexpr size_t kMostRanksToReadPerHost = 8;
 
 // A plan may name every rank, and a tree of that many takes seconds to fill for all the plans that are read.
-class RankSet {
+class PeerSet {
  public:
   // Returns whether the rank is new.
   bool add(int rank) {
@@ -55,9 +55,9 @@ void Load::add_rank(const PlannedAlgorithm& algorithm, const Group& group, LinkU
   blocks_ = std::max(blocks_, plan.blocks);
   relays_ = plan.relays;
   std::map<int, Work> own;
-  RankSet connected;
+  PeerSet connected;
   for (const bool sends : {true, false}) {
-    std::map<int, RankSet> far_peers_by_round;
+    std::map<int, PeerSet> far_peers_by_round;
     for (const auto& [round, peer, slice] : sends ? plan.sends : plan.receives) {
       const bool is_far = group.topology.host_of(peer) != group.topology.host_of(group.rank);
       const int pieces = int{slice.buffer != Buffer::none};
