@@ -64,14 +64,12 @@ def as_newcomer(run, build, tmp_path):
     """Runs the samples' lines that contain `word` in a private network, with the build installed in a new home."""
     run("cmake", "--install", build, "--prefix", tmp_path / ".local")
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    mpi = {"ALLOW_RUN_AS_ROOT": "1", "ALLOW_RUN_AS_ROOT_CONFIRM": "1", "MCA_rmaps_base_oversubscribe": "1"}
 
     def as_newcomer(word):
         lines = [line for sample in samples("sh") for line in sample.splitlines() if word in line]
         assert lines
-        script = "\n".join(["PATH=~/.local/bin:$PATH:/usr/sbin:/sbin", "ip link set lo up", "cd", *lines, "wait"])
-        variables = {f"OMPI_{name}": value for name, value in mpi.items()} | {"HOME": str(tmp_path)}
-        return run("unshare", "--map-root-user", "--net", "sh", "-ec", script, **variables)
+        script = "\n".join(["PATH=~/.local/bin:$PATH", "cd", *lines, "wait"])
+        return run("tests/support/in_private_network", "sh", "-ec", script, HOME=str(tmp_path))
 
     return as_newcomer
 
