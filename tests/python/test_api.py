@@ -285,3 +285,21 @@ def test_cupy_arrays():
         assert world.counters()["device_to_host_bytes"] == 0
 
     on_ranks(body)
+
+
+def test_a_call_waits_for_the_current_cupy_stream():
+    cupy = pytest.importorskip("cupy")
+    slow_fill = cupy.ElementwiseKernel(
+        "float64 value", "float64 out", "for (int ms = 0; ms < 300; ++ms) __nanosleep(1000000); out = value"
+    )
+
+    def body(world):
+        data = slow_fill(1, cupy.empty(1000))
+        world.all_reduce(data)  # The first call loads kernels, which waits for the whole GPU.
+        for value, stream in enumerate((None, cupy.cuda.Stream(non_blocking=True)), start=2):
+            with cupy.cuda.Stream(non_blocking=True):
+                slow_fill(value, data)
+                world.all_reduce(data, stream=stream)
+                assert (data.get(stream=stream) == RANKS * value).all()
+
+    on_ranks(body)
