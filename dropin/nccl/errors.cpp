@@ -42,7 +42,9 @@ void keep(const char* message) {
   const std::scoped_lock lock(last_error().mutex);
   if (std::exchange(last_error().text, message) == message) return;
   const char* const level = secure_getenv("UNISONO_LOG");
-  if (level == nullptr || strcasestr(level, "off") == nullptr) std::fprintf(stderr, "%s\n", message);
+  if (level != nullptr && strcasestr(level, "off") != nullptr) return;
+  // Newer glibc's fprintf writes 128 bytes at a time, and the ranks' messages would cut into each other.
+  std::fputs((last_error().text + '\n').c_str(), stderr);
 }
 
 Result lacks(const char* function) {

@@ -3,6 +3,7 @@
 
 #include "transport/ucx.h"
 
+#include <fmt/core.h>
 #include <ucp/api/ucp.h>
 #include <ucs/debug/log_def.h>
 
@@ -38,7 +39,7 @@ ucs_log_func_rc_t log_to_standard_error(const char* /*file*/, unsigned /*line*/,
                                         const char* format, va_list arguments) {
   std::array<char, kKiB> text{};
   std::vsnprintf(text.data(), text.size(), format, arguments);
-  if (level <= UCS_LOG_LEVEL_ERROR) std::fprintf(stderr, "unisono: UCX: %s\n", text.data());
+  if (level <= UCS_LOG_LEVEL_ERROR) std::fputs(fmt::format("unisono: UCX: {}\n", text.data()).c_str(), stderr);
   return UCS_LOG_FUNC_RC_STOP;
 }
 

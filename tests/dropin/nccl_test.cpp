@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <nccl.h>
+#include <sys/socket.h>
 
 #include <thread>
 
@@ -197,6 +198,19 @@ TEST(Nccl, MismatchIsAnErrorThatLasts) {
     ncclResult_t state = ncclSuccess;
     require(ncclCommGetAsyncError(comm, &state));
     EXPECT_EQ(state, ncclInvalidUsage);
+  });
+}
+
+TEST(Nccl, LongMessageIsLoggedInOneWrite) {
+  on_ranks(2, [](ncclComm_t comm, int rank) {
+    std::array<int, 2> packets{};
+    ASSERT_EQ(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, packets.data()), 0);
+    dup2(packets[1], STDERR_FILENO);
+    const Memory data({1, 2});
+    ncclAllReduce(data.get(), data.get(), 1 + rank, ncclFloat, ncclSum, comm, nullptr);
+    std::array<char, 4096> first{};
+    ASSERT_GT(read(packets[0], first.data(), first.size() - 1), 128);
+    EXPECT_EQ(first.data(), std::string(ncclGetLastError(comm)) + '\n');
   });
 }
 
