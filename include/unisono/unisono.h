@@ -282,6 +282,7 @@ UNISONO_API unisono_status unisono_all_gather(unisono_comm* comm, const void* in
 UNISONO_API unisono_status unisono_all_to_all(unisono_comm* comm, const void* in, void* out, size_t count_per_rank,
                                               unisono_type type, const unisono_options* options);
 
+/* The root's data is only read. */
 UNISONO_API unisono_status unisono_broadcast(unisono_comm* comm, void* data, size_t count, unisono_type type, int root,
                                              const unisono_options* options);
 

@@ -1,6 +1,8 @@
 #include "support/conformance.h"
 
 #include <fmt/core.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include <bit>
 #include <cstring>
@@ -173,6 +175,17 @@ Bytes expected_period(const Scenario& s, std::span<const Bytes> inputs, int rank
   return inputs[output_has_blocks(s.kind) ? block : s.root];
 }
 
+// A forbidden write crashes, even one that changes nothing. That holds for the pages that lie wholly in the memory.
+class GuardedHostBuffers final : public Buffers {
+  void allow_writes(std::span<std::byte> memory, bool allowed) override {
+    const size_t page = getpagesize();
+    void* first = memory.data();
+    size_t bytes = memory.size();
+    if (std::align(page, page, first, bytes) == nullptr) return;
+    EXPECT_EQ(mprotect(first, bytes / page * page, allowed ? PROT_READ | PROT_WRITE : PROT_READ), 0);
+  }
+};
+
 }  // namespace
 
 std::shared_ptr<std::byte> Buffers::allocate(size_t bytes) {
@@ -204,11 +217,17 @@ void expect_conforms(Communicator& world, const Scenario& scenario, Buffers& buf
   const uint64_t way = buffers.takes_requests() ? (scenario.seed / 2 + world.rank()) % 4 : 0;
   options.request = way >= 2 ? &handle : nullptr;
   options.persistent = way == 3 ? 1 : 0;
-  check(call(world.get(), scenario, layout, arena.get(), &options));
-  Request request;
-  request.reset(handle);
-  if (way == 3) request.start();
-  request.wait();
+  {
+    const bool only_reads = scenario.kind == Kind::broadcast && world.rank() == scenario.root;
+    const std::span guarded(arena.get(), only_reads ? layout.arena_bytes : 0);
+    buffers.allow_writes(guarded, false);
+    const std::shared_ptr<void> at_end(nullptr, [&](void* /*nothing*/) { buffers.allow_writes(guarded, true); });
+    check(call(world.get(), scenario, layout, arena.get(), &options));
+    Request request;
+    request.reset(handle);
+    if (way == 3) request.start();
+    request.wait();
+  }
   buffers.copy(actual.data(), arena.get(), actual.size());
   buffers.synchronize();
   if (options.stream != nullptr) world.check();
@@ -228,7 +247,7 @@ void expect_conforms(Communicator& world, const Scenario& scenario, Buffers& buf
 }
 
 void expect_conforms(Communicator& world, const Scenario& scenario) {
-  Buffers host;
+  GuardedHostBuffers host;
   expect_conforms(world, scenario, host);
 }
 
@@ -249,7 +268,7 @@ void expect_random_calls_conform(Communicator& world, int calls, size_t most_byt
 }
 
 void expect_random_calls_conform(Communicator& world, int calls, size_t most_bytes, uint64_t seed) {
-  Buffers host;
+  GuardedHostBuffers host;
   expect_random_calls_conform(world, calls, most_bytes, host, seed);
 }
 

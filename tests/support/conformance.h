@@ -51,6 +51,7 @@ class Buffers {
   // Ordered with the calls; complete after synchronize().
   virtual void copy(std::byte* to, const std::byte* from, size_t bytes);
   virtual void synchronize() {}
+  virtual void allow_writes(std::span<std::byte> /*memory*/, bool /*allowed*/) {}
   [[nodiscard]] virtual bool takes_requests() const { return true; }
   virtual unisono_options options() { return {.size = sizeof(unisono_options)}; }
 };
