@@ -71,7 +71,8 @@ inline unisono_status dispatch(Kind kind, unisono_comm* comm, const CallArgument
     case Kind::reduce_scatter: return unisono_reduce_scatter(comm, in, out, count, type, op, options);
     case Kind::all_gather: return unisono_all_gather(comm, in, out, count, type, options);
     case Kind::all_to_all: return unisono_all_to_all(comm, in, out, count, type, options);
-    case Kind::broadcast: return unisono_broadcast(comm, out, count, type, root, options);
+    case Kind::broadcast:  // The root has only an input.
+      return unisono_broadcast(comm, in != nullptr ? const_cast<void*>(in) : out, count, type, root, options);
     case Kind::barrier: return unisono_barrier(comm, options);
     case Kind::reduce: return unisono_reduce(comm, in, out, count, type, op, root, options);
     case Kind::gather: return unisono_gather(comm, in, out, count, type, root, options);

@@ -87,6 +87,15 @@ def _is_on_gpu(array: Any) -> bool:
     return array.__dlpack_device__()[0] in _GPU_MEMORIES
 
 
+def _export_from_gpu(array: Any, stream: int) -> object:
+    """The array's library makes the named stream wait for its own. PyTorch orders nothing unless one is named."""
+    try:
+        # Only the versioned form says whether the array is read-only.
+        return array.__dlpack__(stream=stream, max_version=(1, 0))
+    except TypeError:  # DLPack's way for older libraries.
+        return array.__dlpack__(stream=stream)
+
+
 def to_buffer(role: str, array: Array, writable: bool, stream: int) -> _core.Buffer:
     source: Any = array
     as_type = None
@@ -97,9 +106,8 @@ def to_buffer(role: str, array: Array, writable: bool, stream: int) -> _core.Buf
     if hasattr(source, "is_conj") and (source.is_conj() or source.is_neg()):
         raise ArgumentError(f"unisono: the {role} is a conjugated or negated view")
     try:
-        # The array's library makes the named stream wait for its own. PyTorch orders nothing unless one is named.
         if _is_on_gpu(source):
-            source = source.__dlpack__(stream=stream or _LEGACY_DEFAULT_STREAM)
+            source = _export_from_gpu(source, stream or _LEGACY_DEFAULT_STREAM)
     except (BufferError, ValueError) as error:
         raise ArgumentError(f"unisono: the {role} cannot be exported through DLPack: {error}") from None
     try:

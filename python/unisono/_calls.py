@@ -147,7 +147,7 @@ class Calls:
 
     def broadcast(self, data: Array, root: int = 0, *, stream: Stream | None = None, timeout: Timeout = None) -> None:
         call = _Call(self, stream, timeout)
-        call.run("broadcast", call.writes(data).count, root=root)
+        call.run("broadcast", (call.reads(data) if self.rank == root else call.writes(data)).count, root=root)
 
     def reduce_scatter(
         self, data: Array, out: Array, op: Op = "sum", *, stream: Stream | None = None, timeout: Timeout = None

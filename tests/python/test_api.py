@@ -102,6 +102,8 @@ def test_plain_buffers_and_views():
         text = bytearray(3)
         world.all_gather(b"abc"[world.rank : world.rank + 1], text)
         assert text == b"abc"
+        world.broadcast(b"xyz" if world.rank == 1 else text, root=1)
+        assert text == (b"abc" if world.rank == 1 else b"xyz")
 
     on_ranks(body)
 
@@ -234,13 +236,33 @@ def test_a_gpu_array_is_told_which_stream_must_wait_for_it():
         def __dlpack_device__(self):
             return 2, 0
 
-        def __dlpack__(self, *, stream=-1, **_):
+        def __dlpack__(self, *, stream=-1):
             raise BufferError(f"refuses stream {stream}")
 
     with unisono.init() as world:
         for given, told in ((None, 1), (0, 1), (4096, 4096)):
             with pytest.raises(unisono.ArgumentError, match=f"refuses stream {told}$"):
                 world.all_reduce(Refusing(), stream=given)
+
+
+def test_a_read_only_gpu_array_is_no_output():
+    class ReadOnly:
+        """It hides the flag from consumers that do not ask for a version, as JAX does."""
+
+        def __dlpack_device__(self):
+            return 2, 0
+
+        def __dlpack__(self, *, stream, max_version=None):
+            data = np.ones(3)
+            data.flags.writeable = max_version is None
+            return data.__dlpack__(max_version=max_version)
+
+    with unisono.init() as world:
+        with pytest.raises(unisono.ArgumentError, match="the output is read-only"):
+            world.all_reduce(ReadOnly())
+        out = np.zeros(3)
+        world.all_reduce(ReadOnly(), out=out)
+        assert out.tolist() == [1, 1, 1]
 
 
 @pytest.mark.parametrize("device", ["cuda"], indirect=True)
