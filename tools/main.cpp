@@ -82,7 +82,7 @@ int main(int argc, char** argv) {
   try {
     return unisono::tools::run_command({argv, size_t(argc)});
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "%s\n", error.what());
+    dprintf(STDERR_FILENO, "%s\n", error.what());  // In one write, so that the ranks' lines stay apart.
     return EXIT_FAILURE;
   }
 }

@@ -6,6 +6,7 @@
 #include <fmt/core.h>
 #include <ucp/api/ucp.h>
 #include <ucs/debug/log_def.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <deque>
@@ -39,7 +40,8 @@ ucs_log_func_rc_t log_to_standard_error(const char* /*file*/, unsigned /*line*/,
                                         const char* format, va_list arguments) {
   std::array<char, kKiB> text{};
   std::vsnprintf(text.data(), text.size(), format, arguments);
-  if (level <= UCS_LOG_LEVEL_ERROR) std::fputs(fmt::format("unisono: UCX: {}\n", text.data()).c_str(), stderr);
+  // Unlike fprintf it writes the line at once, and unlike fmt it cannot throw into UCX.
+  if (level <= UCS_LOG_LEVEL_ERROR) dprintf(STDERR_FILENO, "unisono: UCX: %s\n", text.data());
   return UCS_LOG_FUNC_RC_STOP;
 }
 
