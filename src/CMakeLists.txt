@@ -5,7 +5,8 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 # including any other folder fails to compile.
 function(unisono_layer folder)
   cmake_parse_arguments(LAYER "" "" "SOURCES;USES" ${ARGN})
-  get_filename_component(name ${folder} NAME)
+  string(REGEX REPLACE "^paths/" "" name ${folder})
+  string(REPLACE / _ name ${name})
   set(view ${CMAKE_CURRENT_BINARY_DIR}/views/${name})
   get_filename_component(parent ${view}/${folder} DIRECTORY)
   file(MAKE_DIRECTORY ${parent})
@@ -17,14 +18,16 @@ function(unisono_layer folder)
   target_link_libraries(unisono_${name} PUBLIC ${LAYER_USES})
 endfunction()
 
-unisono_layer(base SOURCES call.cpp error.cpp keyed_hash.cpp log.cpp settings.cpp text.cpp)
+unisono_layer(base SOURCES call.cpp error.cpp keyed_hash.cpp log.cpp settings.cpp text.cpp time.cpp)
 target_include_directories(unisono_base PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(unisono_base PUBLIC fmt::fmt)
 
 unisono_layer(os USES base
-  SOURCES address.cpp descriptor.cpp interfaces.cpp json_array_file.cpp library.cpp process.cpp shared_heap.cpp
-          shared_mapping.cpp socket.cpp)
+  SOURCES address.cpp cpus.cpp descriptor.cpp interfaces.cpp json_array_file.cpp library.cpp local_datagrams.cpp pages.cpp
+          process.cpp socket.cpp)
 target_link_libraries(unisono_os PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+
+unisono_layer(memory USES os SOURCES heap.cpp region.cpp)
 
 unisono_layer(cpu USES base SOURCES caches.cpp copies.cpp)
 target_link_libraries(unisono_cpu PUBLIC hwy::hwy)
@@ -36,8 +39,9 @@ foreach(layer unisono_cpu unisono_reduce)
   target_compile_definitions(${layer} PRIVATE "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4)")
 endforeach()
 
-unisono_layer(schedule USES base
-  SOURCES catalog.cpp direct.cpp doubling.cpp group.cpp model.cpp plan.cpp trees.cpp tuning.cpp two_level.cpp)
+unisono_layer(plans USES base
+  SOURCES catalog.cpp direct.cpp doubling.cpp model.cpp plan.cpp team.cpp trees.cpp tuning.cpp two_level.cpp)
+unisono_layer(route USES plans SOURCES nccl_abilities.cpp prediction.cpp route.cpp topology.cpp)
 
 # A library that is loaded at run time needs only its headers here. Without them, a file that says so takes its place.
 function(unisono_optional target source package)
@@ -54,16 +58,23 @@ function(unisono_optional target source package)
 endfunction()
 
 unisono_layer(transport USES cpu os
-  SOURCES handshake.cpp message_stream.cpp ring_channel.cpp switchboard.cpp tcp_channel.cpp udp_multicast.cpp)
+  SOURCES connection.cpp dialer.cpp handshake.cpp message_stream.cpp ring_link.cpp tcp_wire.cpp udp_multicast.cpp)
 unisono_optional(unisono_transport transport/ucx ucx)
 
-unisono_layer(control USES os transport
-  SOURCES callback_exchange.cpp exchange.cpp health.cpp id.cpp inquiry.cpp launch.cpp launchers/pmi.cpp
-          launchers/torchrun.cpp meeting.cpp meeting_relay.cpp meeting_server.cpp monitor.cpp network.cpp roster.cpp standing.cpp)
-unisono_optional(unisono_control control/launchers/pmix pmix)
+unisono_layer(bootstrap USES transport
+  SOURCES callback_exchange.cpp client.cpp exchange.cpp id.cpp launch.cpp launchers/pmi.cpp launchers/torchrun.cpp server.cpp
+          tree.cpp)
+unisono_optional(unisono_bootstrap bootstrap/launchers/pmix pmix)
 
-unisono_layer(engine USES control reduce schedule
-  SOURCES backoff.cpp executor.cpp message_queue.cpp request.cpp scheduler.cpp tracer.cpp watchdog.cpp)
+unisono_layer(runtime USES memory transport
+  SOURCES context.cpp liveness.cpp monitor.cpp network.cpp network_service.cpp progress_thread.cpp)
+
+unisono_layer(membership USES bootstrap runtime
+  SOURCES assembly.cpp local_ranks.cpp membership.cpp mismatch.cpp network_setup.cpp peer_status.cpp remote_ranks.cpp
+          roster.cpp)
+
+unisono_layer(engine USES membership reduce route
+  SOURCES backoff.cpp executor.cpp message_examination.cpp message_queue.cpp request.cpp scheduler.cpp tracer.cpp watchdog.cpp)
 target_link_libraries(unisono_engine PRIVATE nlohmann_json::nlohmann_json)
 if(UNISONO_NVTX_HEADERS)
   target_include_directories(unisono_engine SYSTEM PRIVATE ${UNISONO_NVTX_HEADERS})
@@ -80,18 +91,22 @@ unisono_layer(paths/multicast USES engine SOURCES delivery.cpp flow.cpp multicas
 unisono_layer(paths/staged USES engine SOURCES pipeline.cpp)
 
 if(UNISONO_CUDA)
-  unisono_layer(paths/cuda USES shared_memory staged
-    SOURCES allocation.cpp cluster_path.cpp clusters.cpp cuda_copier.cpp driver.cpp exports.cpp gpu.cpp imports.cpp
-            launcher.cpp local_messages.cpp locate.cpp nccl.cpp nccl_collectives.cpp nccl_messages.cpp plan_runner.cpp
+  unisono_layer(cuda/driver USES os SOURCES driver.cpp)
+  target_include_directories(unisono_cuda_driver SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
+  unisono_layer(cuda/kernels USES cuda_driver reduce SOURCES kernels.cpp)
+  unisono_embed_kernels(unisono_cuda_kernels cuda/kernels/device_code.cu unisono_kernel_image)
+  unisono_layer(cuda/memory USES cuda_driver SOURCES allocation.cpp exports.cpp imports.cpp)
+  unisono_layer(cuda/nccl USES cuda_driver route SOURCES collectives.cpp nccl.cpp)
+  unisono_layer(paths/gpu USES cuda_kernels cuda_memory cuda_nccl shared_memory staged
+    SOURCES collectives.cpp cuda_copier.cpp gpu.cpp layout.cpp local_messages.cpp locate.cpp nccl_messages.cpp plan_runner.cpp
             rank_gpu.cpp stream_flags.cpp workspace.cpp)
-  target_include_directories(unisono_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
-  unisono_embed_kernels(unisono_cuda paths/cuda/kernels.cu unisono_kernel_image)
 else()
-  unisono_layer(paths/cuda USES shared_memory staged SOURCES absent.cpp)
+  unisono_layer(paths/gpu USES shared_memory staged SOURCES absent.cpp)
 endif()
 
-unisono_layer(comm USES cuda multicast planned shared_memory
-  SOURCES arguments.cpp communicator.cpp derive.cpp forecast.cpp gpu_router.cpp host_paths.cpp shrink.cpp)
+unisono_layer(comm USES gpu multicast planned shared_memory
+  SOURCES arguments.cpp communicator.cpp derive.cpp gpu_dispatch.cpp host_paths.cpp parent_exchange.cpp shrink.cpp
+          subset_watch.cpp)
 
 add_library(unisono SHARED capi/collectives.cpp capi/communicators.cpp capi/groups.cpp capi/library.cpp
   capi/operators.cpp capi/requests.cpp capi/submit.cpp)

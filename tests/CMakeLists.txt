@@ -14,18 +14,18 @@ function(unisono_test_program name)
 endfunction()
 
 # Tests of single layers.
-unisono_test_program(unit_tests base/keyed_hash_test.cpp base/settings_test.cpp base/text_test.cpp control/relay_test.cpp
+unisono_test_program(unit_tests base/keyed_hash_test.cpp base/settings_test.cpp base/text_test.cpp bootstrap/tree_test.cpp
   cpu/copies_test.cpp reduce/reduce_test.cpp paths/delivery_test.cpp paths/staged_test.cpp paths/streaming_trial_test.cpp
-  schedule/plans_test.cpp schedule/tuning_test.cpp schedule/verifier.cpp transport/handshake_test.cpp)
+  plans/plans_test.cpp plans/tuning_test.cpp plans/verifier.cpp transport/handshake_test.cpp)
 target_link_libraries(unit_tests PRIVATE unisono_comm)
 
 # Tests through the public headers. Suites named Thread* never fork, so ThreadSanitizer can run them.
 unisono_test_program(library_tests capi/alloc_test.cpp capi/arguments_test.cpp capi/communicators_test.cpp capi/cpp_header_test.cpp
-  capi/messages_test.cpp capi/operators_test.cpp capi/requests_test.cpp control/failure_test.cpp control/set_up_test.cpp
+  capi/messages_test.cpp capi/operators_test.cpp capi/requests_test.cpp membership/failure_test.cpp bootstrap/set_up_test.cpp
   paths/shared_memory_test.cpp)
 
-unisono_test_program(network_tests control/endurance_test.cpp control/loss_test.cpp control/mismatch_test.cpp
-  control/strangers_test.cpp paths/multicast_test.cpp transport/conformance_test.cpp transport/hosts_test.cpp)
+unisono_test_program(network_tests membership/endurance_test.cpp membership/loss_test.cpp membership/mismatch_test.cpp
+  bootstrap/strangers_test.cpp paths/multicast_test.cpp transport/conformance_test.cpp transport/hosts_test.cpp)
 target_compile_definitions(network_tests PRIVATE HAS_UCX=$<BOOL:${UNISONO_UCX}>)
 
 unisono_test_program(program_tests tools/bench_test.cpp tools/examples_test.cpp tools/insight_test.cpp

@@ -16,21 +16,20 @@ std::string_view name_op(uint8_t code) {
 
 }  // namespace
 
-std::string describe(const Signature& signature) {
+std::string describe(const Signature& signature, std::optional<int> peer) {
   if (size_t(signature.collective) >= kCollectives.size() || signature.type >= kTypes.size()) return "an unknown call";
   const CollectiveInfo& collective = info(signature.collective);
   std::vector<std::string> parts;
   if (collective.in != Extent::none || collective.out != Extent::none) {
     if (collective.lengths == Lengths::equal) parts.push_back(fmt::format("count={}", signature.count));
     if (collective.lengths == Lengths::shared) {
-      parts.push_back(fmt::format("counts with sum {} and hash {:08x}", signature.count, uint32_t(signature.root)));
+      parts.push_back(fmt::format("counts with sum {} and hash {:08x}", signature.count, signature.lengths_digest));
     }
     parts.emplace_back(kTypes[signature.type].name);
   }
   if (collective.reduces) parts.emplace_back(name_op(signature.op));
-  if (collective.root != Root::none) {
-    parts.push_back(fmt::format("{}={}", is_message(signature.collective) ? "peer" : "root", signature.root));
-  }
+  if (collective.root != Root::none) parts.push_back(fmt::format("root={}", signature.root));
+  if (peer) parts.push_back(fmt::format("peer={}", *peer));
   const char* place = signature.placement == Placement::cuda ? " on the GPU" : " in a CUDA graph";
   return fmt::format("{}({}){}", collective.name, fmt::join(parts, ", "),
                      signature.placement == Placement::host ? "" : place);

@@ -5,6 +5,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <exception>
 #include <numeric>
 #include <optional>
@@ -37,6 +38,9 @@ enum class Collective : uint8_t {
   all_gatherv,
   reduce_scatterv,
   all_to_allv,
+  split,  // These three only name a call whose steps are others.
+  duplicate,
+  subset,
   send,
   receive,
 };
@@ -44,6 +48,11 @@ enum class Collective : uint8_t {
 // Those with hand-written paths.
 constexpr bool is_basic(Collective collective) { return collective <= Collective::barrier; }
 constexpr bool is_message(Collective collective) { return collective >= Collective::send; }
+
+// Those in which a rank may hear from nobody, and so cannot know that the others made the same call.
+constexpr bool is_unconfirmed(Collective collective) {
+  return collective == Collective::fan_in || collective == Collective::fan_out;
+}
 
 // How much of a buffer a collective uses.
 enum class Extent : uint8_t { none, one_block, block_per_rank };
@@ -63,7 +72,7 @@ struct CollectiveInfo {
 };
 
 // Indexed by Collective.
-inline constexpr std::array<CollectiveInfo, 20> kCollectives{{
+inline constexpr std::array<CollectiveInfo, 23> kCollectives{{
     {"all_reduce", Extent::one_block, Extent::one_block, true},
     {"reduce_scatter", Extent::block_per_rank, Extent::one_block, true},
     {"all_gather", Extent::one_block, Extent::block_per_rank},
@@ -82,8 +91,11 @@ inline constexpr std::array<CollectiveInfo, 20> kCollectives{{
     {"all_gatherv", Extent::one_block, Extent::block_per_rank, false, Root::none, Lengths::shared},
     {"reduce_scatterv", Extent::block_per_rank, Extent::one_block, true, Root::none, Lengths::shared},
     {"all_to_allv", Extent::block_per_rank, Extent::block_per_rank, false, Root::none, Lengths::pairwise},
-    {"send", Extent::one_block, Extent::none, false, Root::plain},
-    {"receive", Extent::none, Extent::one_block, false, Root::plain},
+    {"split", Extent::none, Extent::none},
+    {"duplicate", Extent::none, Extent::none},
+    {"subset", Extent::none, Extent::none},
+    {"send", Extent::one_block, Extent::none},
+    {"receive", Extent::none, Extent::one_block},
 }};
 
 constexpr const CollectiveInfo& info(Collective collective) { return kCollectives[size_t(collective)]; }
@@ -99,18 +111,27 @@ enum class Placement : uint8_t { host, cuda, cuda_graph };
 // before any payload is used, and can be spelled out.
 struct Signature {
   uint64_t count = 0;
-  int32_t root = 0;  // Or a hash of the lengths, where all ranks know them.
+  union {
+    int32_t root = 0;
+    uint32_t lengths_digest;  // Collectives with Lengths::shared have this in place of a root.
+  };
   Collective collective = Collective::barrier;
   uint8_t type = 0;
   uint8_t op = 0;
   Placement placement = Placement::host;
 
-  bool operator==(const Signature&) const = default;
+  bool operator==(const Signature& other) const { return std::memcmp(this, &other, sizeof other) == 0; }  // NOLINT(bugprone-suspicious-memory-comparison): it has no padding.
 };
 static_assert(sizeof(Signature) == 16);
 
 // "all_reduce(count=1024, float32, sum)". Safe on a signature that came from elsewhere.
-std::string describe(const Signature& signature);
+std::string describe(const Signature& signature, std::optional<int> peer = std::nullopt);
+
+// What ranks compare besides the signature: the call's number, and above it a digest of the unconfirmed calls so far.
+// The top bit is left to the paths.
+using Stamp = uint64_t;
+inline constexpr int kStampNumberBits = 48;
+constexpr uint64_t number_in(Stamp stamp) { return stamp % (uint64_t{1} << kStampNumberBits); }
 
 // An operator that the user made: a function, or else a scaled sum.
 struct CustomOp {
@@ -139,7 +160,8 @@ struct Arguments {
   size_t count = 0;  // Of each block; where lengths vary, of the buffer that has only one.
   unisono_type type = UNISONO_UINT8;
   unisono_op op = UNISONO_SUM;
-  int root = 0;  // Or a message's peer.
+  int root = 0;
+  int peer = 0;
   int tag = 0;
   Blocks in_blocks{};
   Blocks out_blocks{};
@@ -162,12 +184,20 @@ struct Call : Arguments {
   const CustomOp* custom = nullptr;
   void* stream = nullptr;
   Seconds timeout{};
+  bool has_own_timeout = false;
+  bool in_place = false;  // Each block of the output is the same block of the input.
   Signature signature{};
   uint64_t number = 0;  // Its place among the communicator's collectives, from 1.
+  Stamp stamp = 0;
 
   Residence residence;
-  const Call* whole = nullptr;           // The user's call, if this one is a step of it.
-  std::optional<uint64_t> first_window;  // Of a staged call whose copies are enqueued already.
+  const Call* whole = nullptr;  // The user's call, if this one is a step of it.
+
+  void become_step_of(const Call& outer) {
+    number = outer.number;
+    stamp = outer.stamp;
+    whole = outer.whole != nullptr ? outer.whole : &outer;
+  }
 
   // What other ranks compare with theirs.
   [[nodiscard]] const Signature& announced() const { return whole != nullptr ? whole->signature : signature; }
@@ -193,8 +223,8 @@ inline size_t payload_bytes(const Call& call, int ranks) {
 
 // Thrown by a path that sees another rank in a different call. The engine then finds out who called what.
 struct Disagreement : std::exception {
-  Disagreement(int other_rank, uint64_t other_number, Signature other_signature)
-      : rank(other_rank), number(other_number), signature(other_signature) {}
+  Disagreement(int other_rank, Stamp other_stamp, Signature other_signature)
+      : rank(other_rank), number(number_in(other_stamp)), signature(other_signature) {}
 
   int rank;
   uint64_t number;

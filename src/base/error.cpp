@@ -13,7 +13,7 @@ std::string system_message(int code) { return std::system_category().message(cod
 
 void fail_system(std::string_view action, int code) {
   fail(code == ENOMEM ? UNISONO_OUT_OF_MEMORY : UNISONO_SYSTEM_ERROR, "cannot {}: {}{}", action, system_message(code),
-       code == EMFILE ? " (raise the limit with ulimit -n)" : "");
+       code == EMFILE || code == ENFILE ? " (raise the limit with ulimit -n)" : "");
 }
 
 Error current_error() {

@@ -20,7 +20,7 @@ inline constexpr int kMostRanks = 16384;
 enum class TransportKind { shm, tcp, ucx, multicast, cuda, nccl };
 
 // A host and port, or (with no port) the name of a socket that only this host sees.
-struct MeetingAddress {
+struct BootstrapAddress {
   std::string host;
   std::optional<uint16_t> port;
 };
@@ -35,7 +35,7 @@ struct IdleHook {
 struct Settings {
   std::optional<int> rank;
   std::optional<int> world_size;
-  std::optional<MeetingAddress> address;
+  std::optional<BootstrapAddress> address;
   std::string token;
   std::bitset<6> transports;
   std::vector<std::string> interfaces;

@@ -207,7 +207,7 @@ unisono_status unisono_send(unisono_comm* comm, const void* data, size_t count, 
                             const unisono_options* options) {
   return submit(
       __func__, comm,
-      {.collective = Collective::send, .in = as_bytes(data), .count = count, .type = type, .root = peer, .tag = tag},
+      {.collective = Collective::send, .in = as_bytes(data), .count = count, .type = type, .peer = peer, .tag = tag},
       options);
 }
 
@@ -218,7 +218,7 @@ unisono_status unisono_receive(unisono_comm* comm, void* data, size_t count, uni
                  .out = as_bytes(data),
                  .count = count,
                  .type = type,
-                 .root = peer,
+                 .peer = peer,
                  .tag = tag},
                 options);
 }

@@ -1,10 +1,10 @@
-#include <future>
 
 #include "capi/submit.h"
 #include "comm/shrink.h"
-#include "control/callback_exchange.h"
-#include "control/id.h"
-#include "control/launch.h"
+#include "bootstrap/callback_exchange.h"
+#include "bootstrap/id.h"
+#include "bootstrap/launch.h"
+#include "bootstrap/thread_exchange.h"
 
 using namespace unisono::impl;
 
@@ -16,34 +16,62 @@ int ways_to_meet(const unisono_comm_options& options) {
   return int(std::count(given.begin(), given.end(), true));
 }
 
-std::unique_ptr<Exchange> meet(const unisono_comm_options& options, const Environment& environment,
+std::unique_ptr<Exchange> bootstrap(const unisono_comm_options& options, const Environment& environment,
                                const Settings& settings) {
   if (ways_to_meet(options) > 1) fail(UNISONO_INVALID_ARGUMENT, "give only one of an id, an all_gather and a store");
   if (ways_to_meet(options) == 0 && (options.rank != 0 || options.rank_count != 0)) {
     fail(UNISONO_INVALID_ARGUMENT, "rank and rank_count need an id, an all_gather or a store");
   }
   try {
-    if (options.id != nullptr) return meet_by_id(*options.id, options.rank, options.rank_count, settings);
-    if (ways_to_meet(options) == 0) return meet_by_environment(environment, settings);
-    std::unique_ptr<Exchange> exchange = meet_by_callbacks(options, settings.timeout);
+    if (options.id != nullptr) return bootstrap_by_id(*options.id, options.rank, options.rank_count, settings);
+    if (ways_to_meet(options) == 0) return bootstrap_by_environment(environment, settings);
+    std::unique_ptr<Exchange> exchange = bootstrap_by_callbacks(options, Patience(settings));
     // A store would send every round to every rank. So many ranks are on several hosts, and can meet there instead.
-    if (options.all_gather != nullptr || options.rank_count <= kMostNeighbours) return exchange;
+    if (options.all_gather != nullptr || options.rank_count <= kMostLocalRanks) return exchange;
     const std::string own = options.rank == 0 ? pack(create_id(UNISONO_ANY_HOST, settings)) : "";
-    return meet_by_id(Reader(exchange->share(own)).take<unisono_id>(), options.rank, options.rank_count, settings);
+    return bootstrap_by_id(Reader(exchange->share(own)).take<unisono_id>(), options.rank, options.rank_count, settings);
   } catch (const Error&) {
     if (settings.error) throw Error(*settings.error);  // The likely cause.
     throw;
   }
 }
 
-std::unique_ptr<Communicator> create(const unisono_comm_options& options) {
-  const Environment environment = process_environment();
+Settings settings_for(const unisono_comm_options& options, const Environment& environment) {
   Settings settings = read_settings(environment);
   settings.timeout = read_timeout(options.timeout, settings.timeout);
   settings.mixed_placement = options.mixed_placement != 0;
   settings.idle = {options.idle, options.idle_context};
-  return Communicator::create(*meet(options, environment, settings), settings,
-                              options.name != nullptr ? options.name : "world");
+  return settings;
+}
+
+const char* name_in(const unisono_comm_options& options) { return options.name != nullptr ? options.name : "world"; }
+
+// Set-up blocks, so each rank but the first borrows a thread for it.
+std::vector<std::unique_ptr<Communicator>> create_in_threads(int size, const Settings& settings, const char* name) {
+  ThreadExchange::Board board(size);
+  std::vector<std::unique_ptr<Communicator>> created(size);
+  std::vector<std::optional<Error>> errors(size);
+  const auto create = [&](int rank) {
+    try {
+      ThreadExchange exchange(board, rank, size);
+      created[rank] = Communicator::create(exchange, settings, name);
+    } catch (...) {
+      errors[rank] = current_error();
+    }
+  };
+  std::vector<std::thread> threads;
+  try {
+    threads.reserve(size);
+    for (int rank = 1; rank < size; ++rank) threads.push_back(start_thread("unisono-boot", [&, rank] { create(rank); }));
+    create(0);
+  } catch (...) {
+    board.give_up(errors[0].emplace(current_error()));
+  }
+  for (std::thread& thread : threads) thread.join();
+  for (const std::optional<Error>& error : errors) {
+    if (error) throw Error(*error);
+  }
+  return created;
 }
 
 unisono_comm* handle_of(std::unique_ptr<Communicator> communicator) {
@@ -86,24 +114,22 @@ unisono_status unisono_id_create(unisono_reach reach, unisono_id* id) {
 unisono_status unisono_comm_create(const unisono_comm_options* options, unisono_comm** comm) {
   return guarded(__func__, [&] {
     required(comm, "comm") = nullptr;
-    *comm = handle_of(create(read_options(options)));
+    const unisono_comm_options chosen = read_options(options);
+    const Environment environment = process_environment();
+    const Settings settings = settings_for(chosen, environment);
+    *comm = handle_of(Communicator::create(*bootstrap(chosen, environment, settings), settings, name_in(chosen)));
   });
 }
 
 unisono_status unisono_comm_create_all(int rank_count, const unisono_comm_options* options, unisono_comm** comms) {
   return guarded(__func__, [&] {
-    if (rank_count < 1 || rank_count > kMostNeighbours) {
-      fail(UNISONO_INVALID_ARGUMENT, "the rank count is {}, but must be from 1 to {}", rank_count, kMostNeighbours);
+    if (rank_count < 1 || rank_count > kMostLocalRanks) {
+      fail(UNISONO_INVALID_ARGUMENT, "the rank count is {}, but must be from 1 to {}", rank_count, kMostLocalRanks);
     }
     std::fill_n(&required(comms, "comms"), rank_count, nullptr);
-    unisono_comm_options each = read_without_ranks(options);
-    const unisono_id id = create_id(UNISONO_THIS_HOST, {});
-    each.id = &id;
-    each.rank_count = rank_count;
-    std::vector<std::future<std::unique_ptr<Communicator>>> creations(rank_count);
-    for (; each.rank < rank_count; ++each.rank) creations[each.rank] = std::async(std::launch::async, create, each);
-    std::vector<std::unique_ptr<Communicator>> created(rank_count);
-    std::transform(creations.begin(), creations.end(), created.begin(), [](auto& creation) { return creation.get(); });
+    const unisono_comm_options chosen = read_without_ranks(options);
+    std::vector<std::unique_ptr<Communicator>> created =
+        create_in_threads(rank_count, settings_for(chosen, process_environment()), name_in(chosen));
     std::transform(std::move_iterator(created.begin()), std::move_iterator(created.end()), comms, handle_of);
   });
 }
@@ -117,7 +143,7 @@ unisono_status unisono_comm_split(unisono_comm* comm, int color, int key, const 
 
 unisono_status unisono_comm_duplicate(unisono_comm* comm, const unisono_comm_options* options, unisono_comm** copy) {
   return derive(__func__, comm, options, "/copy", copy,
-                [](Communicator& parent, const Offspring& offspring) { return make_split(parent, 0, 0, offspring); });
+                [](Communicator& parent, const Offspring& offspring) { return make_duplicate(parent, offspring); });
 }
 
 unisono_status unisono_comm_subset(unisono_comm* comm, const int* ranks, int rank_count,

@@ -1,9 +1,10 @@
 // The entry points that need no communicator.
 
 #include "capi/boundary.h"
-#include "comm/forecast.h"
-#include "control/launchers/launcher.h"
-#include "os/shared_heap.h"
+#include "route/prediction.h"
+#include "bootstrap/launchers/launcher.h"
+#include "memory/heap.h"
+#include "reduce/reduce.h"
 
 namespace unisono::impl {
 namespace {
@@ -84,7 +85,7 @@ unisono_status unisono_plan(const unisono_scenario* scenario, const char** text)
     required(text, "text") = "";
     const Settings settings = read_settings(process_environment());
     if (settings.error) throw Error(*settings.error);
-    report = forecast(read_options(&required(scenario, "the scenario")), settings);
+    report = predict(read_options(&required(scenario, "the scenario")), settings);
     *text = report.c_str();
   });
 }
@@ -92,12 +93,12 @@ unisono_status unisono_plan(const unisono_scenario* scenario, const char** text)
 unisono_status unisono_alloc(size_t bytes, void** memory) {
   return guarded(__func__, [&] {
     required(memory, "memory") = nullptr;
-    *memory = SharedHeap::allocate(bytes);
+    *memory = Heap::allocate(bytes);
   });
 }
 
 unisono_status unisono_free(void* memory) {
   return guarded(__func__, [&] {
-    if (memory != nullptr) SharedHeap::free(static_cast<std::byte*>(memory));
+    if (memory != nullptr) Heap::free(static_cast<std::byte*>(memory));
   });
 }

@@ -31,6 +31,7 @@ void launch(const std::shared_ptr<Request>& request, const unisono_options& opti
       callback(status_of(error), context);
     });
   }
+  if (options.request == nullptr) request->count_as_awaited();
   if (options.request != nullptr) *options.request = new unisono_request{request, options.persistent != 0};
   try {
     if (options.persistent == 0) request->start();
@@ -63,6 +64,8 @@ unisono_status unisono_request_wait(unisono_request* request) {
 }
 
 unisono_status unisono_request_destroy(unisono_request* request) {
-  delete request;
-  return UNISONO_OK;
+  const std::unique_ptr<unisono_request> handle(request);
+  return guarded(__func__, [&] {
+    if (handle) handle->request->throw_if_inherited_in_flight();
+  });
 }

@@ -36,6 +36,7 @@ void apply_options(const unisono_options& options, Call& call) {
   }
   call.stream = options.stream;
   call.timeout = read_timeout(options.timeout, call.timeout);
+  call.has_own_timeout = options.timeout != 0;
   call.memory = options.memory;
 }
 

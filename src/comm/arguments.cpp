@@ -111,7 +111,7 @@ void list_blocks(const char* name, const void* pointer, const Call& call, const 
   }
 }
 
-void validate_varied_blocks(const Call& call, size_t in_blocks, size_t out_blocks, int rank) {
+void validate_varied_blocks(Call& call, size_t in_blocks, size_t out_blocks, int rank) {
   thread_local std::vector<Range> inputs;
   thread_local std::vector<Range> outputs;
   list_blocks("input", call.in, call, call.in_blocks, in_blocks, inputs);
@@ -123,7 +123,9 @@ void validate_varied_blocks(const Call& call, size_t in_blocks, size_t out_block
       fail(UNISONO_INVALID_ARGUMENT, "this rank's own block has {} elements in the input, but {} in the output",
            own_input.bytes / call.element_size(), own_output.bytes / call.element_size());
     }
-    if (call.in == call.out && inputs == outputs) {
+    // One base pointer is not enough: the blocks may lie apart behind it.
+    call.in_place = call.in == call.out && inputs == outputs;
+    if (call.in_place) {
       inputs.clear();
     } else if (own_input == own_output) {
       own_input = {};
@@ -155,7 +157,7 @@ void validate_varied_blocks(const Call& call, size_t in_blocks, size_t out_block
         collective.in == Extent::block_per_rank ? call.in_blocks.counts : call.out_blocks.counts;
     call.count = counts[rank];
     call.signature.count = std::accumulate(counts, counts + ranks, size_t{0});
-    call.signature.root = int32_t(keyed_hash({}, {reinterpret_cast<const char*>(counts), ranks * sizeof(size_t)}));
+    call.signature.lengths_digest = uint32_t(keyed_hash({}, {reinterpret_cast<const char*>(counts), ranks * sizeof(size_t)}));
   }
   validate_varied_blocks(call, in_blocks, out_blocks, rank);
 }
@@ -165,15 +167,15 @@ void validate_varied_blocks(const Call& call, size_t in_blocks, size_t out_block
 void admit(Call& call, int rank, int ranks) {
   const CollectiveInfo& collective = info(call.collective);
   if (!is_type(call.type)) fail(UNISONO_INVALID_ARGUMENT, "{} is not a type", int(call.type));
-  call.signature = {call.count, call.root, call.collective, uint8_t(call.type), uint8_t(call.op), Placement::host};
+  call.signature = {call.count, {call.root}, call.collective, uint8_t(call.type), uint8_t(call.op), Placement::host};
   if (call.custom != nullptr) {
     call.signature.op = validate_custom_op(call, ranks);
   } else if (collective.reduces && !(is_builtin(call.op) && has_op(call.type, call.op))) {
     reject_op(call.type, call.op);
   }
-  if (call.root < 0 || call.root >= ranks) {
+  if (const int other = is_message(call.collective) ? call.peer : call.root; other < 0 || other >= ranks) {
     fail(UNISONO_INVALID_ARGUMENT, "the {} is {}, but the ranks are 0 to {}",
-         is_message(call.collective) ? "peer" : "root", call.root, ranks - 1);
+         is_message(call.collective) ? "peer" : "root", other, ranks - 1);
   }
   size_t in_blocks = block_count(collective.in, ranks);
   size_t out_blocks = block_count(collective.out, ranks);
@@ -189,6 +191,7 @@ void admit(Call& call, int rank, int ranks) {
     call.out_blocks = {};
   }
   if (collective.lengths != Lengths::equal) return admit_varied(call, in_blocks, out_blocks, rank, ranks);
+  call.in_place = call.in == call.out;
   if (!are_plainly_valid(call, in_blocks, out_blocks)) validate_equal_blocks(call, in_blocks, out_blocks, rank);
 }
 

@@ -1,46 +1,56 @@
 #include "comm/communicator.h"
 
 #include "comm/arguments.h"
-#include "engine/backoff.h"
+#include "reduce/reduce.h"
 
 namespace unisono::impl {
+namespace {
+
+Topology topology_of(const Roster& roster) {
+  std::vector<Topology::Place> places(roster.size());
+  for (int rank = 0; rank < roster.size(); ++rank)
+    places[rank] = {roster.host_of[rank], roster.member(rank).cpus.numa_node, roster.member(rank).cpus.cache};
+  return {places, {roster.in_one_process(), roster.in_one_network()}};
+}
+
+}  // namespace
 
 // Where the parts of a host's shared memory begin. A page takes up memory only once it is used.
 struct Communicator::Layout {
-  static constexpr size_t kLargestPage = 64 * kKiB;
+  static constexpr size_t kPage = 4 * kKiB;
 
-  explicit Layout(int seats)
-      : lockstep(health + round_up(Health::bytes_for(seats), kLargestPage)),
-        broadcasts(lockstep + round_up(Lockstep::bytes_for(seats), kLargestPage)),
-        rings(broadcasts + round_up(ShortBroadcasts::bytes_for(seats), kLargestPage)),
-        end(rings + Rings::bytes_for(seats)) {}
+  explicit Layout(int local_ranks)
+      : membership(FlagPage::bytes_for(local_ranks)),
+        broadcasts(membership + round_up(Membership::bytes_for(local_ranks), kPage)),
+        lockstep(broadcasts + round_up(ShortBroadcasts::bytes_for(local_ranks), kPage)),
+        rings(lockstep + round_up(Lockstep::bytes_for(local_ranks), kPage)),
+        end(rings + Rings::bytes_for(local_ranks)) {}
 
-  size_t flag_page = 0;
-  size_t health = round_up(sizeof(FlagPage), kLargestPage);
-  size_t lockstep;
+  static size_t bytes_for(int local_ranks) { return Layout(local_ranks).end; }
+
+  size_t flag_page = 0;  // First, since it is mapped a second time and so must begin a page of any size.
+  size_t membership;
   size_t broadcasts;
+  size_t lockstep;
   size_t rings;
   size_t end;
 };
 
-std::unique_ptr<Communicator> Communicator::create(Exchange& exchange, const Settings& settings, std::string_view name,
-                                                   uint64_t unaccounted) {
+std::unique_ptr<Communicator> Communicator::set_up(Exchange& exchange, const Settings& settings, std::string_view name,
+                                                   const std::function<Assembly()>& assemble) {
   std::unique_ptr<Communicator> communicator;
   try {
-    if (settings.error) throw Error(*settings.error);
-    Tuning tuning(settings.tune);
-    require_agreement(exchange, describe_shared_settings(settings) + (tuning.empty() ? "" : ' ' + tuning.describe()));
-    Assembly assembly = assemble(exchange, settings, [](int seats) { return Layout(seats).end; });
-    const Layout layout(int(assembly.roster.neighbours.size()));
-    communicator.reset(new Communicator(exchange, std::move(assembly), layout, settings, std::move(tuning), name));
-    communicator->unaccounted_ = unaccounted;
-    if (communicator->network_) communicator->network_->wait_until_linked(settings.timeout);
-    exchange.all_gather({});  // From here on, every rank has a monitor that watches it.
+    Assembly assembly = assemble();
+    assembly.roster.quoted_name = quote(name);
+    const Layout layout(assembly.roster.local_size());
+    communicator.reset(new Communicator(std::move(assembly), layout, settings, name));
+    if (RemoteRanks* const remote = communicator->membership_.remote.get()) remote->connect(Patience(settings));
+    exchange.all_gather({});  // From here on, every rank is watched, and takes what is sent to it.
   } catch (...) {
     if (communicator) {
       // Some ranks may have finished set-up. If they shrink, they must not take this one for dead.
-      communicator->health_.publish({.stage = Bulletin::Stage::over});
-      communicator->health_.report(current_error());
+      communicator->membership_.local.publish(ShrinkState{.stage = ShrinkState::Stage::over});
+      communicator->membership_.failure.report(current_error());
     }
     exchange.withdraw(current_error());
     throw;
@@ -49,70 +59,108 @@ std::unique_ptr<Communicator> Communicator::create(Exchange& exchange, const Set
   return communicator;
 }
 
-Communicator::Communicator(Exchange& exchange, Assembly assembly, const Layout& layout, Settings settings,
-                           Tuning tuning, std::string_view name)
+std::unique_ptr<Communicator> Communicator::create(Exchange& exchange, const Settings& settings, std::string_view name,
+                                                   uint64_t unaccounted) {
+  std::unique_ptr<Communicator> communicator = set_up(exchange, settings, name, [&] {
+    if (settings.error) throw Error(*settings.error);
+    const Tuning tuning(settings.tune);
+    std::shared_ptr<Context> context = Context::of_this_thread();
+    require_agreement(exchange, describe_shared_settings(settings) + (tuning.empty() ? "" : ' ' + tuning.describe()));
+    return assemble(std::move(context), exchange, settings, Layout::bytes_for);
+  });
+  communicator->unaccounted_ = unaccounted;
+  return communicator;
+}
+
+std::unique_ptr<Communicator> Communicator::create_from(const Communicator& parent, std::span<const int> ranks,
+                                                        Exchange& exchange, const Settings& settings,
+                                                        std::string_view name) {
+  return set_up(exchange, settings, name, [&] { return assemble_from(parent.membership_, ranks, exchange, Layout::bytes_for); });
+}
+
+Communicator::Communicator(Assembly assembly, const Layout& layout, Settings settings, std::string_view name)
     : settings_(std::move(settings)),
       name_(name),
-      tuning_(std::move(tuning)),
-      log_(settings_.log, assembly.roster.rank),
-      assembly_(std::move(assembly)),
-      health_(assembly_.memory->data() + layout.health, roster(), name, settings_.idle),
-      network_(roster().on_one_host() ? nullptr : std::make_unique<Network>(exchange, settings_, health_)),
-      tracer_(settings_.trace.empty() ? nullptr : std::make_unique<Tracer>(settings_.trace, health_, counters_, log_)),
-      scheduler_(std::make_shared<Scheduler>(
-          health_,
-          Rings(assembly_.memory->data() + layout.rings, int(roster().neighbours.size()), health_.own_seat(),
-                health_.doorbells()),
-          network_.get(), log_, [this](Conversation& conversation) { return router_.carry(conversation); },
-          tracer_.get())),
-      lockstep_(assembly_.memory->data() + layout.lockstep, health_),
-      host_(lockstep_, assembly_.memory->data() + layout.broadcasts, scheduler_->collective_channels(), health_,
-            network_.get(), settings_, tuning_, counters_),
-      router_(host_, {health_, settings_, tuning_, log_, lockstep_,
-                      *reinterpret_cast<FlagPage*>(assembly_.memory->data() + layout.flag_page), counters_,
-                      scheduler_->message_counters()}),
-      monitor_(health_, network_.get(), [this] { tend(); }) {}
+      membership_(std::move(assembly), layout.membership, settings_.idle),
+      log_(settings_.log, rank()),
+      topology_(topology_of(roster())),
+      policy_(settings_),
+      tracer_(settings_.trace.empty() ? nullptr : std::make_unique<Tracer>(settings_.trace, membership_, log_)),
+      scheduler_(
+          membership_,
+          Rings(membership_.memory->base() + layout.rings, roster().local_size(), roster().local_rank, membership_.doorbells),
+          log_, [this](Rendezvous& rendezvous) { return gpu_.carry(rendezvous); }, tracer_.get()),
+      wiring_{membership_, settings_, topology_, policy_, scheduler_.collective_links(), counters_},
+      lockstep_(membership_.memory->base() + layout.lockstep, membership_),
+      host_(lockstep_, membership_.memory->base() + layout.broadcasts, wiring_),
+      gpu_(host_, wiring_,
+           {membership_, settings_, log_, lockstep_,
+            *reinterpret_cast<FlagPage*>(membership_.memory->base() + layout.flag_page), counters_,
+            scheduler_.message_counters()},
+           [this] { membership_.context->monitor.start_ticks(*this); }) {
+  Monitor& monitor = membership_.context->monitor;
+  monitor.attach(roster().endpoints[rank()], *this);
+  if (tracer_) monitor.start_ticks(*this);
+}
 
-void Communicator::tend() const {
+// The goodbye goes out while questions are still answered, so nobody hears that the endpoint is gone before that.
+Communicator::~Communicator() {
+  scheduler_.close();
+  membership_.leave();
+  membership_.context->monitor.detach(roster().endpoints[rank()]);
+}
+
+void Communicator::inspect() {
+  membership_.inspect();
+  scheduler_.look_again();
+}
+
+void Communicator::hear(const NoteHeader& header, std::string_view text) {
+  if (membership_.remote && membership_.remote->hear(header, text)) membership_.ring();
+}
+
+void Communicator::tick() {
   if (tracer_) tracer_->flush();
-  Gpu* const gpu = router_.gpu();
+  Gpu* const gpu = gpu_.gpu();
   if (gpu == nullptr) return;
-  if (!health_.failed()) gpu->inspect(true);
-  if (health_.failed()) gpu->release();
+  if (!membership_.failure.is_set()) gpu->inspect(true);
+  if (membership_.failure.is_set()) gpu->release();
 }
 
 void Communicator::check() const {
-  health_.throw_if_unusable();
-  if (router_.gpu() != nullptr) router_.gpu()->inspect(false);
-  health_.throw_if_failed();
+  membership_.throw_if_unusable();
+  if (gpu_.gpu() != nullptr) gpu_.gpu()->inspect(false);
+  membership_.failure.throw_if_set();
 }
 
-uint64_t Communicator::counter(unisono_counter which) const {
-  return (which == UNISONO_CALLS ? finished_calls() : counters_.read(which)) +
-         scheduler_->message_counters().read(which);
+uint64_t Communicator::counter(unisono_counter which) {
+  return (which == UNISONO_CALLS ? finished_calls() : counters_.read(which)) + scheduler_.message_counters().read(which);
 }
 
 void Communicator::greet() const {
   for (const std::string& unknown : settings_.unknown_names) {
     log_.warn("{} is not a setting; `unisono info` lists them", quote(unknown));
   }
-  std::string where = roster().in_one_process() ? "in one process" : "in shared memory";
-  if (network_)
-    where =
-        fmt::format("on {} hosts joined by {}", Topology(roster().host_of).host_count(), network_->transport_name());
-  log_.info("{} has {} ranks {}, and uses {} kernels{}", health_.quoted_name(), size(), where, instruction_set(),
+  std::string where = topology_.is_one_process() ? "in one process" : "in shared memory";
+  if (!topology_.is_one_host()) {
+    where = fmt::format("on {} hosts joined by {}", topology_.hosts().count(),
+                        membership_.transport == NetworkTransport::ucx ? "UCX" : "TCP");
+  }
+  if (topology_.caches().count() > topology_.hosts().count()) {
+    where += fmt::format(" ({} NUMA nodes, {} shared caches)", topology_.numa_nodes().count(), topology_.caches().count());
+  }
+  log_.info("{} has {} ranks {}, and uses {} kernels{}", roster().quoted_name, size(), where, instruction_set(),
             roster().crowded ? "; ranks outnumber cores, so they do not spin" : "");
 }
 
 void Communicator::abort(std::string_view reason) const {
-  health_.throw_if_inherited();
-  health_.abort(reason);
-  if (network_) network_->wake();
+  membership_.throw_if_inherited();
+  membership_.abort(reason);
 }
 
 void Communicator::end_for_shrinking() {
   abort("to shrink it");
-  scheduler_->shut_down(settings_.timeout);
+  scheduler_.drain(settings_.timeout);
 }
 
 Settings Communicator::settings_for_offspring(Seconds timeout) const {
@@ -129,61 +177,68 @@ bool wants_gpu(const Call& call) {
   return cuda_is_loaded() && (is_gpu_memory(call.in) || (call.out != call.in && is_gpu_memory(call.out)));
 }
 
-// Messages have no path.
-Path* Communicator::prepare(Call& call) {
-  health_.throw_if_unusable();
-  admit(call, rank(), size());
+// Messages have no path. The route of a call that may be for a GPU is known only once the ranks have told each other.
+inline Path* Communicator::prepare(Call& call, Route& chosen) {
+  membership_.throw_if_unusable();
+  admit(call, rank(), topology_.size());
   const bool for_gpu = wants_gpu(call);
-  if (for_gpu) router_.admit(call);
+  if (for_gpu) gpu_.admit(call);
   if (is_message(call.collective)) return nullptr;
-  return for_gpu || (settings_.mixed_placement && router_.must_ask(call)) ? &router_ : &host_.choose(call);
+  if (for_gpu || (settings_.mixed_placement && gpu_.must_ask(call))) return &gpu_;
+  chosen = route(call.signature, topology_, policy_);
+  return &host_.path_for(chosen);
 }
 
 void Communicator::run(Call& call) {
-  Path* const path = prepare(call);
-  const bool is_next = path != nullptr && !scheduler_->has_queued_collectives();
-  if (path == &router_ && (is_next || scheduler_->last_queued_is(staged_ahead_.get())) &&
-      router_.can_stage_ahead(call)) {
-    return router_.stage_ahead(call, [&] {
+  Route chosen;
+  Path* const path = prepare(call, chosen);
+  const bool is_next = path != nullptr && !scheduler_.has_queued_collectives();
+  if (path == &gpu_ && (is_next || scheduler_.last_queued_is(staged_ahead_.get())) && gpu_.can_stage_ahead(call)) {
+    return gpu_.stage_ahead(call, [&] {
       staged_ahead_ = std::make_shared<Request>();
-      staged_ahead_->add(scheduler_, call, path);
+      staged_ahead_->add(scheduler_, call, path, chosen);
       staged_ahead_->start();
     });
   }
-  if (is_next) return scheduler_->run_now(call, *path);
+  if (is_next) return scheduler_.run_now(call, *path, chosen);
   const auto request = std::make_shared<Request>();
-  add(call, path, *request);
+  add(call, path, chosen, *request);
   request->start_and_wait();
 }
 
-void Communicator::defer(Call& call, Request& request) { add(call, prepare(call), request); }
-
-void Communicator::add(Call& call, Path* path, Request& request) {
-  if (call.stream != nullptr) detach_from_thread(call);
-  request.add(scheduler_, call, path);
+void Communicator::defer(Call& call, Request& request) {
+  Route chosen;
+  Path* const path = prepare(call, chosen);
+  add(call, path, chosen, request);
 }
 
-bool Communicator::gpu_is_busy() const { return router_.gpu() != nullptr && !router_.gpu()->idle(); }
+void Communicator::add(Call& call, Path* path, const Route& chosen, Request& request) {
+  if (call.stream != nullptr) detach_from_thread(call);
+  request.add(scheduler_, call, path, chosen);
+}
+
+bool Communicator::gpu_is_busy() const { return gpu_.gpu() != nullptr && !gpu_.gpu()->idle(); }
 
 bool Communicator::wait_for_gpu(Seconds limit) {
-  for (Backoff backoff(health_); gpu_is_busy(); backoff.pause()) {
+  for (Backoff backoff(membership_); gpu_is_busy(); backoff.pause()) {
     if (backoff.stalled() >= limit) return false;
-    if (health_.failed()) limit = std::min<Seconds>(limit, backoff.stalled() + 1s);
+    if (membership_.failure.is_set()) limit = std::min<Seconds>(limit, backoff.stalled() + 1s);
   }
   return true;
 }
 
 void Communicator::finish_gpu_work() {
   if (wait_for_gpu(settings_.timeout)) return;
-  health_.report(
-      {UNISONO_TIMED_OUT, fmt::format("the GPU work of rank {} on {} did not finish", rank(), health_.quoted_name())});
+  membership_.failure.report(
+      {UNISONO_TIMED_OUT, fmt::format("the GPU work of rank {} on {} did not finish", rank(), roster().quoted_name)});
   if (wait_for_gpu(1s)) return;
-  router_.leak_gpu();
+  gpu_.leak_gpu();
 }
 
 void Communicator::destroy(std::unique_ptr<Communicator> communicator) {
-  const Health& health = communicator->health_;
-  if (health.inherited()) {
+  const Membership& membership = communicator->membership_;
+  const FailureState& failure = membership.failure;
+  if (membership.is_inherited()) {
     std::ignore = communicator.release();
     return;
   }
@@ -192,14 +247,17 @@ void Communicator::destroy(std::unique_ptr<Communicator> communicator) {
     fail(UNISONO_INVALID_ARGUMENT, "a callback must not destroy a communicator");
   }
   const bool gpu_busy = communicator->gpu_is_busy();
-  const bool failed_before = health.failed();
+  const bool failed_before = failure.is_set();
   if (communicator->staged_ahead_) communicator->staged_ahead_->finish();
-  communicator->scheduler_->shut_down(communicator->settings_.timeout);
+  communicator->scheduler_.drain(communicator->settings_.timeout);
   if (gpu_busy) communicator->finish_gpu_work();
+  confirm_last_calls(membership);
+  // The monitor thread would do it at its next tick, which will not come.
+  Gpu* const gpu = communicator->gpu_.gpu();
+  while (failure.is_set() && gpu != nullptr && !gpu->release()) std::this_thread::sleep_for(1ms);
   // A rank that only sent may not have heard of a mismatch yet. Another rank's death after the last call is no fault of
   // ours.
-  if (health.failed() && (gpu_busy || !failed_before || health.failure().status() == UNISONO_MISMATCH))
-    throw health.failure();
+  if (failure.is_set() && (gpu_busy || !failed_before || failure.error().status() == UNISONO_MISMATCH)) throw failure.error();
 }
 
 }  // namespace unisono::impl

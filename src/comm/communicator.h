@@ -2,34 +2,40 @@
 
 #include <memory>
 
-#include "comm/gpu_router.h"
-#include "control/monitor.h"
+#include "comm/gpu_dispatch.h"
 #include "engine/request.h"
 
 namespace unisono::impl {
 
-// One rank's end of a communicator: it wires the layers together, and chooses each call's path.
-class Communicator {
+// One rank's end of a communicator: a membership, and the paths and queues of its calls. Threads, sockets and what is
+// known of other processes belong to the context.
+class Communicator final : private Endpoint {
  public:
-  // Collective. A failure on any rank is thrown on all.
+  // Both are collective, and a failure on any rank is thrown on all. The second is for the listed ranks of `parent`.
   static std::unique_ptr<Communicator> create(Exchange& exchange, const Settings& settings, std::string_view name,
                                               uint64_t unaccounted = 0);
+  static std::unique_ptr<Communicator> create_from(const Communicator& parent, std::span<const int> ranks,
+                                                   Exchange& exchange, const Settings& settings, std::string_view name);
+  Communicator(const Communicator&) = delete;
+  Communicator& operator=(const Communicator&) = delete;
+  ~Communicator() override;
 
-  [[nodiscard]] const Roster& roster() const { return assembly_.roster; }
+  [[nodiscard]] const Membership& membership() const { return membership_; }
+  [[nodiscard]] const Roster& roster() const { return membership_.roster; }
   [[nodiscard]] int rank() const { return roster().rank; }
   [[nodiscard]] int size() const { return roster().size(); }
   [[nodiscard]] const Settings& settings() const { return settings_; }
   [[nodiscard]] const std::string& name() const { return name_; }
 
   [[nodiscard]] Settings settings_for_offspring(Seconds timeout) const;
-  [[nodiscard]] const Health& health() const { return health_; }
-  [[nodiscard]] Inquiry inquiry() const { return {health_, network_.get()}; }
-  [[nodiscard]] uint64_t finished_calls() const { return scheduler_->finished_collectives(); }
+  [[nodiscard]] uint64_t finished_calls() const { return scheduler_.finished_collectives(); }
   // Ranks that earlier shrinking left out without proof that they are gone.
   [[nodiscard]] uint64_t unaccounted() const { return unaccounted_; }
+  // How many subsets this rank's threads are making.
+  std::atomic<int>& subsets_under_way() { return subsets_under_way_; }
 
   void end_for_shrinking();
-  [[nodiscard]] uint64_t counter(unisono_counter which) const;
+  [[nodiscard]] uint64_t counter(unisono_counter which);
 
   // Also looks for failures that only the GPU knows of yet.
   void check() const;
@@ -46,32 +52,37 @@ class Communicator {
  private:
   struct Layout;
 
-  Communicator(Exchange& exchange, Assembly assembly, const Layout& layout, Settings settings, Tuning tuning,
-               std::string_view name);
+  Communicator(Assembly assembly, const Layout& layout, Settings settings, std::string_view name);
+  static std::unique_ptr<Communicator> set_up(Exchange& exchange, const Settings& settings, std::string_view name,
+                                              const std::function<Assembly()>& assemble);
   void greet() const;
-  Path* prepare(Call& call);
-  void add(Call& call, Path* path, Request& request);
-  void tend() const;
+  Path* prepare(Call& call, Route& chosen);
+  void add(Call& call, Path* path, const Route& chosen, Request& request);
   [[nodiscard]] bool gpu_is_busy() const;
   void finish_gpu_work();
   bool wait_for_gpu(Seconds limit);
 
+  void inspect() override;
+  void hear(const NoteHeader& header, std::string_view text) override;
+  void tick() override;
+  void end_with(const Error& error) override { membership_.failure.report(error); }
+
   Settings settings_;
   std::string name_;
   uint64_t unaccounted_ = 0;
-  Tuning tuning_;
+  std::atomic<int> subsets_under_way_ = 0;
+  Membership membership_;
   Log log_;
-  Assembly assembly_;
-  Health health_;
-  std::unique_ptr<Network> network_;
+  Topology topology_;
+  Policy policy_;
   Counters counters_;
   std::unique_ptr<Tracer> tracer_;
-  std::shared_ptr<Scheduler> scheduler_;
+  Scheduler scheduler_;
+  PathWiring wiring_;
   Lockstep lockstep_;
   HostPaths host_;
-  GpuRouter router_;
+  GpuDispatch gpu_;
   std::shared_ptr<Request> staged_ahead_;  // The host's half of the latest call that was staged ahead.
-  Monitor monitor_;
 };
 
 // Whether the call is for the GPU, by its options and its buffers.

@@ -1,6 +1,7 @@
 #include "comm/derive.h"
 
-#include "control/id.h"
+#include "comm/parent_exchange.h"
+#include "comm/subset_watch.h"
 
 namespace unisono::impl {
 namespace {
@@ -15,45 +16,36 @@ void validate_ranks(std::span<const int> ranks, int size) {
   }
 }
 
-// Users' tags are not negative. Taking it from the list keeps apart subsets that are made at the same time.
-int tag_for(std::span<const int> ranks) {
-  return -1 - int(keyed_hash({}, {reinterpret_cast<const char*>(ranks.data()), ranks.size_bytes()}) %
-                  -(Conversation::kFirstTag + 1));
+// The call under whose name the steps run.
+Call users_call(Collective collective, const Offspring& offspring) {
+  Call call({.collective = collective});
+  call.signature.collective = collective;
+  call.timeout = offspring.timeout;
+  return call;
+}
+
+void run_step(Communicator& parent, const Call& whole, const Arguments& arguments) {
+  Call step(arguments);
+  step.memory = UNISONO_MEMORY_HOST;
+  step.timeout = whole.timeout;
+  step.whole = &whole;
+  parent.run(step);
+}
+
+std::unique_ptr<Communicator> make(Communicator& parent, std::span<const int> ranks, const Call& whole,
+                                   const Offspring& offspring, Request::OnStall on_stall = {}) {
+  ParentExchange exchange(parent, ranks, whole, std::move(on_stall));
+  return Communicator::create_from(parent, ranks, exchange, parent.settings_for_offspring(offspring.timeout), offspring.name);
 }
 
 }  // namespace
 
-unisono_reach reach_for(const Roster& roster, std::span<const int> ranks) {
-  const auto is_near = [&](int rank) { return roster.members[rank].shares_network_with(roster.members[roster.rank]); };
-  return std::all_of(ranks.begin(), ranks.end(), is_near) ? UNISONO_THIS_HOST : UNISONO_ANY_HOST;
-}
-
-std::unique_ptr<Communicator> make_subset(Communicator& parent, std::span<const int> ranks,
-                                          const Offspring& offspring) {
+std::unique_ptr<Communicator> make_subset(Communicator& parent, std::span<const int> ranks, const Offspring& offspring) {
   parent.check();
   validate_ranks(ranks, parent.size());
-  const auto own = std::find(ranks.begin(), ranks.end(), parent.rank());
-  if (own == ranks.end()) return nullptr;
-  const Settings settings = parent.settings_for_offspring(offspring.timeout);
-
-  unisono_id id{};
-  const auto request = std::make_shared<Request>();
-  const auto pass_id = [&](Collective direction, int peer) {
-    auto* const bytes = reinterpret_cast<std::byte*>(&id);
-    Call call(
-        {.collective = direction, .in = bytes, .out = bytes, .count = sizeof id, .root = peer, .tag = tag_for(ranks)});
-    call.timeout = settings.timeout;
-    parent.defer(call, *request);
-  };
-  if (own == ranks.begin()) {
-    id = create_id(reach_for(parent.roster(), ranks), settings);
-    for (const int member : ranks.subspan(1)) pass_id(Collective::send, member);
-  } else {
-    pass_id(Collective::receive, ranks.front());
-  }
-  request->start_and_wait();
-  return Communicator::create(*meet_by_id(id, int(own - ranks.begin()), int(ranks.size()), settings), settings,
-                              offspring.name);
+  if (std::ranges::find(ranks, parent.rank()) == ranks.end()) return nullptr;
+  SubsetWatch watch(parent, ranks);
+  return make(parent, ranks, users_call(Collective::subset, offspring), offspring, [&](Seconds stalled) { watch.look(stalled); });
 }
 
 std::unique_ptr<Communicator> make_split(Communicator& parent, int color, int key, const Offspring& offspring) {
@@ -65,19 +57,28 @@ std::unique_ptr<Communicator> make_split(Communicator& parent, int color, int ke
   };
   const Wish own{color, key};
   std::vector<Wish> wishes(parent.size());
-  Call call({.collective = Collective::all_gather,
-             .in = reinterpret_cast<const std::byte*>(&own),
-             .out = reinterpret_cast<std::byte*>(wishes.data()),
-             .count = 2,
-             .type = UNISONO_INT32});
-  call.timeout = offspring.timeout;
-  parent.run(call);
+  const Call whole = users_call(Collective::split, offspring);
+  run_step(parent, whole,
+           {.collective = Collective::all_gather,
+            .in = reinterpret_cast<const std::byte*>(&own),
+            .out = reinterpret_cast<std::byte*>(wishes.data()),
+            .count = 2,
+            .type = UNISONO_INT32});
+  if (color == UNISONO_NO_COLOR) return nullptr;
   std::vector<int> ranks;
-  for (int rank = 0; rank < parent.size() && color != UNISONO_NO_COLOR; ++rank) {
+  for (int rank = 0; rank < parent.size(); ++rank) {
     if (wishes[rank].color == color) ranks.push_back(rank);
   }
   std::stable_sort(ranks.begin(), ranks.end(), [&](int a, int b) { return wishes[a].key < wishes[b].key; });
-  return make_subset(parent, ranks, offspring);
+  return make(parent, ranks, whole, offspring);
+}
+
+std::unique_ptr<Communicator> make_duplicate(Communicator& parent, const Offspring& offspring) {
+  const Call whole = users_call(Collective::duplicate, offspring);
+  run_step(parent, whole, {.collective = Collective::barrier});
+  std::vector<int> ranks(parent.size());
+  std::iota(ranks.begin(), ranks.end(), 0);
+  return make(parent, ranks, whole, offspring);
 }
 
 }  // namespace unisono::impl

@@ -1,5 +1,4 @@
-// Communicators that are made from another. The first member makes an id, and sends it to the others through the
-// parent.
+// Communicators that are made from another. Their ranks know each other already, and set up through the parent.
 #pragma once
 
 #include "comm/communicator.h"
@@ -11,11 +10,9 @@ struct Offspring {
   Seconds timeout;
 };
 
-// What an id must reach for these ranks to meet.
-unisono_reach reach_for(const Roster& roster, std::span<const int> ranks);
-
-// Both return null on a rank that is left out.
+// The first two return null on a rank that is left out.
 std::unique_ptr<Communicator> make_subset(Communicator& parent, std::span<const int> ranks, const Offspring& offspring);
 std::unique_ptr<Communicator> make_split(Communicator& parent, int color, int key, const Offspring& offspring);
+std::unique_ptr<Communicator> make_duplicate(Communicator& parent, const Offspring& offspring);
 
 }  // namespace unisono::impl

@@ -5,17 +5,18 @@
 namespace unisono::impl {
 
 Steps HostPaths::run_within(const Call& whole, Arguments arguments) {
+  const Roster& roster = wiring_.membership.roster;
   Call call(arguments);
   if (!is_builtin(call.op)) call.custom = whole.custom;
-  admit(call, roster_.rank, roster_.size());
-  call.number = whole.number;
-  call.whole = &whole;
-  co_await run(call);
+  admit(call, roster.rank, roster.size());
+  call.become_step_of(whole);
+  Route taken = route(call.signature, wiring_.topology, wiring_.policy);
+  co_await run(call, taken);
 }
 
-Steps HostPaths::run(const Call& call) {
-  busy_ = &choose(call);
-  busy_->start(call);
+Steps HostPaths::run(const Call& call, Route& taken) {
+  busy_ = &path_for(taken);
+  busy_->start(call, taken);
   for (Progress progress = busy_->advance(); progress != Progress::done; progress = busy_->advance()) co_yield progress;
   busy_ = nullptr;
 }

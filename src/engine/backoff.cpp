@@ -4,30 +4,30 @@
 #include <sched.h>
 
 namespace unisono::impl {
-namespace {
-
-// Long enough to cover a neighbour's page faults and interrupts, after which a wake-up's cost no longer shows.
-constexpr Seconds kYielding = 1ms;
-
-}  // namespace
 
 void Backoff::relax() { hwy::Pause(); }
 
 bool Backoff::rest() {
   if (!stalled_) stalled_.emplace();
   const Seconds stalled = stalled_->elapsed();
-  if (hook_.function != nullptr && hook_.function(hook_.context) != 0) health_.abort("interrupted");
-  if (stalled < kYielding) {
+  const IdleHook& hook = membership_.idle;
+  if (hook.function != nullptr && hook.function(hook.context) != 0) {
+    interrupted_ = true;
+    membership_.abort("interrupted");
+  }
+  if (stalled < kLongestYielding) {
     sched_yield();
     return false;
   }
+  const Doorbells& doorbells = membership_.doorbells;
+  const int own = membership_.roster.local_rank;
   drowsy_ = !drowsy_;
   if (drowsy_) {
-    health_.doorbells().prepare_to_sleep(health_.own_seat());
+    doorbells.arm(own, Lane::collectives, Doorbells::Sleeper::caller);
+    if (hears_messages_) doorbells.arm(own, Lane::messages, Doorbells::Sleeper::caller);
   } else {
-    // Naps in proportion to the wait bound the cost of news that rings no bell, such as a GPU's.
-    health_.doorbells().sleep(health_.own_seat(),
-                              std::min<Seconds>(stalled / 16, hook_.function != nullptr ? 250us : 20ms));
+    const Seconds nap = nap_after(stalled);
+    doorbells.sleep(own, Lane::collectives, hears_messages_, hook.function != nullptr ? std::min<Seconds>(nap, 250us) : nap);
   }
   return true;
 }

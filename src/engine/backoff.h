@@ -2,18 +2,18 @@
 
 #include <optional>
 
-#include "control/health.h"
+#include "membership/membership.h"
 
 namespace unisono::impl {
 
-// What a waiter does between two polls: spin, then yield, then sleep until its doorbell rings.
+// Naps in proportion to the wait bound the cost of news that rings no bell, such as a GPU's.
+inline Seconds nap_after(Seconds stalled) { return std::min<Seconds>(stalled / 16, 20ms); }
+
+// What a caller's thread does between two polls: spin, then yield, then sleep until its doorbell rings.
 class Backoff {
  public:
-  // A thread of the library neither spins nor runs the program's hook.
-  explicit Backoff(const Health& health, bool is_callers_thread = true)
-      : health_(health),
-        hook_(is_callers_thread ? health.idle_hook() : IdleHook{}),
-        spins_allowed_(is_callers_thread && !health.roster().crowded ? kSpins : 0) {}
+  explicit Backoff(const Membership& membership, bool hears_messages = true)
+      : membership_(membership), spins_allowed_(membership.roster.crowded ? 0 : kSpins), hears_messages_(hears_messages) {}
 
   void reset() {
     polls_ = 0;
@@ -29,6 +29,10 @@ class Backoff {
     return false;
   }
 
+  // Whether the next pause will sleep. The caller then arms its links, and polls once more.
+  [[nodiscard]] bool is_drowsy() const { return drowsy_; }
+  // The program's hook has aborted the communicator.
+  [[nodiscard]] bool was_interrupted() const { return interrupted_; }
   [[nodiscard]] Seconds stalled() const { return stalled_ ? stalled_->elapsed() : Seconds{}; }
 
  private:
@@ -37,12 +41,13 @@ class Backoff {
   static void relax();
   bool rest();
 
-  const Health& health_;
-  IdleHook hook_;
+  const Membership& membership_;
   int spins_allowed_;
   int polls_ = 0;
   std::optional<Stopwatch> stalled_;
+  bool hears_messages_;
   bool drowsy_ = false;
+  bool interrupted_ = false;
 };
 
 }  // namespace unisono::impl

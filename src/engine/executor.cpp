@@ -1,5 +1,7 @@
 #include "engine/executor.h"
 
+#include <set>
+
 #include "cpu/copies.h"
 
 namespace unisono::impl {
@@ -8,12 +10,12 @@ void Executor::start(const Call& call, const Plan& plan, const std::vector<int>&
   call_ = &call;
   plan_ = &plan;
   depths_ = &depths;
-  const int ranks = health_.roster().size();
+  const int ranks = membership_.roster.size();
   combiner_.prepare(call);
   geometry_.prepare(call, ranks, plan.blocks, combiner_.item_bytes(false));
   const CollectiveInfo& collective = info(call.collective);
   const bool has_blocks = collective.in == Extent::block_per_rank || collective.out == Extent::block_per_rank;
-  const size_t piece = piece_bytes(has_blocks ? ranks : plan.blocks, plan.relays, call.block_bytes());
+  const size_t piece = piece_bytes(has_blocks ? ranks : plan.blocks, plan.hops, call.block_bytes());
   piece_items_ = std::max<size_t>(1, piece / combiner_.item_bytes(collective.reduces));
   lay_out();
   // The flows point into these.
@@ -75,7 +77,7 @@ void Executor::begin_tick() {
     if (!piece) continue;
     if (outflows_.empty() || outflows_.back().peer != send.peer) outflows_.push_back({send.peer, {parts_.end(), 0}});
     parts_.push_back(
-        {&headers_.emplace_back(Header{call_->number, call_->announced(), piece->block_items}), sizeof(Header)});
+        {&headers_.emplace_back(Header{call_->stamp, call_->announced(), piece->block_items}), sizeof(Header)});
     if (piece->bytes != 0) parts_.push_back({piece->data, piece->bytes});
     outflows_.back().parts = {outflows_.back().parts.data(), parts_.data() + parts_.size()};
   }
@@ -83,7 +85,7 @@ void Executor::begin_tick() {
     const std::optional<Piece> piece = piece_of(receive.slice, receive.round);
     if (!piece) continue;
     if (inflows_.empty() || inflows_.back().peer != receive.peer)
-      inflows_.push_back({receive.peer, {arrivals_.end(), 0}, {}, 0});
+      inflows_.push_back({receive.peer, {arrivals_.end(), 0}, {}, {}});
     arrivals_.push_back(*piece);
     inflows_.back().pieces = {inflows_.back().pieces.data(), inflows_.back().pieces.size() + 1};
   }
@@ -91,37 +93,50 @@ void Executor::begin_tick() {
 
 void Executor::check_header(const Inflow& flow) const {
   const Header& header = flow.header;
-  if (header.call_number != call_->number || header.signature != call_->announced()) {
-    throw Disagreement(flow.peer, header.call_number, header.signature);
+  if (header.stamp != call_->stamp || header.signature != call_->announced()) {
+    throw Disagreement(flow.peer, header.stamp, header.signature);
   }
   if (header.block_items != flow.pieces.front().block_items) {
-    throw length_mismatch(health_, *call_, flow.peer, header.block_items, flow.pieces.front().block_items);
+    throw length_mismatch(membership_, *call_, flow.peer, header.block_items, flow.pieces.front().block_items);
   }
 }
 
-Error length_mismatch(const Health& health, const Call& call, int sender, size_t sent, size_t expected) {
-  const Roster& roster = health.roster();
+Error length_mismatch(const Membership& membership, const Call& call, int sender, size_t sent, size_t expected) {
+  const Roster& roster = membership.roster;
   return {UNISONO_MISMATCH,
           fmt::format("{} differs between ranks: {}\n  {} sends {} elements to rank {}\n  {} expects {}",
-                      health.name_call(call.number), describe(call.announced()), roster.describe(sender), sent,
+                      membership.roster.name_call(call.number), describe(call.announced()), roster.describe(sender), sent,
                       roster.rank, roster.describe(roster.rank), expected)};
 }
 
+bool Executor::send(Outflow& flow) {
+  if (flow.is_done) return false;
+  Link& link = links_.to(flow.peer);
+  if (!flow.parts.empty()) link.post_send(std::exchange(flow.parts, {}));
+  const Progress progress = link.test_send();
+  flow.is_done = progress == Progress::done;
+  return progress != Progress::stuck;
+}
+
+// A payload is posted only once its header has been checked, so a mismatch writes nothing to the caller's buffer.
 bool Executor::receive(Inflow& flow) {
-  Channel& channel = channels_.to(flow.peer);
+  using Stage = Inflow::Stage;
   for (bool moved = false;; moved = true) {
     if (flow.pieces.empty()) return moved;
-    const Piece& piece = flow.pieces.front();
-    const bool in_header = flow.received < sizeof(Header);
-    const size_t missing = sizeof(Header) + (in_header ? 0 : piece.bytes) - flow.received;
-    std::byte* const end = in_header ? reinterpret_cast<std::byte*>(&flow.header + 1) : piece.data + piece.bytes;
-    const size_t bytes = channel.receive(end - missing, missing);
-    flow.received += bytes;
-    if (bytes < missing) return moved || bytes != 0;
-    if (in_header) check_header(flow);
-    if (flow.received < sizeof(Header) + piece.bytes) continue;
-    flow.pieces = flow.pieces.subspan(1);
-    flow.received = 0;
+    Link& link = links_.to(flow.peer);
+    if (flow.stage == Stage::between_frames) {
+      link.post_receive(std::as_writable_bytes(std::span(&flow.header, 1)));
+      flow.stage = Stage::header;
+    }
+    if (const Progress progress = link.test_receive(); progress != Progress::done) return moved || progress == Progress::moved;
+    if (flow.stage == Stage::header) check_header(flow);
+    if (const Piece& piece = flow.pieces.front(); flow.stage == Stage::header && piece.bytes != 0) {
+      link.post_receive({piece.data, piece.bytes});
+      flow.stage = Stage::payload;
+    } else {
+      flow.pieces = flow.pieces.subspan(1);
+      flow.stage = Stage::between_frames;
+    }
   }
 }
 
@@ -147,10 +162,8 @@ Progress Executor::advance() {
   bool moved = false;
   bool complete = true;
   for (Outflow& flow : outflows_) {
-    const size_t bytes = flow.parts.empty() ? 0 : channels_.to(flow.peer).send(flow.parts);
-    consume(flow.parts, bytes);
-    moved |= bytes != 0;
-    complete &= flow.parts.empty();
+    moved |= send(flow);
+    complete &= flow.is_done;
   }
   for (Inflow& flow : inflows_) {
     moved |= receive(flow);
@@ -166,7 +179,7 @@ Progress Executor::advance() {
 std::vector<int> Executor::awaited() const {
   std::set<int> ranks;
   for (const Outflow& flow : outflows_) {
-    if (!flow.parts.empty()) ranks.insert(flow.peer);
+    if (!flow.is_done) ranks.insert(flow.peer);
   }
   for (const Inflow& flow : inflows_) {
     if (!flow.pieces.empty()) ranks.insert(flow.peer);

@@ -1,19 +1,19 @@
 #pragma once
 
-#include "engine/channels.h"
+#include "engine/links.h"
 #include "engine/geometry.h"
 #include "engine/path.h"
 #include "reduce/combiner.h"
 
 namespace unisono::impl {
 
-Error length_mismatch(const Health& health, const Call& call, int sender, size_t sent, size_t expected);
+Error length_mismatch(const Membership& membership, const Call& call, int sender, size_t sent, size_t expected);
 
-// Runs a plan over channels, a tick at a time. Every transfer is a frame that begins with the call's signature. Scratch
+// Runs a plan over links, a tick at a time. Every transfer is a frame that begins with the call's signature. Scratch
 // holds only the pieces in flight, so it does not grow with the message, and a warm call allocates nothing.
 class Executor {
  public:
-  Executor(Channels& channels, const Health& health) : channels_(channels), health_(health) {}
+  Executor(Links& links, const Membership& membership) : links_(links), membership_(membership) {}
 
   // `depths` are the plan's slot_depths. All three live until the call is done.
   void start(const Call& call, const Plan& plan, const std::vector<int>& depths);
@@ -22,7 +22,7 @@ class Executor {
 
  private:
   struct Header {
-    uint64_t call_number;
+    Stamp stamp;
     Signature signature;
     uint64_t block_items;
   };
@@ -37,13 +37,14 @@ class Executor {
   struct Outflow {
     int peer;
     std::span<iovec> parts;
+    bool is_done = false;
   };
 
   struct Inflow {
     int peer;
     std::span<const Piece> pieces;
     Header header;
-    size_t received;  // Of the first piece's frame.
+    enum class Stage : uint8_t { between_frames, header, payload } stage;  // Of the first piece.
   };
 
   struct Slot {
@@ -55,12 +56,13 @@ class Executor {
   // The piece of `slice` that a step of `round` handles in this tick, if any.
   [[nodiscard]] std::optional<Piece> piece_of(const Slice& slice, int round) const;
   void begin_tick();
+  bool send(Outflow& flow);
   bool receive(Inflow& flow);
   void check_header(const Inflow& flow) const;
   void run_local_steps();
 
-  Channels& channels_;
-  const Health& health_;
+  Links& links_;
+  const Membership& membership_;
   Combiner combiner_;
   Geometry geometry_;
 

@@ -4,7 +4,7 @@
 
 #include "base/bytes.h"
 #include "base/call.h"
-#include "schedule/plan.h"
+#include "plans/plan.h"
 
 namespace unisono::impl {
 
@@ -40,7 +40,7 @@ class Geometry {
   }
 
   // The items of a block from `first` on, and at most `most` of them.
-  [[nodiscard]] Place window(const Slice& slice, size_t first, size_t most) const {
+  [[nodiscard]] Place chunk(const Slice& slice, size_t first, size_t most) const {
     const Place place = of(slice);
     return {place.offset + first * item_bytes_, std::min(most, place.items - std::min(first, place.items))};
   }

@@ -1,3 +1,5 @@
+// Matching and moving messages. Looking into those that are stuck is in message_examination.cpp.
+
 #include "engine/message_queue.h"
 
 #include "cpu/copies.h"
@@ -5,244 +7,282 @@
 namespace unisono::impl {
 namespace {
 
-constexpr int kMostFramesAtOnce = 64;
-
 // Even an empty message takes up room at the receiver.
-size_t window_cost(size_t bytes) { return bytes + 2 * kCacheLine; }
+size_t eager_cost(size_t bytes) { return std::max<size_t>(bytes, 1); }
 
-template <class Value>
-std::optional<Value> take_first(std::multimap<int, Value>& by_tag, int tag) {
-  const auto first = by_tag.lower_bound(tag);
-  if (first == by_tag.end() || first->first != tag) return std::nullopt;
-  return std::move(by_tag.extract(first).mapped());
+template <class Map>
+auto take_first(Map& by_tag, int tag) {
+  const auto first = by_tag.lower_bound({tag, 0});
+  return first != by_tag.end() && first->first.first == tag ? by_tag.extract(first) : typename Map::node_type();
 }
+
+size_t bytes_in(const Envelope& envelope) { return envelope.count * kTypes[envelope.type].size; }
+
+[[noreturn]] void reject_envelope(int rank) { fail(UNISONO_SYSTEM_ERROR, "rank {} sent a malformed message", rank); }
 
 }  // namespace
 
+MessageQueue::PeerQueue& MessageQueue::peer_queue(int rank) {
+  const auto found = peers_.find(rank);
+  return found != peers_.end() ? found->second : peers_.try_emplace(rank, rank, links_.to(rank)).first->second;
+}
+
+void MessageQueue::keep_busy(PeerQueue& peer) {
+  if (!std::exchange(peer.is_busy, true)) busy_.push_back(&peer);
+}
+
+void MessageQueue::add(Operation& operation) {
+  added_.push_back(&operation);
+  operation.message = {.is_in_flight = true};
+}
+
 void MessageQueue::begin(Operation& operation) {
   const Call& call = operation.call;
-  Peer& peer = peers_[call.root];
-  places_[&operation] = peer.active.insert(peer.active.end(), &operation);
-  busy_.insert(call.root);
+  PeerQueue& peer = peer_queue(call.peer);
+  keep_busy(peer);
+  operation.message.place = peer.active.insert(peer.active.end(), &operation);
+  operation.message.ticket = call.collective == Collective::send ? ++peer.sends : ++peer.receives;
+  if (call.has_own_timeout) clocks_.start(operation);
+  if (call.placement != Placement::host) rendezvous_of(operation);
+  if (call.collective == Collective::send) return begin_send(peer, operation);
+  if (const auto arrival = take_first(peer.unmatched_arrivals, call.tag))
+    return match(peer, operation, arrival.mapped().envelope, arrival.mapped().data);
+  peer.unmatched_receives.emplace(std::pair(call.tag, operation.message.ticket), &operation);
+}
+
+// Credit may be on its way, so a short message that lacks it goes as soon as either that or its receive comes.
+void MessageQueue::begin_send(PeerQueue& peer, Operation& send) {
+  const Call& call = send.call;
   const bool on_gpu = call.placement != Placement::host;
-  if (on_gpu) converse(operation);
-  if (call.collective == Collective::receive) {
-    if (const std::optional<Arrival> arrival = take_first(peer.unmatched_arrivals, call.tag))
-      return match(peer, operation, *arrival);
-    peer.unmatched_receives.emplace(call.tag, &operation);
-  } else if (!on_gpu && call.block_bytes() <= kLongestShortMessage && window_cost(call.block_bytes()) <= peer.credit) {
-    peer.credit -= window_cost(call.block_bytes());
-    peer.outgoing.push_back({{Kind::short_message, uint8_t(call.type), 0, call.tag, call.count, 0}, &operation});
-  } else {
-    peer.offered[++peer.tickets] = &operation;
-    peer.outgoing.push_back({{Kind::offer, uint8_t(call.type), uint16_t{on_gpu}, call.tag, call.count, peer.tickets}});
-  }
+  const bool is_short = !on_gpu && call.block_bytes() <= kLongestEager;
+  if (is_short && peer.unreceived < kEagerLimit) return send_eagerly(peer, send, Envelope::Kind::eager);
+  peer.uncleared_sends.emplace(std::pair(call.tag, send.message.ticket), &send);
+  if (is_short) peer.awaiting_credit.emplace(send.message.ticket, call.tag);
+  peer.port.put({Envelope::Kind::ready_to_send, uint8_t(call.type), uint16_t{on_gpu}, call.tag, call.count, send.message.ticket});
 }
 
-void MessageQueue::finish(Peer& peer, Operation& operation) {
-  peer.active.erase(places_.extract(&operation).mapped());
-  if (operation.request == nullptr) return;
-  finished_->push_back(&operation);
+void MessageQueue::send_eagerly(PeerQueue& peer, Operation& send, Envelope::Kind kind) {
+  const Call& call = send.call;
+  peer.port.put({kind, uint8_t(call.type), 0, call.tag, call.count, send.message.ticket}, {call.in, call.block_bytes()});
+  peer.unreceived += eager_cost(call.block_bytes());
+  finish(peer, send);
+}
+
+void MessageQueue::finish(PeerQueue& peer, Operation& operation) {
+  if (operation.request != nullptr) finished_->push_back(&operation);
+  peer.active.erase(operation.message.place);
+  operation.message.is_in_flight = false;
+  clocks_.stop(operation);
+  if (operation.call.whole != nullptr) return;
   counters_.add(UNISONO_CALLS, 1);
-  if (!conversations_.contains(&operation)) counters_.add(UNISONO_PLANNED_BYTES, operation.call.block_bytes());
+  if (!rendezvous_.contains(&operation)) counters_.add(UNISONO_PLANNED_BYTES, operation.call.block_bytes());
 }
 
-Conversation& MessageQueue::converse(Operation& operation) {
-  const auto [entry, is_new] = conversations_.try_emplace(&operation, *this, operation);
-  if (is_new) entry->second.steps = courier_(entry->second);
+Rendezvous& MessageQueue::rendezvous_of(Operation& operation) {
+  const auto [entry, is_new] = rendezvous_.try_emplace(&operation, *this, operation);
+  if (is_new) entry->second.steps = gpu_protocol_(entry->second);
   return entry->second;
 }
 
-// Both ranks number their own offers, so the tag also says which end speaks.
-Steps Conversation::pass(Collective direction, void* data, size_t bytes) {
+// Both ranks number their own sends, so the tag also says which end speaks.
+Steps Rendezvous::pass(Collective direction, void* data, size_t bytes) {
   const bool from_sender = is_sender() == (direction == Collective::send);
-  Operation note{Call(Arguments{.collective = direction,
+  Operation step{Call(Arguments{.collective = direction,
                                 .in = static_cast<std::byte*>(data),
                                 .out = static_cast<std::byte*>(data),
                                 .count = bytes,
-                                .root = operation.call.root,
+                                .peer = operation.call.peer,
                                 .tag = kFirstTag - int(ticket % (1 << 28)) * 2 - (from_sender ? 1 : 0)})};
-  note.call.timeout = operation.call.timeout;
-  note.call.whole = &operation.call;
-  queue_.begin(note);
+  step.call.whole = &operation.call;
+  step.message.is_in_flight = true;
+  queue_.begin(step);
   co_yield Progress::moved;
-  while (queue_.places_.contains(&note)) co_yield Progress::stuck;
+  while (step.message.is_in_flight) co_yield Progress::stuck;
 }
 
-bool MessageQueue::advance_conversations() {
+bool MessageQueue::advance_rendezvous() {
   bool moved = false;
-  for (auto entry = conversations_.begin(); entry != conversations_.end();) {
+  for (auto entry = rendezvous_.begin(); entry != rendezvous_.end();) {
     Operation& operation = *entry->first;
     current_ = operation.call;
     const Progress progress = entry->second.steps.advance();
     moved |= progress != Progress::stuck;
-    if (progress == Progress::done) finish(peers_[operation.call.root], operation);
-    entry = progress == Progress::done ? conversations_.erase(entry) : std::next(entry);
+    if (progress != Progress::stuck && operation.request != nullptr) note_progress(*operation.request);
+    if (progress == Progress::done) finish(peer_queue(operation.call.peer), operation);
+    entry = progress == Progress::done ? rendezvous_.erase(entry) : std::next(entry);
   }
   return moved;
 }
 
-void MessageQueue::match(Peer& peer, Operation& receive, const Arrival& arrival) {
-  const Call& call = receive.call;
-  const Envelope& envelope = arrival.envelope;
-  if (envelope.count != call.count || envelope.type != call.type) {
-    const Roster& roster = health_.roster();
-    const Signature sent{envelope.count, roster.rank, Collective::send, uint8_t(envelope.type)};
-    fail(UNISONO_MISMATCH, "a message with tag {} on {} differs from its receive\n  rank {}: {}{}\n  rank {}: {}{}",
-         call.tag, health_.quoted_name(), call.root, describe(sent), roster.whereabouts(call.root), roster.rank,
-         describe(call.signature), roster.whereabouts(roster.rank));
-  }
-  const bool on_gpu = call.placement != Placement::host;
-  if (envelope.kind == Kind::offer) {
-    peer.outgoing.push_back({{.kind = Kind::acceptance, .on_gpu = uint16_t{on_gpu}, .ticket = envelope.ticket}});
-    if (on_gpu || envelope.on_gpu != 0) {
-      converse(receive).ticket = envelope.ticket;
-      converse(receive).peer_on_gpu = envelope.on_gpu != 0;
-    } else {
-      peer.accepted[envelope.ticket] = &receive;
-    }
+void MessageQueue::deliver(PeerQueue& peer, Operation& receive, std::span<const std::byte> data) {
+  peer.owed += eager_cost(data.size());
+  if (peer.owed >= kCreditLump) peer.port.put({.kind = Envelope::Kind::credit, .count = std::exchange(peer.owed, 0)});
+  if (receive.call.placement != Placement::host) {
+    rendezvous_of(receive).short_data.emplace(data.begin(), data.end());
     return;
   }
-  peer.owed += window_cost(arrival.data.size());
-  if (peer.owed >= kWindowBytes / 2)
-    peer.outgoing.push_back({{.kind = Kind::credit, .count = std::exchange(peer.owed, 0)}});
-  if (on_gpu) {
-    converse(receive).short_data = arrival.data;
-    return;
-  }
-  copy_plain(call.out, arrival.data.data(), arrival.data.size());
+  copy_plain(receive.call.out, data.data(), data.size());
   finish(peer, receive);
 }
 
-bool MessageQueue::send(int rank, Peer& peer) {
-  bool moved = false;
-  for (int frames = 0; frames < kMostFramesAtOnce && !peer.outgoing.empty(); ++frames) {
-    Outgoing& frame = peer.outgoing.front();
-    std::array<iovec, 2> whole{{{&frame.envelope, sizeof frame.envelope}}};
-    if (frame.sender != nullptr)
-      whole[1] = {const_cast<std::byte*>(frame.sender->call.in), frame.sender->call.block_bytes()};
-    const size_t total = whole[0].iov_len + whole[1].iov_len;
-    std::span<iovec> parts(whole);
-    consume(parts, frame.sent);
-    const size_t bytes = channels_.to(rank).send(parts);
-    moved |= bytes != 0;
-    frame.sent += bytes;
-    if (frame.sent < total) break;
-    if (frame.sender != nullptr) finish(peer, *frame.sender);
-    peer.outgoing.pop_front();
+void MessageQueue::match(PeerQueue& peer, Operation& receive, const Envelope& envelope, std::span<const std::byte> data) {
+  const Call& call = receive.call;
+  if (envelope.count != call.count || envelope.type != call.type) {
+    const Roster& roster = membership_.roster;
+    const Signature sent{.count = envelope.count, .collective = Collective::send, .type = envelope.type};
+    fail(UNISONO_MISMATCH, "a message with tag {} on {} differs from its receive\n  rank {}: {}{}\n  rank {}: {}{}",
+         call.tag, roster.quoted_name, call.peer, describe(sent, roster.rank), roster.whereabouts(call.peer), roster.rank,
+         describe(call.signature, call.peer), roster.whereabouts(roster.rank));
   }
-  return moved;
+  receive.message.is_matched = true;
+  if (envelope.kind != Envelope::Kind::ready_to_send) return deliver(peer, receive, data);
+  const bool on_gpu = call.placement != Placement::host;
+  peer.port.put({.kind = Envelope::Kind::clear_to_send, .on_gpu = uint16_t{on_gpu}, .tag = call.tag, .ticket = envelope.ticket});
+  // A short message from host memory comes as it is, since it may be on its way already.
+  if (envelope.on_gpu != 0 || (on_gpu && call.block_bytes() > kLongestEager)) {
+    rendezvous_of(receive).ticket = envelope.ticket;
+    rendezvous_of(receive).peer_on_gpu = envelope.on_gpu != 0;
+  } else {
+    peer.cleared_receives[envelope.ticket] = &receive;
+  }
 }
 
 // Returns where the data behind the envelope goes.
-std::span<std::byte> MessageQueue::open_envelope(int rank, Peer& peer) {
-  const Envelope& envelope = peer.incoming.envelope;
-  const size_t element = unsigned(envelope.type) < kTypes.size() ? kTypes[envelope.type].size : 0;
-  if (envelope.kind == Kind::short_message && element != 0 && envelope.count <= kLongestShortMessage / element) {
-    peer.incoming.data.resize(envelope.count * element);
-    return peer.incoming.data;
+std::span<std::byte> MessageQueue::open_envelope(PeerQueue& peer, const Envelope& envelope) {
+  switch (envelope.kind) {
+    case Envelope::Kind::eager:
+    case Envelope::Kind::late_eager:
+      if (envelope.type >= kTypes.size() || envelope.count > kLongestEager || bytes_in(envelope) > kLongestEager) break;
+      peer.incoming.resize(bytes_in(envelope));
+      return peer.incoming;
+    case Envelope::Kind::data: {
+      const auto found = peer.cleared_receives.find(envelope.ticket);
+      if (found == peer.cleared_receives.end()) break;
+      const Operation& receive = *found->second;
+      if (receive.call.placement != Placement::host || envelope.count > receive.call.block_bytes() - receive.message.moved) break;
+      return {receive.call.out + receive.message.moved, envelope.count};
+    }
+    case Envelope::Kind::ready_to_send:
+    case Envelope::Kind::clear_to_send:
+    case Envelope::Kind::credit: return {};
   }
-  if (envelope.kind == Kind::data && peer.accepted.contains(envelope.ticket)) {
-    const Call& call = peer.accepted[envelope.ticket]->call;
-    return {call.out, call.block_bytes()};
-  }
-  if (envelope.kind == Kind::offer || envelope.kind == Kind::credit ||
-      (envelope.kind == Kind::acceptance && peer.offered.contains(envelope.ticket))) {
-    return {};
-  }
-  fail(UNISONO_SYSTEM_ERROR, "rank {} sent a malformed message", rank);
+  reject_envelope(peer.rank);
 }
 
-void MessageQueue::close_envelope(Peer& peer) {
-  const Envelope& envelope = peer.incoming.envelope;
+void MessageQueue::take_credit(PeerQueue& peer, size_t bytes) {
+  if (bytes > peer.unreceived) reject_envelope(peer.rank);
+  peer.unreceived -= bytes;
+  while (!peer.awaiting_credit.empty() && peer.unreceived < kEagerLimit) {
+    const auto first = peer.awaiting_credit.extract(peer.awaiting_credit.begin());
+    send_eagerly(peer, *peer.uncleared_sends.extract({first.mapped(), first.key()}).mapped(), Envelope::Kind::late_eager);
+  }
+}
+
+void MessageQueue::take_clearance(PeerQueue& peer, const Envelope& envelope) {
+  const auto entry = peer.uncleared_sends.extract({envelope.tag, envelope.ticket});
+  if (!entry) return;  // Credit came first, and the message crossed this on the way.
+  Operation& send = *entry.mapped();
+  send.message.is_matched = true;
+  if (peer.awaiting_credit.erase(envelope.ticket) != 0) return send_eagerly(peer, send, Envelope::Kind::late_eager);
+  if (envelope.on_gpu == 0 && send.call.placement == Placement::host) return peer.port.put_long(send);
+  rendezvous_of(send).ticket = envelope.ticket;
+  rendezvous_of(send).peer_on_gpu = envelope.on_gpu != 0;
+}
+
+void MessageQueue::take_late_eager(PeerQueue& peer, const Envelope& envelope) {
+  if (const auto cleared = peer.cleared_receives.extract(envelope.ticket))
+    return match(peer, *cleared.mapped(), envelope, peer.incoming);
+  const auto announced = peer.unmatched_arrivals.find({envelope.tag, envelope.ticket});
+  if (announced == peer.unmatched_arrivals.end()) reject_envelope(peer.rank);
+  announced->second = {envelope, peer.incoming};
+}
+
+void MessageQueue::close_envelope(PeerQueue& peer, const Envelope& envelope) {
   switch (envelope.kind) {
-    case Kind::credit: peer.credit += envelope.count; break;
-    case Kind::data: finish(peer, *peer.accepted.extract(envelope.ticket).mapped()); break;
-    case Kind::acceptance: {
-      Operation& send = *peer.offered.extract(envelope.ticket).mapped();
-      if (envelope.on_gpu != 0 || send.call.placement != Placement::host) {
-        converse(send).ticket = envelope.ticket;
-        converse(send).peer_on_gpu = envelope.on_gpu != 0;
-      } else {
-        peer.outgoing.push_back({{.kind = Kind::data, .ticket = envelope.ticket}, &send});
-      }
-      break;
+    case Envelope::Kind::credit: return take_credit(peer, envelope.count);
+    case Envelope::Kind::clear_to_send: return take_clearance(peer, envelope);
+    case Envelope::Kind::late_eager: return take_late_eager(peer, envelope);
+    case Envelope::Kind::data: {
+      Operation& receive = *peer.cleared_receives.at(envelope.ticket);
+      if ((receive.message.moved += envelope.count) < receive.call.block_bytes()) return;
+      peer.cleared_receives.erase(envelope.ticket);
+      return finish(peer, receive);
     }
     default:
-      if (const std::optional<Operation*> receive = take_first(peer.unmatched_receives, envelope.tag)) {
-        match(peer, **receive, peer.incoming);
-      } else {
-        peer.unmatched_arrivals.emplace(envelope.tag, peer.incoming);
-      }
-      peer.incoming.data.clear();
+      if (envelope.kind == Envelope::Kind::ready_to_send) peer.incoming.clear();
+      if (const auto receive = take_first(peer.unmatched_receives, envelope.tag))
+        return match(peer, *receive.mapped(), envelope, peer.incoming);
+      peer.unmatched_arrivals.try_emplace({envelope.tag, envelope.ticket}, Arrival{envelope, peer.incoming});
   }
 }
 
-bool MessageQueue::receive(int rank, Peer& peer) {
-  bool moved = false;
-  for (int reads = 0; reads < kMostFramesAtOnce && !peer.active.empty(); ++reads) {
-    if (peer.missing.empty()) peer.missing = std::as_writable_bytes(std::span(&peer.incoming.envelope, 1));
-    const size_t bytes = channels_.to(rank).receive(peer.missing.data(), peer.missing.size());
-    moved |= bytes != 0;
-    peer.missing = peer.missing.subspan(bytes);
-    if (!peer.missing.empty()) break;
-    if (!peer.in_data) peer.missing = open_envelope(rank, peer);
-    peer.in_data = !peer.missing.empty();
-    if (!peer.in_data) close_envelope(peer);
-  }
-  return moved;
+bool MessageQueue::exchange(PeerQueue& peer) {
+  if (!peer.active.empty()) current_ = peer.active.front()->call;
+  const auto note_long_move = [&](const Operation& operation) {
+    ++peer.long_moves;
+    if (operation.request != nullptr) note_progress(*operation.request);
+  };
+  const bool received = peer.port.receive(
+      [&] { return peer.listens(); }, [&](const Envelope& envelope) { return open_envelope(peer, envelope); },
+      [&](const Envelope& envelope) {
+        if (envelope.kind == Envelope::Kind::data) note_long_move(*peer.cleared_receives.at(envelope.ticket));
+      },
+      [&](const Envelope& envelope) { close_envelope(peer, envelope); });
+  const bool sent = peer.port.send([&](Operation& send, bool is_whole) {
+    note_long_move(send);
+    if (is_whole) finish(peer, send);
+  });
+  if (received || sent) peer.stalled.reset();
+  if (received && peer.since_plea) peer.since_plea.emplace();
+  return received || sent;
 }
 
 bool MessageQueue::advance(Operations& finished) {
   finished_ = &finished;
   bool moved = !added_.empty();
-  while (!added_.empty()) {
-    Operation& operation = *added_.front();
-    current_ = operation.call;
-    health_.throw_if_failed();
-    added_.pop_front();
-    begin(operation);
+  for (Operation*& place : added_) {
+    current_ = place->call;
+    membership_.failure.throw_if_set();
+    peer_queue(place->call.peer);  // It may throw, and must do so while the call is still listed here.
+    begin(*std::exchange(place, nullptr));
   }
-  moved |= advance_conversations();
-  for (auto rank = busy_.begin(); rank != busy_.end();) {
-    Peer& peer = peers_[*rank];
-    if (!peer.active.empty()) current_ = peer.active.front()->call;
-    moved |= receive(*rank, peer);
-    moved |= send(*rank, peer);
-    rank = peer.active.empty() ? busy_.erase(rank) : std::next(rank);
+  added_.clear();
+  if (has_pleas() && has_pleas_.exchange(false)) {
+    membership_.failure.throw_if_set();
+    for (const int local_rank : membership_.local.take_pleas()) {
+      PeerQueue& peer = peer_queue(membership_.roster.local_ranks[local_rank]);
+      peer.since_plea.emplace();
+      keep_busy(peer);
+    }
   }
+  moved |= advance_rendezvous();
+  for (PeerQueue* peer : busy_) moved |= exchange(*peer);
+  std::erase_if(busy_, [](PeerQueue* peer) {
+    peer->is_busy = peer->listens() || (peer->port.has_unsent_envelopes() && !peer->is_gone);
+    if (!peer->is_busy) peer->stalled.reset();
+    return !peer->is_busy;
+  });
   return moved;
 }
 
-std::optional<Error> MessageQueue::examine(Watchdog& watchdog, Seconds stalled) {
-  for (const int rank : busy_) {
-    // A matched conversation waits for its peer only through its notes, and otherwise for its own GPU.
-    const Call* least_patient = nullptr;
-    bool awaits_peer = false;
-    for (Operation* operation : peers_[rank].active) {
-      const Call& call = operation->call.whole != nullptr ? *operation->call.whole : operation->call;
-      if (least_patient == nullptr || call.timeout < least_patient->timeout) least_patient = &call;
-      const auto conversation = conversations_.find(operation);
-      awaits_peer |= conversation == conversations_.end() || !conversation->second.is_matched();
-    }
-    if (least_patient == nullptr) continue;
-    current_ = *least_patient;
-    if (auto verdict = watchdog.examine(current_, std::vector(awaits_peer ? 1 : 0, rank), stalled)) return verdict;
-  }
-  return std::nullopt;
+bool MessageQueue::has_unsent() const {
+  return std::ranges::any_of(busy_, [](const PeerQueue* peer) { return peer->port.has_unsent_envelopes() && !peer->is_gone; });
 }
 
-void MessageQueue::abandon(Operations& dropped) {
-  for (auto& [rank, peer] : peers_) {
-    std::copy_if(peer.active.begin(), peer.active.end(), std::back_inserter(dropped),
-                 [](const Operation* operation) { return operation->request != nullptr; });
-  }
-  conversations_.clear();
-  dropped.insert(dropped.end(), added_.begin(), added_.end());
+bool MessageQueue::abandon(Operations& dropped) {
+  const auto drop = [&](Operation* operation) {
+    if (operation == nullptr || operation->request == nullptr) return;
+    operation->message.is_in_flight = false;
+    dropped.push_back(operation);
+  };
+  for (auto& [rank, peer] : peers_) std::ranges::for_each(peer.active, drop);
+  std::ranges::for_each(added_, drop);
+  rendezvous_.clear();
   added_.clear();
-  peers_.clear();
   busy_.clear();
-  places_.clear();
+  peers_.clear();
+  clocks_.clear();
+  return true;
 }
 
 }  // namespace unisono::impl

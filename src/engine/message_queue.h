@@ -1,97 +1,123 @@
 #pragma once
 
-#include <deque>
-#include <list>
-#include <map>
+#include <set>
 
-#include "base/counters.h"
-#include "engine/conversation.h"
+#include "engine/message_clocks.h"
+#include "engine/message_port.h"
+#include "engine/rendezvous.h"
 
 namespace unisono::impl {
 
 // Tagged sends and receives.
 //
-// A short message goes at once, as long as the receiver holds less than a window of this sender's. Any other is
-// offered, and goes when its receive accepts it. So a message that nobody wants yet never blocks those behind it, and
-// costs the receiver a bounded amount of memory.
+// A short message is eager: it goes at once, as long as the receiver holds little of this sender's. Any other says that
+// it is ready, and goes when its receive clears it. So a message that nobody wants yet never blocks those behind it,
+// and costs the receiver a bounded amount of memory.
 class MessageQueue final : public Queue {
  public:
-  MessageQueue(Channels& channels, const Health& health, Courier courier)
-      : channels_(channels), health_(health), courier_(std::move(courier)) {}
+  MessageQueue(Links& links, const Membership& membership, GpuProtocol gpu_protocol)
+      : links_(links), membership_(membership), gpu_protocol_(std::move(gpu_protocol)) {}
 
   Counters& counters() { return counters_; }
 
-  void add(Operation& operation) override { added_.push_back(&operation); }
+  // Any thread may call these two. See LocalRanks::plead_with.
+  void note_pleas() { has_pleas_ = true; }
+  [[nodiscard]] bool has_pleas() const { return has_pleas_.load(std::memory_order_relaxed); }
+
+  // From here on it can time out.
+  void start_clock(Operation& operation) {
+    if (operation.message.is_in_flight) clocks_.start(operation);
+  }
+  [[nodiscard]] bool has_unsent() const;
+
+  void add(Operation& operation) override;
   bool advance(Operations& finished) override;
-  std::optional<Error> examine(Watchdog& watchdog, Seconds stalled) override;
+  void examine(Watchdog& watchdog, Operations& finished) override;
+  [[nodiscard]] Seconds longest_nap(Seconds stalled) const override;
+  [[nodiscard]] bool has_chores() const override { return !busy_.empty(); }
   [[nodiscard]] const Call& current_call() const override { return current_; }
-  void abandon(Operations& dropped) override;
+  bool abandon(Operations& dropped) override;
 
  private:
-  friend class Conversation;
+  friend class Rendezvous;
 
-  static constexpr size_t kWindowBytes = 64 * kKiB;
-  static constexpr size_t kLongestShortMessage = 16 * kKiB;
-
-  enum class Kind : uint8_t { short_message, offer, acceptance, data, credit };
-
-  struct Envelope {
-    Kind kind;
-    uint8_t type;
-    uint16_t on_gpu;  // The buffer of whoever offers or accepts.
-    int32_t tag;
-    uint64_t count;   // Or the bytes of a credit.
-    uint64_t ticket;  // Ties an acceptance and its data to the offer.
-  };
-
-  struct Outgoing {
-    Envelope envelope;
-    Operation* sender = nullptr;  // Its data follows, and it is complete once that is out.
-    size_t sent = 0;
-  };
+  static constexpr size_t kLongestEager = 16 * kKiB;
+  static constexpr size_t kPromisedBytes = 64 * kKiB;
+  // Credit comes back in lumps, so a sender counts up to one lump as unreceived that is not.
+  static constexpr size_t kCreditLump = 32 * kKiB;
+  static constexpr size_t kEagerLimit = kPromisedBytes + kCreditLump;
 
   struct Arrival {
     Envelope envelope{};
     std::vector<std::byte> data;
   };
 
-  struct Peer {
-    std::list<Operation*> active;  // Oldest first.
-    std::deque<Outgoing> outgoing;
-    std::map<uint64_t, Operation*> offered;
-    uint64_t tickets = 0;
-    size_t credit = kWindowBytes;
+  // By tag and ticket, so that each tag's are in their order.
+  template <class Value>
+  using ByTag = std::map<std::pair<int, uint64_t>, Value>;
 
-    std::multimap<int, Operation*> unmatched_receives;  // By tag. Equal keys keep their order.
-    std::multimap<int, Arrival> unmatched_arrivals;
-    std::map<uint64_t, Operation*> accepted;
+  struct PeerQueue {
+    PeerQueue(int peer_rank, Link& link) : rank(peer_rank), port(link) {}
+
+    [[nodiscard]] bool listens() const { return !active.empty() || since_plea; }
+
+    int rank;
+    MessagePort port;
+    std::list<Operation*> active;  // Oldest first.
+    bool is_busy = false;
+    bool is_gone = false;
+    std::optional<Stopwatch> stalled;
+    std::optional<Stopwatch> since_plea;
+    uint64_t long_moves = 0;
+
+    uint64_t sends = 0;
+    ByTag<Operation*> uncleared_sends;
+    std::map<uint64_t, int> awaiting_credit;  // The tags of the short ones among them, by ticket.
+    size_t unreceived = 0;
+
+    uint64_t receives = 0;
+    ByTag<Operation*> unmatched_receives;
+    ByTag<Arrival> unmatched_arrivals;
+    std::map<uint64_t, Operation*> cleared_receives;  // By the sender's ticket.
     size_t owed = 0;
-    Arrival incoming;
-    std::span<std::byte> missing;  // Of the envelope, and then of its data.
-    bool in_data = false;
+    std::vector<std::byte> incoming;
   };
 
+  PeerQueue& peer_queue(int rank);
+  void keep_busy(PeerQueue& peer);
   void begin(Operation& operation);
-  bool send(int rank, Peer& peer);
-  bool receive(int rank, Peer& peer);
-  static std::span<std::byte> open_envelope(int rank, Peer& peer);
-  void close_envelope(Peer& peer);
-  void match(Peer& peer, Operation& receive, const Arrival& arrival);
-  void finish(Peer& peer, Operation& operation);
-  Conversation& converse(Operation& operation);
-  bool advance_conversations();
+  void begin_send(PeerQueue& peer, Operation& send);
+  void send_eagerly(PeerQueue& peer, Operation& send, Envelope::Kind kind);
+  void finish(PeerQueue& peer, Operation& operation);
 
-  Channels& channels_;
-  const Health& health_;
-  Courier courier_;
+  bool exchange(PeerQueue& peer);
+  static std::span<std::byte> open_envelope(PeerQueue& peer, const Envelope& envelope);
+  void close_envelope(PeerQueue& peer, const Envelope& envelope);
+  void take_credit(PeerQueue& peer, size_t bytes);
+  void take_clearance(PeerQueue& peer, const Envelope& envelope);
+  void take_late_eager(PeerQueue& peer, const Envelope& envelope);
+  void match(PeerQueue& peer, Operation& receive, const Envelope& envelope, std::span<const std::byte> data);
+  void deliver(PeerQueue& peer, Operation& receive, std::span<const std::byte> data);
+
+  Rendezvous& rendezvous_of(Operation& operation);
+  bool advance_rendezvous();
+
+  [[nodiscard]] const Operation* first_that_awaits(const PeerQueue& peer) const;
+  void examine_peer(PeerQueue& peer, const Watchdog& watchdog);
+  uint64_t sample_progress(const Operation& operation);
+
+  Links& links_;
+  const Membership& membership_;
+  GpuProtocol gpu_protocol_;
   Counters counters_;
-  std::map<Operation*, Conversation> conversations_;
-  std::deque<Operation*> added_;
-  std::map<int, Peer> peers_;
-  std::set<int> busy_;
-  std::map<Operation*, std::list<Operation*>::iterator> places_;
+  std::atomic<bool> has_pleas_ = false;
+  std::vector<Operation*> added_;
+  std::map<int, PeerQueue> peers_;
+  std::vector<PeerQueue*> busy_;
+  std::map<Operation*, Rendezvous> rendezvous_;
+  MessageClocks clocks_;
   Operations* finished_ = nullptr;
-  Call current_{Arguments{}};
+  Call current_{Arguments{.collective = Collective::receive}};
 };
 
 }  // namespace unisono::impl

@@ -2,25 +2,35 @@
 
 #include <vector>
 
-#include "base/call.h"
+#include "base/counters.h"
+#include "base/progress.h"
+#include "engine/links.h"
+#include "route/route.h"
 
 namespace unisono::impl {
 
-enum class Progress { stuck, moved, done };
-
-// A way to run calls, one at a time. It never waits, so that one thread can drive several.
+// A way to run collectives, one at a time. It never waits, so that one thread can drive several.
 class Path {
  public:
   virtual ~Path() = default;
 
-  // `call` lives until it is done or abandoned.
-  virtual void start(const Call& call) = 0;
+  // Both live until the call is done or abandoned. A path that learns what changes the route writes the new one there.
+  virtual void start(const Call& call, Route& taken) = 0;
   virtual Progress advance() = 0;
   // The ranks for which the call is stuck, ascending.
   [[nodiscard]] virtual std::vector<int> awaited() const = 0;
-  [[nodiscard]] virtual const char* name() const = 0;
-  // After a failure. Returns once nothing touches the call's buffers any more.
-  virtual void abandon() noexcept = 0;
+  // After a failure, once the links are cancelled, and again until it returns that nothing touches the call's buffers.
+  virtual bool abandon() noexcept = 0;
+};
+
+// The parts of a communicator that its paths use.
+struct PathWiring {
+  const Membership& membership;
+  const Settings& settings;
+  const Topology& topology;
+  const Policy& policy;
+  Links& links;
+  Counters& counters;
 };
 
 }  // namespace unisono::impl

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <list>
+#include <map>
 #include <memory>
 
 #include "engine/path.h"
@@ -12,16 +14,32 @@ class Scheduler;
 
 // A call that outlives the function that made it, with copies of what it points to.
 struct Operation {
+  // What the queue of messages keeps about it, under its lane's lock.
+  struct MessageState {
+    bool is_in_flight = false;
+    bool is_matched = false;
+    uint64_t ticket = 0;  // Its place among the sends to its peer, or among the receives from it.
+    size_t moved = 0;     // Bytes.
+    std::list<Operation*>::iterator place;
+  };
+
   Call call;
   Path* path = nullptr;  // None for a message.
+  Route route;
   std::weak_ptr<Scheduler> scheduler;
-  Request* request = nullptr;
+  const Scheduler* owner = nullptr;  // The same, only to be compared.
+  Request* request = nullptr;        // None for a message that is a step of another.
   std::vector<size_t> arrays;
   CustomOp custom;
   Seconds began{};  // For the trace.
+  MessageState message;
 };
 
 using Operations = std::vector<Operation*>;
+
+// Counts for `request` as progress, and so restarts the clocks of all its messages.
+void note_progress(Request& request);
+uint64_t progress_of(const Request& request);
 
 // The calls in flight on one lane. One thread at a time uses it.
 class Queue {
@@ -31,11 +49,17 @@ class Queue {
   virtual void add(Operation& operation) = 0;
   // Moves what is complete to `finished`. Returns whether anything moved.
   virtual bool advance(Operations& finished) = 0;
-  virtual std::optional<Error> examine(Watchdog& watchdog, Seconds stalled) = 0;
-  // The call to blame for an exception from the two above.
+  // Throws if some call can never finish, or is out of time. To be sure of that it may advance once more.
+  virtual void examine(Watchdog& watchdog, Operations& finished) = 0;
+  // How long it may go without either of these, while no doorbell rings.
+  [[nodiscard]] virtual Seconds longest_nap(Seconds stalled) const = 0;
+  // Whether it has work although no call is in flight.
+  [[nodiscard]] virtual bool has_chores() const = 0;
+  // The call to blame for an exception.
   [[nodiscard]] virtual const Call& current_call() const = 0;
-  // After a failure: moves all to `dropped`, once nothing touches their buffers.
-  virtual void abandon(Operations& dropped) = 0;
+  // After a failure, once the links are cancelled: moves all to `dropped`, or else returns false because something may
+  // still touch their buffers.
+  virtual bool abandon(Operations& dropped) = 0;
 };
 
 }  // namespace unisono::impl

@@ -11,18 +11,21 @@ namespace unisono::impl {
 class Request : public std::enable_shared_from_this<Request> {
  public:
   using Callback = std::function<void(const std::optional<Error>& error)>;
+  using OnStall = std::function<void(Seconds stalled)>;
 
-  void add(const std::shared_ptr<Scheduler>& scheduler, const Call& call, Path* path);
+  void add(Scheduler& scheduler, const Call& call, Path* path, const Route& route);
   [[nodiscard]] size_t size() const { return operations_.size(); }
   void truncate(size_t size) { operations_.erase(operations_.begin() + ptrdiff_t(size), operations_.end()); }
   [[nodiscard]] bool follows_thread() const;
   // Work that involves no other rank. Each start does it at once.
   void set_local_work(std::function<void()> work) { local_work_ = std::move(work); }
   void set_callback(Callback callback) { callback_ = std::move(callback); }
+  // Its messages can time out only once somebody awaits it. With nothing but a callback, that is from the start.
+  void count_as_awaited();
 
-  // Both throw, with nothing begun, if it cannot start.
+  // Both throw, with nothing begun, if it cannot start. `on_stall` runs now and then while nothing moves.
   void start();
-  void start_and_wait();
+  void start_and_wait(const OnStall& on_stall = {});
 
   // Once it is complete, both throw its failure.
   bool test();
@@ -31,20 +34,32 @@ class Request : public std::enable_shared_from_this<Request> {
   // As wait(), but keeps a failure to itself.
   void finish();
 
+  // A forked child has a copy, but nothing that would complete it.
+  void throw_if_inherited_in_flight() const;
+
   // For schedulers.
   void complete_one(const std::optional<Error>& error);
 
  private:
-  [[nodiscard]] std::vector<std::shared_ptr<Scheduler>> schedulers() const;
-  [[nodiscard]] std::vector<Scheduler::Attendance> attend() const;
-  void submit();
-  void drive(const std::vector<Scheduler::Attendance>& attended);
+  friend void note_progress(Request& request);
+  friend uint64_t progress_of(const Request& request);
+
+  using Schedulers = std::vector<std::shared_ptr<Scheduler>>;
+  using Attended = std::vector<Scheduler::Attendance>;
+
+  [[nodiscard]] Schedulers schedulers() const;
+  [[nodiscard]] Attended attend() const;
+  void check_startable(const Schedulers& all) const;
+  void submit(const Schedulers& all);
+  void drive(Attended attended, const OnStall& on_stall);
+  void drive_while_all_are_open(const Attended& attended, const OnStall& on_stall);
   [[nodiscard]] bool complete() const { return unfinished_rounds_ == 0; }
   void throw_if_failed();
 
   std::deque<Operation> operations_;
   std::function<void()> local_work_;
   Callback callback_;
+  uint64_t creator_ = process_identity();
 
   std::mutex mutex_;
   size_t remaining_ = 0;
@@ -52,6 +67,8 @@ class Request : public std::enable_shared_from_this<Request> {
   std::shared_ptr<Request> self_;
   // A round lasts until its callback returns, and that may start the next.
   std::atomic<int> unfinished_rounds_ = 0;
+  std::atomic<bool> has_clocks_ = false;
+  std::atomic<uint64_t> progress_ = 0;
 };
 
 // Whether this thread is inside a request's callback, where it must not wait.

@@ -1,50 +1,56 @@
 #include "engine/scheduler.h"
 
-#include "engine/backoff.h"
 #include "engine/request.h"
 
 namespace unisono::impl {
-namespace {
-
-thread_local bool is_worker = false;
-
-}  // namespace
 
 Scheduler::Attendance::~Attendance() {
   if (scheduler_ && --scheduler_->attendants_ == 0) scheduler_->hand_over();
 }
 
-Scheduler::Scheduler(const Health& health, Rings rings, Network* network, Log log, Courier courier, Tracer* tracer)
-    : health_(health),
+Scheduler::Scheduler(const Membership& membership, Rings rings, Log log, GpuProtocol gpu_protocol, Tracer* tracer)
+    : membership_(membership),
       tracer_(tracer),
-      lanes_{{{health, rings, network, log, Lane::collectives}, {health, rings, network, log, Lane::messages}}},
-      collectives_(health),
-      messages_(lanes_[1].channels, health, std::move(courier)) {
+      lanes_{{{membership, rings, log, Lane::collectives}, {membership, rings, log, Lane::messages}}},
+      collectives_(membership),
+      messages_(lanes_[1].links, membership, std::move(gpu_protocol)) {
   lanes_[0].queue = &collectives_;
   lanes_[1].queue = &messages_;
 }
 
-void Scheduler::run_now(Call& call, Path& chosen) {
+Scheduler::~Scheduler() {
+  for (const LaneState& lane : lanes_) lane.links.cancel();
+}
+
+void Scheduler::run_now(Call& call, Path& chosen, Route taken) {
+  // Clearing the flag is this thread's last use of the communicator, which another may be waiting to destroy.
+  struct Running {
+    explicit Running(std::atomic<bool>& own) : flag(own) { flag.store(true, std::memory_order_relaxed); }
+    ~Running() { flag.store(false, std::memory_order_release); }
+    std::atomic<bool>& flag;
+  } const running(runs_now_);
   Path& path = tracer_ != nullptr ? tracer_->follow(chosen) : chosen;
-  Watchdog& watchdog = lanes_[0].watchdog;
+  LaneState& lane = lanes_[0];
   try {
-    Backoff backoff(health_);
+    Backoff backoff(membership_, false);
     std::optional<Error> verdict;
-    for (Progress progress = collectives_.begin(call, path); progress != Progress::done; progress = path.advance()) {
+    for (Progress progress = collectives_.begin(call, path, taken); progress != Progress::done; progress = path.advance()) {
       if (progress == Progress::moved) {
         backoff.reset();
         verdict.reset();
       } else if (verdict) {
         throw Error(*verdict);
       } else if (backoff.pause()) {
-        verdict = watchdog.examine(call, path.awaited(), backoff.stalled());
+        if (backoff.is_drowsy()) lane.links.arm();
+        verdict = lane.watchdog.examine(call, path.awaited(), backoff.stalled());
       }
     }
     collectives_.end(call);
   } catch (...) {
-    watchdog.give_up(call);
-    path.abandon();
-    throw health_.failure();
+    lane.links.cancel();
+    lane.watchdog.give_up(call);
+    while (!lane.watchdog.has_given_up() || !path.abandon()) std::this_thread::sleep_for(200us);
+    throw membership_.failure.error();
   }
 }
 
@@ -53,8 +59,7 @@ void Scheduler::add(std::deque<Operation>& operations) {
   for (LaneState& lane : lanes_) {
     std::unique_lock lock(lane.mutex, std::defer_lock);
     for (Operation& operation : operations) {
-      if (is_message(operation.call.collective) != (lane.queue == &messages_)) continue;
-      if (operation.scheduler.lock().get() != this) continue;
+      if (operation.owner != this || is_message(operation.call.collective) != (lane.lane == Lane::messages)) continue;
       if (!lock) lock.lock();
       if (tracer_ != nullptr) operation.began = Tracer::now();
       if (tracer_ != nullptr && operation.path != nullptr) operation.path = &tracer_->follow(*operation.path);
@@ -64,48 +69,58 @@ void Scheduler::add(std::deque<Operation>& operations) {
   }
 }
 
-bool Scheduler::advance(LaneState& lane, bool examine, Operations& finished) {
-  // A lane is also examined now and then while another keeps the poller busy.
-  constexpr unsigned kPollsPerExamination = 4096;
-  if (!lane.queue->advance(finished)) {
-    if (!examine && ++lane.stuck_polls % kPollsPerExamination != 0) return false;
-    if (!lane.stalled) lane.stalled.emplace();
-    const std::optional<Error> verdict = lane.queue->examine(lane.watchdog, lane.stalled->elapsed());
-    if (!verdict) return false;
-    if (!lane.queue->advance(finished)) throw Error(*verdict);
+void Scheduler::start_clocks(std::deque<Operation>& operations) {
+  std::unique_lock lock(lanes_[1].mutex, std::defer_lock);
+  for (Operation& operation : operations) {
+    if (operation.owner != this || !is_message(operation.call.collective)) continue;
+    if (!lock) lock.lock();
+    messages_.start_clock(operation);
   }
-  lane.stalled.reset();
-  return true;
+}
+
+// Giving up takes several polls, so that the thread can serve other communicators meanwhile.
+bool Scheduler::advance(LaneState& lane, bool examine, Operations& finished, Operations& dropped) {
+  // A lane is also examined now and then while other calls keep the poller busy.
+  constexpr unsigned kPollsPerExamination = 1024;
+  if (!lane.is_failing) {
+    try {
+      const bool moved = lane.queue->advance(finished);
+      if ((examine && !moved) || ++lane.polls % kPollsPerExamination == 0) lane.queue->examine(lane.watchdog, finished);
+      return moved || !finished.empty();
+    } catch (...) {
+      lane.links.cancel();
+      lane.watchdog.give_up(lane.queue->current_call());
+    }
+  }
+  lane.is_failing = !lane.watchdog.has_given_up() || !lane.queue->abandon(dropped);
+  return !lane.is_failing;
 }
 
 void Scheduler::trace_messages(const Operations& operations, bool failed) const {
   for (const Operation* operation : operations) {
-    if (tracer_ != nullptr && operation->path == nullptr)
+    if (tracer_ != nullptr && operation->path == nullptr && operation->call.whole == nullptr)
       tracer_->note_message(operation->call, operation->began, failed);
   }
 }
 
 bool Scheduler::poll(LaneState& lane, bool examine) {
-  if (lane.pending == 0) return false;
+  if (!has_work(lane)) return false;
   std::unique_lock lock(lane.mutex, std::try_to_lock);
-  if (!lock || lane.pending == 0 || (attendants_ != 0 && is_worker)) return false;
+  if (!lock || !has_work(lane)) return false;
   Operations finished;
   Operations dropped;
-  bool moved = true;
-  try {
-    moved = advance(lane, examine, finished);
-  } catch (...) {
-    lane.watchdog.give_up(lane.queue->current_call());
-    lane.queue->abandon(dropped);
-  }
+  const bool moved = advance(lane, examine, finished, dropped);
   trace_messages(finished, false);
   trace_messages(dropped, true);
+  // In this order, so that a lane with work never seems to have none.
+  lane.has_chores.store(lane.queue->has_chores() || lane.is_failing, std::memory_order_release);
+  if (finished.empty() && dropped.empty()) return moved;
   lane.pending -= finished.size() + dropped.size();
   lock.unlock();
   for (Operation* operation : finished) operation->request->complete_one(std::nullopt);
-  for (Operation* operation : dropped) operation->request->complete_one(health_.failure());
+  for (Operation* operation : dropped) operation->request->complete_one(membership_.failure.error());
   // Another thread may sleep on a request that has just completed.
-  if (!finished.empty() || !dropped.empty()) health_.doorbells().ring(health_.own_seat());
+  membership_.doorbells.ring(membership_.roster.local_rank, lane.lane);
   return moved;
 }
 
@@ -114,60 +129,94 @@ bool Scheduler::poll(bool examine) {
   return poll(lanes_[1], examine) || collectives_moved;
 }
 
+// A lane without work is left alone: a blocking collective may be using its links, and holds no lock.
+void Scheduler::arm_links() {
+  for (LaneState& lane : lanes_) {
+    const std::unique_lock lock(lane.mutex, std::try_to_lock);
+    if (lock && has_work(lane)) lane.links.arm();
+  }
+}
+
+Seconds Scheduler::arm(Seconds stalled) {
+  Seconds nap = 1h;
+  for (LaneState& lane : lanes_) {
+    if (!has_work(lane)) continue;
+    membership_.doorbells.arm(membership_.roster.local_rank, lane.lane, Doorbells::Sleeper::progress_thread);
+    const std::unique_lock lock(lane.mutex, std::try_to_lock);
+    if (lock && has_work(lane)) lane.links.arm();
+    nap = std::min(nap, lock && !lane.is_failing ? lane.queue->longest_nap(stalled) : Seconds(1ms));
+  }
+  return nap;
+}
+
+// A nonblocking call has started the thread before it was queued. Only chores can find none, and the monitor thread
+// then tries again at its next tick.
+void Scheduler::call_progress_thread() noexcept {
+  if (!needs_progress()) return;
+  try {
+    ProgressThread& thread = membership_.context->progress;
+    thread.start();
+    thread.adopt(membership_.roster.endpoints[membership_.roster.rank], handle_);
+  } catch (const std::exception&) {
+    membership_.local.alert(membership_.roster.local_rank);
+  }
+}
+
 void Scheduler::hand_over() {
-  if (pending() == 0) return;
-  // A short send is usually over at once, and then the worker need not wake.
+  // A short send is usually over at once, and then the progress thread need not wake.
   if (lanes_[1].pending != 0 && !in_callback()) poll(lanes_[1], false);
-  const std::scoped_lock lock(worker_mutex_);
-  if (pending() == 0 || stopping_) return;
-  if (!worker_.joinable()) worker_ = start_thread("unisono-worker", [this] { work(); });
-  worker_needed_.notify_one();
-  health_.doorbells().ring(health_.own_seat());
+  call_progress_thread();
 }
 
-void Scheduler::work() {
-  is_worker = true;
-  const auto needed = [this] { return pending() != 0 && attendants_ == 0; };
-  while (!stopping_) {
-    {
-      std::unique_lock lock(worker_mutex_);
-      worker_needed_.wait(lock, [&] { return stopping_ || needed(); });
-    }
-    // It does not spin, since it shares its core with the program.
-    Backoff backoff(health_, false);
-    for (bool examine = false; !stopping_ && needed();) {
-      const bool moved = poll(examine);
-      if (moved) backoff.reset();
-      examine = !moved && backoff.pause();
-    }
+void Scheduler::look_again() {
+  if (membership_.local.has_pleas()) messages_.note_pleas();
+  if (has_work()) membership_.ring();
+  call_progress_thread();
+}
+
+void Scheduler::fail_calls_in_flight() {
+  if (pending() == 0 && !runs_now_.load(std::memory_order_acquire)) return;
+  const Roster& roster = membership_.roster;
+  membership_.failure.report(
+      {UNISONO_ABORTED, fmt::format("{} destroyed {} while calls were in flight", roster.describe(roster.rank), roster.quoted_name)});
+  while (pending() != 0 || runs_now_.load(std::memory_order_acquire)) {
+    if (!poll(true)) std::this_thread::sleep_for(50us);
   }
 }
 
-void Scheduler::stop_worker() {
-  {
-    const std::scoped_lock lock(worker_mutex_);
-    stopping_ = true;
-    worker_needed_.notify_one();
-  }
-  health_.doorbells().ring(health_.own_seat());
-  if (worker_.joinable()) worker_.join();
+bool Scheduler::has_delivered_all() {
+  const std::scoped_lock lock(lanes_[0].mutex, lanes_[1].mutex);
+  const bool collectives_are_delivered = lanes_[0].links.delivered();
+  return !messages_.has_unsent() && lanes_[1].links.delivered() && collectives_are_delivered;
 }
 
-void Scheduler::shut_down(Seconds timeout) {
-  stop_worker();
-  const int rank = health_.roster().rank;
-  if (pending() != 0) {
-    health_.report({UNISONO_ABORTED, fmt::format("{} destroyed {} while calls were in flight",
-                                                 health_.roster().describe(rank), health_.quoted_name())});
-    while (pending() != 0) poll(true);
-  }
+void Scheduler::drain(Seconds timeout) {
   constexpr Seconds kLongestLinger = 10s;
-  for (Backoff backoff(health_);
-       !health_.failed() && !(lanes_[0].channels.delivered() && lanes_[1].channels.delivered()); backoff.pause()) {
-    if (backoff.stalled() < std::min(timeout, kLongestLinger)) continue;
-    health_.report({UNISONO_TIMED_OUT, fmt::format("rank {} destroyed {}, and nobody took the data that it had sent",
-                                                   rank, health_.quoted_name())});
+  const Attendance attendance(share_);
+  fail_calls_in_flight();
+  const Stopwatch stopwatch;
+  Backoff backoff(membership_);
+  for (bool examine = false; !membership_.failure.is_set() && !has_delivered_all();) {
+    const bool moved = poll(examine);
+    if (moved) backoff.reset();
+    examine = !moved && backoff.pause();
+    if (backoff.is_drowsy()) arm_links();
+    if (stopwatch.elapsed() < kLongestLinger && backoff.stalled() < timeout) continue;
+    membership_.failure.report({UNISONO_TIMED_OUT, fmt::format("rank {} destroyed {}, and nobody took the data that it had sent",
+                                                               membership_.roster.rank, membership_.roster.quoted_name)});
   }
+}
+
+// A thread that had the handle before it was closed may yet add calls, and then waits for them.
+void Scheduler::close() {
+  closed_ = true;
+  share_.reset();
+  while (!is_released_) {
+    fail_calls_in_flight();
+    membership_.ring();
+    std::this_thread::sleep_for(20us);
+  }
+  fail_calls_in_flight();
 }
 
 }  // namespace unisono::impl

@@ -1,7 +1,6 @@
 #pragma once
 
-#include <condition_variable>
-#include <thread>
+#include <deque>
 
 #include "engine/collective_queue.h"
 #include "engine/message_queue.h"
@@ -9,19 +8,26 @@
 
 namespace unisono::impl {
 
-// Drives the calls of one rank's communicator. Whoever waits for a call drives them all, and while nobody waits, a
-// worker thread does.
-class Scheduler {
+// Drives the calls of one rank's communicator. Whoever waits for a call drives them all, and while nobody waits, the
+// progress thread does.
+//
+// Requests and the progress thread reach it through handle(). While they hold that locked, they share in owning the
+// whole communicator: close() returns only once they have let go.
+class Scheduler final : public Task {
  public:
   static constexpr size_t kMostPending = 65536;
 
-  // While one exists, the worker stands back.
+  // While one exists, the progress thread stands back.
   class Attendance {
    public:
     explicit Attendance(std::shared_ptr<Scheduler> scheduler) : scheduler_(std::move(scheduler)) {
       ++scheduler_->attendants_;
     }
     Attendance(Attendance&&) = default;
+    Attendance& operator=(Attendance&& other) noexcept {
+      scheduler_.swap(other.scheduler_);
+      return *this;
+    }
     ~Attendance();
     Scheduler* operator->() const { return scheduler_.get(); }
 
@@ -29,63 +35,86 @@ class Scheduler {
     std::shared_ptr<Scheduler> scheduler_;
   };
 
-  Scheduler(const Health& health, Rings rings, Network* network, Log log, Courier courier, Tracer* tracer);
-  ~Scheduler() { stop_worker(); }
+  Scheduler(const Membership& membership, Rings rings, Log log, GpuProtocol gpu_protocol, Tracer* tracer);
+  // The links let go of the queues' buffers before those are freed.
+  ~Scheduler() override;
 
-  [[nodiscard]] const Health& health() const { return health_; }
-  Channels& collective_channels() { return lanes_[0].channels; }
+  [[nodiscard]] const std::weak_ptr<Scheduler>& handle() const { return handle_; }
+  [[nodiscard]] const Membership& membership() const { return membership_; }
+  Links& collective_links() { return lanes_[0].links; }
   Counters& message_counters() { return messages_.counters(); }
   [[nodiscard]] size_t pending() const { return lanes_[0].pending + lanes_[1].pending; }
   [[nodiscard]] bool has_queued_collectives() const { return lanes_[0].pending.load(std::memory_order_acquire) != 0; }
+  [[nodiscard]] bool is_closed() const { return closed_; }
 
   [[nodiscard]] bool last_queued_is(const Request* request) const { return collectives_.last_added() == request; }
   [[nodiscard]] uint64_t finished_collectives() const { return collectives_.finished(); }
 
-  // A blocking collective, when none is queued. It takes no lock and allocates nothing.
-  void run_now(Call& call, Path& chosen);
+  // A blocking collective, when none is queued. On one host it takes no lock and allocates nothing.
+  void run_now(Call& call, Path& chosen, Route taken);
 
-  // Takes those that are its own.
+  // Both take those that are their own.
   void add(std::deque<Operation>& operations);
+  void start_clocks(std::deque<Operation>& operations);
+
   // Advances what no other thread is advancing, and with `examine` looks into what is stuck. Returns whether anything
   // moved.
   bool poll(bool examine);
+  // Before a waiter sleeps.
+  void arm_links();
   // Sees to it that pending calls advance, now that the caller goes about other things.
   void hand_over();
+  // For the monitor thread: there may be news that rang no doorbell.
+  void look_again();
 
   // Fails what is in flight, and waits a bounded time until all that was sent has arrived.
-  void shut_down(Seconds timeout);
+  void drain(Seconds timeout);
+  // Fails whatever other threads still wait for, and returns once none of them uses the communicator.
+  void close();
+
+  [[nodiscard]] bool needs_progress() const override { return has_work() && attendants_ == 0 && !closed_; }
+  bool make_progress(bool examine) override { return poll(examine); }
+  Seconds arm(Seconds stalled) override;
 
  private:
   struct LaneState {
-    LaneState(const Health& health, Rings rings, Network* network, Log log, Lane lane)
-        : channels(health.roster(), rings, network, lane), watchdog(health, Inquiry(health, network), channels, log) {}
+    LaneState(const Membership& membership, Rings rings, Log log, Lane which)
+        : lane(which), links(membership, rings, which), watchdog(membership, links, log) {}
 
-    Channels channels;
+    Lane lane;
+    Links links;
     Watchdog watchdog;
     Queue* queue = nullptr;
     std::mutex mutex;
     std::atomic<size_t> pending = 0;
-    std::optional<Stopwatch> stalled;
-    unsigned stuck_polls = 0;
+    std::atomic<bool> has_chores = false;
+    bool is_failing = false;
+    unsigned polls = 0;
   };
 
+  [[nodiscard]] bool has_work(const LaneState& lane) const {
+    return lane.pending != 0 || lane.has_chores || (lane.lane == Lane::messages && messages_.has_pleas());
+  }
+  [[nodiscard]] bool has_work() const { return has_work(lanes_[0]) || has_work(lanes_[1]); }
   bool poll(LaneState& lane, bool examine);
-  static bool advance(LaneState& lane, bool examine, Operations& finished);
+  static bool advance(LaneState& lane, bool examine, Operations& finished, Operations& dropped);
   void trace_messages(const Operations& operations, bool failed) const;
-  void work();
-  void stop_worker();
+  void call_progress_thread() noexcept;
+  void fail_calls_in_flight();
+  bool has_delivered_all();
 
-  const Health& health_;
+  const Membership& membership_;
   Tracer* tracer_;  // Null without a trace.
   std::array<LaneState, kLanes> lanes_;
   CollectiveQueue collectives_;
   MessageQueue messages_;
 
+  std::atomic<bool> runs_now_ = false;
   std::atomic<int> attendants_ = 0;
-  std::mutex worker_mutex_;
-  std::condition_variable worker_needed_;
-  std::atomic<bool> stopping_ = false;
-  std::thread worker_;
+  std::atomic<bool> closed_ = false;
+  std::atomic<bool> is_released_ = false;
+  std::shared_ptr<Scheduler> share_{this, [](Scheduler* self) { self->is_released_ = true; }};
+  const std::weak_ptr<Scheduler> handle_ = share_;
 };
 
 }  // namespace unisono::impl

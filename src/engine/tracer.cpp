@@ -29,29 +29,20 @@ class NvtxRange {
 #endif
 };
 
-// The counter that a call moves tells which way it went in the end.
-constexpr std::array<std::pair<unisono_counter, const char*>, 6> kPaths{
-    {{UNISONO_STAGED_BYTES, "staged"},
-     {UNISONO_NCCL_BYTES, "NCCL"},
-     {UNISONO_SHARED_GPU_BYTES, "shared GPU"},
-     {UNISONO_MULTICAST_BYTES, "multicast"},
-     {UNISONO_PLANNED_BYTES, "planned"},
-     {UNISONO_SHARED_MEMORY_BYTES, "shared memory"}}};
-
 }  // namespace
 
 class Tracer::Follower final : public Path {
  public:
   Follower(Tracer& tracer, Path& path) : tracer_(tracer), path_(path) {}
 
-  void start(const Call& call) override {
+  void start(const Call& call, Route& taken) override {
     call_ = &call;
-    range_.emplace(describe(call.signature));
-    for (size_t i = 0; i < kPaths.size(); ++i) counted_[i] = tracer_.counters_.read(kPaths[i].first);
+    taken_ = &taken;
+    range_.emplace(describe(call.announced()));
     waits_.clear();
     awaited_.clear();
     began_ = looked_ = now();
-    path_.start(call);
+    path_.start(call, taken);
   }
 
   Progress advance() override {
@@ -65,37 +56,33 @@ class Tracer::Follower final : public Path {
   }
 
   [[nodiscard]] std::vector<int> awaited() const override { return path_.awaited(); }
-  [[nodiscard]] const char* name() const override { return path_.name(); }
 
-  void abandon() noexcept override {
-    path_.abandon();
+  bool abandon() noexcept override {
+    if (!path_.abandon()) return false;
     try {
-      finish(",\"error\":" + json_text(tracer_.health_.failure().what()));
+      finish(",\"error\":" + json_text(tracer_.membership_.failure.error().what()));
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the failure itself matters more.
     }
+    return true;
   }
 
  private:
   void finish(const std::string& outcome) {
     range_.reset();
-    const char* taken = name();
-    for (size_t i = kPaths.size(); i-- > 0;) {
-      if (tracer_.counters_.read(kPaths[i].first) != counted_[i]) taken = kPaths[i].second;
-    }
     std::string waits;
     for (const auto& [rank, time] : waits_)
       waits += fmt::format("{}\"rank {}\":{:.3f}", waits.empty() ? "" : ",", rank, time / 1us);
     tracer_.add(fmt::format(
-        R"({{"name":"{}","ph":"X",{},"ts":{:.3f},"dur":{:.3f},"args":{{"call":{},"arguments":"{}","path":"{}","bytes":{},"microseconds waited for":{{{}}}{}}}}})",
-        info(call_->collective).name, tracer_.track_, began_ / 1us, (now() - began_) / 1us, call_->number,
-        describe(call_->signature), taken, payload_bytes(*call_, tracer_.health_.roster().size()), waits, outcome));
+        R"({{"name":"{}","ph":"X",{},"ts":{:.3f},"dur":{:.3f},"args":{{"call":{},"arguments":"{}","path":"{}","algorithm":"{}","bytes":{},"microseconds waited for":{{{}}}{}}}}})",
+        info(call_->announced().collective).name, tracer_.track_, began_ / 1us, (now() - began_) / 1us, call_->number,
+        describe(call_->announced()), name_of(taken_->path), algorithm_name(*taken_), payload_bytes(*call_, tracer_.membership_.roster.size()), waits, outcome));
   }
 
   Tracer& tracer_;
   Path& path_;
   const Call* call_ = nullptr;
   std::optional<NvtxRange> range_;
-  std::array<uint64_t, kPaths.size()> counted_{};
+  const Route* taken_ = nullptr;
   Seconds began_{};
   Seconds looked_{};
   std::vector<int> awaited_;
@@ -103,16 +90,16 @@ class Tracer::Follower final : public Path {
 };
 
 // Process ids repeat across hosts, so tracks take their numbers from the ranks' random identities.
-Tracer::Tracer(const std::string& file, const Health& health, const Counters& counters, Log log)
-    : file_(file), health_(health), counters_(counters), log_(log) {
-  const Roster& roster = health.roster();
-  const Member& self = roster.members[roster.rank];
-  track_ = fmt::format(R"("pid":{},"tid":{})", self.process % INT32_MAX + 1, self.nonce % INT32_MAX + 1);
+Tracer::Tracer(const std::string& file, const Membership& membership, Log log)
+    : file_(membership.context->trace_files.find_or_make(file, [&] { return std::make_shared<JsonArrayFile>(file); })), membership_(membership), log_(log) {
+  const Roster& roster = membership.roster;
+  const Member& self = roster.member(roster.rank);
+  track_ = fmt::format(R"("pid":{},"tid":{})", self.process % INT32_MAX + 1, roster.endpoints[roster.rank] % INT32_MAX + 1);
   const auto name = [&](const char* kind, const std::string& text) {
     add(fmt::format(R"({{"name":"{}","ph":"M",{},"args":{{"name":{}}}}})", kind, track_, json_text(text)));
   };
   name("process_name", fmt::format("host {}, pid {}", self.host_name.view(), self.pid));
-  name("thread_name", fmt::format("rank {} of {}", roster.rank, health.quoted_name()));
+  name("thread_name", fmt::format("rank {} of {}", roster.rank, membership.roster.quoted_name));
 }
 
 Tracer::~Tracer() { flush(); }
@@ -131,7 +118,7 @@ void Tracer::note_message(const Call& call, Seconds began, bool failed) {
       fmt::format(R"("name":"{}","cat":"message","id":"{:x}",{})", info(call.collective).name, random_word(), track_);
   add(fmt::format(
       R"({{{},"ph":"b","ts":{:.3f},"args":{{"peer":{},"tag":{},"bytes":{},"failed":{}}}}},{{{},"ph":"e","ts":{:.3f}}})",
-      common, began / 1us, call.root, call.tag, call.block_bytes(), failed, common, now() / 1us));
+      common, began / 1us, call.peer, call.tag, call.block_bytes(), failed, common, now() / 1us));
 }
 
 void Tracer::add(const std::string& event) {
@@ -148,7 +135,7 @@ void Tracer::flush() {
   std::unique_lock lock(mutex_);
   std::string events = std::exchange(unwritten_, {});
   lock.unlock();
-  if (events.empty() || file_.append(std::move(events)) || std::exchange(warned_, true)) return;
+  if (events.empty() || file_->append(std::move(events)) || std::exchange(warned_, true)) return;
   log_.warn("cannot write to the file in UNISONO_TRACE, so some calls are missing from it");
 }
 

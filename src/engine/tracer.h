@@ -3,8 +3,7 @@
 #include <map>
 #include <mutex>
 
-#include "base/counters.h"
-#include "control/health.h"
+#include "membership/membership.h"
 #include "engine/path.h"
 #include "os/json_array_file.h"
 
@@ -14,7 +13,7 @@ namespace unisono::impl {
 // call by standing in for its path, so without a trace no code of it runs.
 class Tracer {
  public:
-  Tracer(const std::string& file, const Health& health, const Counters& counters, Log log);
+  Tracer(const std::string& file, const Membership& membership, Log log);
   Tracer(const Tracer&) = delete;
   Tracer& operator=(const Tracer&) = delete;
   ~Tracer();
@@ -32,9 +31,8 @@ class Tracer {
 
   void add(const std::string& event);
 
-  JsonArrayFile file_;
-  const Health& health_;
-  const Counters& counters_;
+  std::shared_ptr<JsonArrayFile> file_;
+  const Membership& membership_;
   Log log_;
   std::string track_;
   std::mutex mutex_;

@@ -50,7 +50,8 @@ Descriptor::~Descriptor() {
 
 void wait_for_any(std::span<pollfd> descriptors, Seconds timeout) {
   const timespec limit = to_timespec(timeout);
-  if (ppoll(descriptors.data(), descriptors.size(), &limit, nullptr) < 0 && errno != EINTR) fail_system("poll");
+  if (ppoll(descriptors.data(), descriptors.size(), &limit, nullptr) >= 0 || errno == EINTR) return;
+  fail_system("poll", errno == EINVAL ? EMFILE : errno);  // It takes no more entries than the process may have open.
 }
 
 Alarm::Alarm() : descriptor_([] { return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); }) {

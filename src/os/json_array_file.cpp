@@ -64,6 +64,7 @@ JsonArrayFile::JsonArrayFile(const std::string& path) {
 }
 
 bool JsonArrayFile::append(std::string elements) const {
+  const std::scoped_lock lock(mutex_);
   if (!lock_for_writing(file_)) return false;
   const off_t end = lseek(file_.get(), 0, SEEK_END) - std::ssize(kEnd);
   elements += kEnd;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <mutex>
 #include <string>
 
 #include "os/descriptor.h"
@@ -18,6 +19,7 @@ class JsonArrayFile {
 
  private:
   Descriptor file_;
+  mutable std::mutex mutex_;  // The lock on the file keeps out only those who opened it for themselves.
 };
 
 }  // namespace unisono::impl

@@ -1,7 +1,6 @@
 #include "os/process.h"
 
 #include <pthread.h>
-#include <sched.h>
 #include <sys/random.h>
 #include <sys/stat.h>
 #include <sys/utsname.h>
@@ -18,21 +17,6 @@
 
 namespace unisono::impl {
 
-CpuSet usable_cpus() {
-  cpu_set_t mask;
-  CpuSet cpus;
-  if (sched_getaffinity(0, sizeof mask, &mask) != 0) return cpus.set();  // More CPUs than the mask holds.
-  for (size_t cpu = 0; cpu < cpus.size(); ++cpu) cpus[cpu] = CPU_ISSET(cpu, &mask);
-  return cpus;
-}
-
-size_t last_level_cache_bytes() {
-  // sysconf sums all of a processor's chiplets; this is the cache that one core can use.
-  size_t kibibytes = 0;
-  std::ifstream("/sys/devices/system/cpu/cpu0/cache/index3/size") >> kibibytes;
-  return kibibytes != 0 ? kibibytes * kKiB : 32 * kMiB;
-}
-
 std::string host_name() {
   utsname names{};
   uname(&names);
@@ -41,7 +25,10 @@ std::string host_name() {
 
 uint64_t machine_identity() {
   std::string boot;
-  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  std::ifstream file("/proc/sys/kernel/random/boot_id");
+  // Falling back then would put this rank on a machine of its own.
+  if (!file && (errno == EMFILE || errno == ENFILE)) fail_system("identify this machine");
+  file >> boot;
   return keyed_hash({}, boot.empty() ? host_name() : boot);
 }
 
@@ -72,10 +59,14 @@ std::thread start_thread(const char* name, std::function<void()> body) {
   pthread_sigmask(SIG_SETMASK, &all, &before);
   const auto restore = [](sigset_t* mask) { pthread_sigmask(SIG_SETMASK, mask, nullptr); };
   const std::unique_ptr<sigset_t, decltype(restore)> restorer(&before, restore);
-  return std::thread([name, body = std::move(body)] {
-    pthread_setname_np(pthread_self(), name);
-    body();
-  });
+  try {
+    return std::thread([name, body = std::move(body)] {
+      pthread_setname_np(pthread_self(), name);
+      body();
+    });
+  } catch (const std::system_error& error) {
+    fail(UNISONO_SYSTEM_ERROR, "cannot start a thread: {} (see ulimit -u)", error.code().message());
+  }
 }
 
 }  // namespace unisono::impl

@@ -1,8 +1,7 @@
-// Facts about this process and the machine under it.
+// Facts about this process, and where it runs.
 #pragma once
 
 #include <atomic>
-#include <bitset>
 #include <cstdint>
 #include <functional>
 #include <string>
@@ -10,12 +9,6 @@
 
 namespace unisono::impl {
 
-using CpuSet = std::bitset<1024>;
-
-// The CPUs that the calling thread may run on.
-CpuSet usable_cpus();
-
-size_t last_level_cache_bytes();
 std::string host_name();
 
 // Equal for processes under one running kernel, whatever their containers and host names.

@@ -8,10 +8,8 @@
 #include <unistd.h>
 
 #include <array>
-#include <cstring>
 
 #include "base/error.h"
-#include "os/process.h"
 
 namespace unisono::impl {
 namespace {
@@ -36,22 +34,11 @@ void avoid_pacing(const Descriptor& socket) {
   setsockopt(socket.get(), IPPROTO_TCP, TCP_CONGESTION, kReplacement.data(), kReplacement.size());
 }
 
-Address box_address(uint64_t name) { return Address::local(fmt::format("unisono-{:016x}", name)); }
-
-// A datagram of one word and one descriptor.
-struct Parcel {
-  Parcel() {
-    message.msg_iov = &part;
-    message.msg_iovlen = 1;
-    message.msg_control = control.data();
-    message.msg_controllen = CMSG_LEN(sizeof(int));
-  }
-
-  uint64_t key = 0;
-  iovec part{&key, sizeof key};
-  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
-  msghdr message{};
-};
+size_t queue_length(const Descriptor& socket, unsigned long queue) {
+  int bytes = 0;
+  ioctl(socket.get(), queue, &bytes);
+  return size_t(bytes);
+}
 
 }  // namespace
 
@@ -126,11 +113,11 @@ bool Socket::established() const {
   return getpeername(descriptor_.get(), reinterpret_cast<sockaddr*>(&storage), &length) == 0;
 }
 
-bool Socket::all_acknowledged() const {
-  int bytes = 0;
-  ioctl(descriptor_.get(), SIOCOUTQ, &bytes);
-  return bytes == 0;
-}
+size_t Socket::unacknowledged() const { return queue_length(descriptor_, SIOCOUTQ); }
+
+void Socket::acknowledge_now() const { set_option(descriptor_, IPPROTO_TCP, TCP_QUICKACK, 1); }
+
+size_t Socket::unread() const { return queue_length(descriptor_, SIOCINQ); }
 
 Address Socket::own_address() const {
   sockaddr_storage storage{};
@@ -142,48 +129,6 @@ Address Socket::own_address() const {
 
 pollfd Socket::interest(bool writing) const {
   return {descriptor_.get(), static_cast<short>(writing ? POLLIN | POLLOUT : POLLIN), 0};
-}
-
-DescriptorBox::DescriptorBox() : label_{random_word(), random_word()}, socket_(open_socket(AF_UNIX, SOCK_DGRAM)) {
-  const Address address = box_address(label_.name);
-  if (!socket_ || bind(socket_.get(), address.get(), address.length()) != 0) fail_system("open a local socket");
-}
-
-bool DescriptorBox::deliver(const Label& label, const Descriptor& content) {
-  // A socket per parcel, because unread datagrams count against their sender's buffer.
-  const Descriptor sender = open_socket(AF_UNIX, SOCK_DGRAM);
-  if (!sender) fail_system("open a local socket");
-  const Address address = box_address(label.name);
-  if (::connect(sender.get(), address.get(), address.length()) != 0) return false;
-  Parcel parcel;
-  parcel.key = label.key;
-  cmsghdr* header = CMSG_FIRSTHDR(&parcel.message);
-  header->cmsg_len = CMSG_LEN(sizeof(int));
-  header->cmsg_level = SOL_SOCKET;
-  header->cmsg_type = SCM_RIGHTS;
-  const int number = content.get();
-  std::memcpy(CMSG_DATA(header), &number, sizeof number);
-  return sendmsg(sender.get(), &parcel.message, MSG_NOSIGNAL) >= 0;
-}
-
-Descriptor DescriptorBox::take() {
-  constexpr int kMostStrangers = 1024;
-  for (int attempt = 0; attempt < kMostStrangers; ++attempt) {
-    Parcel parcel;
-    ssize_t length = 0;
-    Descriptor content([&] {
-      int number = -1;
-      length = recvmsg(socket_.get(), &parcel.message, MSG_CMSG_CLOEXEC);
-      const cmsghdr* header = length < 0 ? nullptr : CMSG_FIRSTHDR(&parcel.message);
-      if (header != nullptr && header->cmsg_type == SCM_RIGHTS) std::memcpy(&number, CMSG_DATA(header), sizeof number);
-      return number;
-    });
-    if (length < 0) break;
-    if (parcel.key != label_.key) continue;
-    if (!content) fail_system("receive shared memory", EMFILE);
-    return content;
-  }
-  fail_system("receive shared memory", ENOMSG);
 }
 
 }  // namespace unisono::impl

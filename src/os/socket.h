@@ -34,8 +34,11 @@ class Socket {
   [[nodiscard]] std::string why_closed() const;
   [[nodiscard]] int error() const { return error_; }
   [[nodiscard]] bool established() const;
-  // Whether the peer's machine has confirmed all that was sent.
-  [[nodiscard]] bool all_acknowledged() const;
+  // The bytes that were sent, and that the peer's machine has not confirmed.
+  [[nodiscard]] size_t unacknowledged() const;
+  // Sends the confirmation that the system would hold back for some milliseconds.
+  void acknowledge_now() const;
+  [[nodiscard]] size_t unread() const;
   [[nodiscard]] Address own_address() const;
   [[nodiscard]] pollfd interest(bool writing = false) const;
   explicit operator bool() const { return bool(descriptor_); }
@@ -47,26 +50,6 @@ class Socket {
   Descriptor descriptor_;
   bool closed_ = false;
   int error_ = 0;
-};
-
-// Receives one descriptor from a process on this host that knows the box's name and key.
-class DescriptorBox {
- public:
-  struct Label {
-    uint64_t name;
-    uint64_t key;
-  };
-
-  DescriptorBox();
-  [[nodiscard]] Label label() const { return label_; }
-
-  // False if the box cannot be reached from here.
-  static bool deliver(const Label& label, const Descriptor& content);
-  Descriptor take();
-
- private:
-  Label label_;
-  Descriptor socket_;
 };
 
 }  // namespace unisono::impl

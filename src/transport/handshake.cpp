@@ -17,7 +17,7 @@ struct Answer {
   uint64_t proof;
 };
 
-uint64_t dialer_proof(const Secret& secret, uint64_t challenge, const Answer& answer) {
+uint64_t caller_proof(const Secret& secret, uint64_t challenge, const Answer& answer) {
   return keyed_hash(secret, pack('d', kProtocol, challenge, answer.greeting, answer.nonce));
 }
 
@@ -44,63 +44,74 @@ bool send_whole(Socket& socket, const T& value) {
 
 }  // namespace
 
-Gate::Gate(const Address& address, const Secret& secret, int own_rank)
-    : listener_(Socket::listen(address)), secret_(secret), own_rank_(own_rank) {}
+Listener::Listener(const Address& address, const Secret& secret, int64_t identity)
+    : socket_(Socket::listen(address)), secret_(secret), identity_(identity) {}
 
-void Gate::add_interests(std::vector<pollfd>& interests) const {
-  interests.push_back(listener_.interest());
+void Listener::add_interests(std::vector<pollfd>& interests) const {
+  // A connection that cannot be taken would end every wait at once.
+  if (!obstacle_) interests.push_back(socket_.interest());
   for (const Visitor& visitor : visitors_) interests.push_back(visitor.socket.interest());
 }
 
-std::optional<Guest> Gate::examine(Visitor& visitor) const {
+std::optional<Admitted> Listener::examine(Visitor& visitor) const {
   const auto answer = receive_whole<Answer>(visitor.socket, visitor.received);
   visitor.finished = answer || visitor.socket.closed();
   if (!answer) return std::nullopt;
   const bool genuine =
-      answer->greeting.to == own_rank_ && answer->proof == dialer_proof(secret_, visitor.challenge, *answer);
+      answer->greeting.to == identity_ && answer->proof == caller_proof(secret_, visitor.challenge, *answer);
   const uint64_t verdict = genuine ? listener_proof(secret_, visitor.challenge, *answer) : 0;
   if (!send_whole(visitor.socket, verdict) || !genuine) return std::nullopt;
-  return Guest{answer->greeting, std::move(visitor.socket)};
+  return Admitted{answer->greeting, std::move(visitor.socket)};
 }
 
-std::vector<Guest> Gate::admit() {
-  std::vector<Guest> guests;
+std::vector<Admitted> Listener::admit() {
+  std::vector<Admitted> admitted;
   for (Visitor& visitor : visitors_) {
-    if (auto guest = examine(visitor)) guests.push_back(std::move(*guest));
+    if (auto caller = examine(visitor)) admitted.push_back(std::move(*caller));
   }
   std::erase_if(visitors_, [](const Visitor& visitor) { return visitor.finished; });
+  obstacle_.reset();
   // The oldest visitor makes room; if it was a slow rank, it dials again. Taking few per round gives each time to
   // answer.
   for (size_t taken = 0; taken < kMostWaiting / 8; ++taken) {
-    Visitor visitor{listener_.accept(), random_word(), {}};
+    Visitor visitor{};
+    try {
+      visitor.socket = socket_.accept();
+    } catch (const Error& error) {
+      // The system looks for a free descriptor before it looks for a caller.
+      pollfd interest = socket_.interest();
+      wait_for_any({&interest, 1}, 0s);
+      if (interest.revents != 0) obstacle_ = error;
+    }
     if (!visitor.socket) break;
+    visitor.challenge = random_word();
     if (!send_whole(visitor.socket, Challenge{kProtocol, visitor.challenge})) continue;
     if (visitors_.size() == kMostWaiting) visitors_.pop_front();
     visitors_.push_back(std::move(visitor));
   }
-  return guests;
+  return admitted;
 }
 
-Dial::Dial(const Address& address, const Secret& secret, const Greeting& greeting)
+Connector::Connector(const Address& address, const Secret& secret, const Greeting& greeting)
     : socket_(Socket::connect(address)), secret_(secret), greeting_(greeting) {}
 
-bool Dial::listener_hung_up() const {
+bool Connector::listener_hung_up() const {
   return socket_.closed() && (socket_.error() == 0 || socket_.error() == ECONNRESET || socket_.error() == EPIPE);
 }
 
-Dial::State Dial::give_up(State state, std::string problem) {
+Connector::State Connector::give_up(State state, std::string problem) {
   problem_ = std::move(problem);
   return state;
 }
 
-Dial::State Dial::advance() {
+Connector::State Connector::advance() {
   if (!expected_proof_) {
     if (const auto challenge = receive_whole<Challenge>(socket_, received_)) {
       if (challenge->protocol != kProtocol) {
         return give_up(State::refused, "what listens there is another program, or another version of Unisono");
       }
       Answer answer{greeting_, random_word(), 0};
-      answer.proof = dialer_proof(secret_, challenge->nonce, answer);
+      answer.proof = caller_proof(secret_, challenge->nonce, answer);
       expected_proof_ = listener_proof(secret_, challenge->nonce, answer);
       if (!send_whole(socket_, answer)) return give_up(State::unreachable, socket_.why_closed());
     }

@@ -1,4 +1,4 @@
-// How every connection begins. The listener sends a challenge; the dialer answers with who it is and a proof that it
+// How every connection begins. The listener sends a challenge; the caller answers with who it is and a proof that it
 // holds the secret; the listener replies with its verdict and its own proof. The secret itself never travels.
 #pragma once
 
@@ -7,39 +7,42 @@
 #include <optional>
 #include <vector>
 
+#include "base/error.h"
 #include "base/keyed_hash.h"
 #include "os/socket.h"
 
 namespace unisono::impl {
 
 // Changes with anything that ranks exchange, in shared memory or on the wire. Differs by byte order as well.
-inline constexpr uint64_t kProtocol = 0x756e69736f6e'0001;
+inline constexpr uint64_t kProtocol = 0x756e69736f6e'0002;
 
-enum class Purpose : uint32_t { meeting, control, collectives, messages };
+enum class Purpose : uint32_t { bootstrap, control, data };
 
 struct Greeting {
   Purpose purpose;
-  int32_t from;
-  int32_t to;
-  int32_t rank_count;
+  int32_t rank_count;  // In set-up.
+  int64_t from;        // Ranks in set-up, and afterwards peers' identities.
+  int64_t to;
 };
 
-struct Guest {
+struct Admitted {
   Greeting greeting;
   Socket socket;
 };
 
 // A listener that lets in only holders of the secret. Strangers cost it a bounded number of descriptors and bytes.
-class Gate {
+class Listener {
  public:
   static constexpr size_t kMostWaiting = 64;
 
-  Gate(const Address& address, const Secret& secret, int own_rank);
-  [[nodiscard]] Address address() const { return listener_.own_address(); }
+  Listener(const Address& address, const Secret& secret, int64_t identity);
+  [[nodiscard]] Address address() const { return socket_.own_address(); }
 
   void add_interests(std::vector<pollfd>& interests) const;
   // Does what can be done without waiting.
-  std::vector<Guest> admit();
+  std::vector<Admitted> admit();
+  // Why the latest admit() could take no new connection: the process has run out of descriptors.
+  [[nodiscard]] const std::optional<Error>& obstacle() const { return obstacle_; }
 
  private:
   struct Visitor {
@@ -49,20 +52,21 @@ class Gate {
     bool finished = false;
   };
 
-  std::optional<Guest> examine(Visitor& visitor) const;
+  std::optional<Admitted> examine(Visitor& visitor) const;
 
-  Socket listener_;
+  Socket socket_;
   Secret secret_;
-  int own_rank_;
+  int64_t identity_;
   std::deque<Visitor> visitors_;
+  std::optional<Error> obstacle_;
 };
 
-// One attempt to get through a Gate.
-class Dial {
+// One attempt to get through a Listener.
+class Connector {
  public:
   enum class State { pending, connected, unreachable, refused };
 
-  Dial(const Address& address, const Secret& secret, const Greeting& greeting);
+  Connector(const Address& address, const Secret& secret, const Greeting& greeting);
 
   // Does what can be done without waiting. `unreachable` is worth another attempt; `refused` is not.
   State advance();
@@ -73,7 +77,7 @@ class Dial {
   // caller that gives up for good may drop the attempt.
   [[nodiscard]] bool answered() const { return expected_proof_.has_value(); }
   [[nodiscard]] bool nobody_listens() const { return socket_.error() == ECONNREFUSED; }
-  // As a Gate does when it needs the room.
+  // As a Listener does when it needs the room.
   [[nodiscard]] bool listener_hung_up() const;
   Socket take_socket() { return std::move(socket_); }
 

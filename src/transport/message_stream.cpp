@@ -28,7 +28,9 @@ bool MessageStream::flush() {
 bool MessageStream::fill(size_t bytes) {
   if (received_ < bytes) {
     incoming_.resize(bytes);
-    received_ += socket_.receive(&incoming_[received_], bytes - received_);
+    const size_t arrived = socket_.receive(&incoming_[received_], bytes - received_);
+    received_ += arrived;
+    exhausted_ = arrived == 0 && socket_.closed();
   }
   return received_ >= bytes;
 }

@@ -27,6 +27,8 @@ class MessageStream {
 
   [[nodiscard]] const Socket& socket() const { return socket_; }
   [[nodiscard]] bool closed() const { return socket_.closed() || overlong_; }
+  // A send can find it closed while messages are still to be received. This is so only after the last.
+  [[nodiscard]] bool is_exhausted() const { return exhausted_ || overlong_; }
   [[nodiscard]] pollfd interest() const { return socket_.interest(!outgoing_.empty()); }
 
  private:
@@ -35,6 +37,7 @@ class MessageStream {
   Socket socket_;
   size_t longest_;
   bool overlong_ = false;
+  bool exhausted_ = false;
   std::deque<Framed> outgoing_;
   size_t sent_ = 0;
   std::string incoming_;

@@ -3,7 +3,7 @@
 
 namespace unisono::impl {
 
-std::unique_ptr<Ucx> Ucx::create(int /*rank*/, const std::string& /*device*/) {
+std::unique_ptr<Ucx> Ucx::create(int64_t /*identity*/, const std::string& /*device*/) {
   fail(UNISONO_UNSUPPORTED, "this Unisono was built without UCX. Install its headers and build again.");
 }
 

@@ -31,8 +31,8 @@ struct Trial {
         if (sources[blocks.size()] != host) std::ranges::fill(block, std::byte{});
         blocks.push_back({sources[blocks.size()], block});
       }
-      const auto channel_to = [this, host](int other) -> Channel& { return network.channel(host, other); };
-      deliveries[host].emplace(Delivery::Setting{network.port(host), channel_to, paces[host], kCommunicator, round,
+      const auto link_to = [this, host](int other) -> Link& { return network.link(host, other); };
+      deliveries[host].emplace(Delivery::Setting{network.port(host), link_to, paces[host], kCommunicator, round,
                                                  FakeNetwork::kPayloadBytes, hosts, host},
                                blocks);
     }

@@ -26,7 +26,7 @@ class FakeNetwork {
   }
 
   Datagrams& port(int host) { return ports_[host]; }
-  Channel& channel(int from, int to) { return links_.try_emplace({from, to}, *this, from, to).first->second; }
+  Link& link(int from, int to) { return links_.try_emplace({from, to}, *this, from, to).first->second; }
   void inject(int host, std::string datagram) { ports_[host].arriving.emplace(now, std::move(datagram)); }
   [[nodiscard]] bool links_are_empty() const {
     return std::ranges::all_of(pipes_, [](const auto& pipe) { return pipe.second.empty(); });
@@ -73,28 +73,30 @@ class FakeNetwork {
   };
 
   // It cuts the stream anywhere.
-  struct Link final : Channel {
-    Link(FakeNetwork& owner, int own, int other) : network(owner), from(own), to(other) {}
+  struct FakeLink final : Link {
+    FakeLink(FakeNetwork& owner, int own, int other) : network(owner), from(own), to(other) {}
 
-    size_t send(std::span<const iovec> parts) override {
+    Progress test_send() override {
       const size_t room = network.random() % 600;
       const Seconds when = network.arrival();
       size_t sent = 0;
       auto& pipe = network.pipes_[{from, to}];
-      for (const iovec& part : parts) {
+      for (const iovec& part : unsent_) {
         for (size_t i = 0; i < part.iov_len && sent < room; ++i, ++sent)
           pipe.emplace_back(when, static_cast<std::byte*>(part.iov_base)[i]);
       }
       network.link_bytes_to[to] += sent;
-      return sent;
+      consume(unsent_, sent);
+      return progress_of(unsent_.empty(), sent != 0);
     }
 
-    size_t receive(std::byte* data, size_t capacity) override {
+    Progress test_receive() override {
       auto& pipe = network.pipes_[{to, from}];
       size_t received = 0;
-      for (; received < capacity && !pipe.empty() && pipe.front().first <= network.now; pipe.pop_front())
-        data[received++] = pipe.front().second;
-      return received;
+      for (; received < unfilled_.size() && !pipe.empty() && pipe.front().first <= network.now; pipe.pop_front())
+        unfilled_[received++] = pipe.front().second;
+      unfilled_ = unfilled_.subspan(received);
+      return progress_of(unfilled_.empty(), received != 0);
     }
 
     FakeNetwork& network;
@@ -108,7 +110,7 @@ class FakeNetwork {
 
   Weather weather_;
   std::deque<Port> ports_;
-  std::map<std::pair<int, int>, Link> links_;
+  std::map<std::pair<int, int>, FakeLink> links_;
   std::map<std::pair<int, int>, std::deque<std::pair<Seconds, std::byte>>> pipes_;
 };
 

@@ -19,12 +19,12 @@ class LateCopier final : public Copier {
   void copy(Direction direction, std::byte* to, const std::byte* from, size_t bytes) override {
     queues_[size_t(direction)].emplace_back([=] { return std::memcpy(to, from, bytes) != nullptr; });
   }
-  void wait_until_produced(Direction direction, uint64_t windows) override {
-    queues_[size_t(direction)].emplace_back([this, windows] { return gates().produced >= windows; });
+  void wait_until_produced(Direction direction, uint64_t chunks) override {
+    queues_[size_t(direction)].emplace_back([this, chunks] { return gates().produced >= chunks; });
   }
-  void mark_copied(Direction direction, uint64_t windows) override {
-    queues_[size_t(direction)].emplace_back([this, direction, windows] {
-      Copier::mark_copied(direction, windows);
+  void mark_copied(Direction direction, uint64_t chunks) override {
+    queues_[size_t(direction)].emplace_back([this, direction, chunks] {
+      Copier::mark_copied(direction, chunks);
       return true;
     });
   }
@@ -43,9 +43,9 @@ class LateCopier final : public Copier {
   std::array<std::deque<std::function<bool()>>, 2> queues_;
 };
 
-Steps add_one_slowly(Arguments window) {
-  for (size_t i = 0; i < window.count; ++i) {
-    window.out[i] = std::byte(int(window.in[i]) + 1);
+Steps add_one_slowly(Arguments chunk) {
+  for (size_t i = 0; i < chunk.count; ++i) {
+    chunk.out[i] = std::byte(int(chunk.in[i]) + 1);
     if (i % 16 == 0) co_yield Progress::stuck;
   }
 }
@@ -70,7 +70,7 @@ TEST(Staging, NoSlotIsReusedBeforeItsCopyEnds) {
       const Call call = in_place_call(data);
       Pipeline pipeline(call, 0, 2, call.count, kSlotBytes, copier);
       std::optional<uint64_t> first;
-      if (ahead) pipeline.enqueue_all(first.emplace(pipeline.reserve_windows()));
+      if (ahead) pipeline.enqueue_all(first.emplace(pipeline.reserve_chunks()));
       Counters counters;
       Steps steps = pipeline.run(first, add_one_slowly, counters);
       bool done = false;
@@ -91,7 +91,7 @@ TEST(Staging, CopiesOutRunAheadOfTheHost) {
   std::vector<std::byte> data(10 * kSlotBytes);
   const Call call = in_place_call(data);
   Pipeline pipeline(call, 0, 2, call.count, kSlotBytes, copier);
-  pipeline.enqueue_all(pipeline.reserve_windows());
+  pipeline.enqueue_all(pipeline.reserve_chunks());
   for (int turn = 0; turn < 100; ++turn) copier->step(Direction::to_host);
   EXPECT_EQ(copier->gates().copied[size_t(Direction::to_host)], Copier::kSlots);
 }

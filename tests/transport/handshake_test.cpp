@@ -3,9 +3,9 @@
 
 #include <thread>
 
-#include "control/meeting.h"
+#include "bootstrap/client.h"
 #include "support/job.h"
-#include "transport/switchboard.h"
+#include "transport/dialer.h"
 
 namespace unisono::impl {
 namespace {
@@ -13,62 +13,62 @@ namespace {
 constexpr Secret kJobSecret{1, 2};
 
 // Sends the challenge to the first caller, and leaves the answer unread.
-void challenge_first_caller(Gate& gate) {
+void challenge_first_caller(Listener& listener) {
   std::vector<pollfd> interests;
-  gate.add_interests(interests);
+  listener.add_interests(interests);
   wait_for_any(interests, testing::kPatience);
-  EXPECT_THAT(gate.admit(), ::testing::IsEmpty());
+  EXPECT_THAT(listener.admit(), ::testing::IsEmpty());
 }
 
-std::optional<Guest> first_guest(Gate& gate) {
+std::optional<Admitted> first_caller(Listener& listener) {
   for (const Stopwatch stopwatch; stopwatch.elapsed() < testing::kPatience; std::this_thread::sleep_for(1ms)) {
-    if (std::vector<Guest> guests = gate.admit(); !guests.empty()) return std::move(guests.front());
+    if (std::vector<Admitted> admitted = listener.admit(); !admitted.empty()) return std::move(admitted.front());
   }
   return std::nullopt;
 }
 
-bool has_hung_up(Guest& guest) {
+bool has_hung_up(Admitted& caller) {
   char byte = 0;
-  guest.socket.receive(&byte, 1);
-  return guest.socket.closed();
+  caller.socket.receive(&byte, 1);
+  return caller.socket.closed();
 }
 
-Meeting meet_at(const Gate& gate, Seconds timeout) {
-  return {1, 2, {.addresses = {gate.address()}, .secret = kJobSecret}, timeout, Log(LogLevel::off, 1)};
+BootstrapClient meet_at(const Listener& listener, Seconds timeout) {
+  return {1, 2, {.addresses = {listener.address()}, .secret = kJobSecret}, Patience(timeout), Log(LogLevel::off, 1)};
 }
 
 TEST(LateListener, FindsARankStillWaitingToMeet) {
-  Gate gate(Address(kLoopback, 0), kJobSecret, 0);
-  std::optional<Guest> guest;
+  Listener listener(Address(kLoopback, 0), kJobSecret, 0);
+  std::optional<Admitted> caller;
   std::jthread listener([&] {
-    challenge_first_caller(gate);
+    challenge_first_caller(listener);
     std::this_thread::sleep_for(1500ms);  // Past the time that one address gets.
-    guest = first_guest(gate);
+    caller = first_caller(listener);
   });
-  const Meeting meeting = meet_at(gate, 10s);
+  const BootstrapClient meeting = meet_at(listener, 10s);
   listener.join();
-  EXPECT_TRUE(guest && !has_hung_up(*guest));
+  EXPECT_TRUE(caller && !has_hung_up(*caller));
 }
 
 TEST(LateListener, ThatNeverComesIsATimeout) {
-  Gate gate(Address(kLoopback, 0), kJobSecret, 0);
-  const std::jthread listener([&] { challenge_first_caller(gate); });
-  EXPECT_THAT([&] { meet_at(gate, 1500ms); },
+  Listener listener(Address(kLoopback, 0), kJobSecret, 0);
+  const std::jthread listener([&] { challenge_first_caller(listener); });
+  EXPECT_THAT([&] { meet_at(listener, 1500ms); },
               ::testing::ThrowsMessage<Error>(::testing::HasSubstr("could not reach rank 0")));
 }
 
 TEST(LateListener, FindsAPeerStillWaitingToConnect) {
-  Gate gate(Address(kLoopback, 0), kJobSecret, 0);
-  Switchboard peer(Address(kLoopback, 0), kJobSecret, 1, 2);
-  peer.set_directory([&](int /*rank*/) { return std::vector{gate.address()}; });
-  peer.dial(0, Purpose::messages);
-  peer.serve({}, 0s);
-  challenge_first_caller(gate);
-  for (const Stopwatch stopwatch; stopwatch.elapsed() < Switchboard::kTimeToChallenge + 200ms;) peer.serve({}, 20ms);
-  std::optional<Guest> guest = first_guest(gate);
-  EXPECT_TRUE(guest && !has_hung_up(*guest));
-  peer.serve({}, 1s);
-  EXPECT_TRUE(peer.take(0, Lane::messages));
+  Listener listener(Address(kLoopback, 0), kJobSecret, 0);
+  Dialer dialer({listener.address()}, kJobSecret, {Purpose::data, 0, 1, 0});
+  EXPECT_FALSE(dialer.advance());
+  challenge_first_caller(listener);
+  for (const Stopwatch stopwatch; stopwatch.elapsed() < Dialer::kTimeToChallenge + 200ms; std::this_thread::sleep_for(20ms))
+    EXPECT_FALSE(dialer.advance());
+  std::optional<Admitted> caller = first_caller(listener);
+  EXPECT_TRUE(caller && !has_hung_up(*caller));
+  pollfd interest = *dialer.interest();
+  wait_for_any({&interest, 1}, testing::kPatience);
+  EXPECT_TRUE(dialer.advance());
 }
 
 }  // namespace

@@ -18,7 +18,7 @@ Delivery::Delivery(Setting setting, std::vector<Block> blocks)
     const auto packets = uint32_t(divide_up(data.size(), setting_.payload_bytes));
     flows_.emplace_back(Flow::Shape{uint16_t(flows_.size()), setting_.hosts, source, setting_.self, packets, rivals},
                         setting_.pace, static_cast<Flow::Wire&>(*this));
-    for (const int host : tree_neighbours(setting_.hosts, source, setting_.self)) links_.try_emplace(host);
+    for (const int host : tree_neighbours(setting_.hosts, source, setting_.self)) neighbours_.try_emplace(host);
   }
 }
 
@@ -57,49 +57,53 @@ void Delivery::hear(std::string_view datagram, Seconds now) {
   moved_ = true;
 }
 
-void Delivery::read_notes(int host, Link& link, Seconds now) {
-  for (int reads = 0; reads < kMostReadsAtOnce && !link.ended; ++reads) {
-    const FlowNote& note = link.incoming;
-    const bool in_note = link.received < sizeof note;
-    const std::span<std::byte> room = in_note
-                                          ? std::as_writable_bytes(std::span(&link.incoming, 1)).subspan(link.received)
-                                          : payload_of(note).subspan(link.received - sizeof note);
-    const size_t bytes = setting_.channel_to(host).receive(room.data(), room.size());
-    if (bytes == 0) return;
-    moved_ = true;
-    link.received += bytes;
-    if (link.received < sizeof note || link.received < sizeof note + payload_of(note).size()) continue;
-    link.received = 0;
-    link.ended = note.kind == FlowNote::Kind::end;
-    if (!link.ended && (note.flow >= flows_.size() || !flows_[note.flow].read(host, note, now))) {
+void Delivery::read_notes(int host, Neighbour& neighbour, Seconds now) {
+  using Reading = Neighbour::Reading;
+  for (int reads = 0; reads < kMostReadsAtOnce && !neighbour.ended; ++reads) {
+    Link& link = setting_.link_to(host);
+    const FlowNote& note = neighbour.incoming;
+    if (neighbour.reading == Reading::nothing) {
+      link.post_receive(std::as_writable_bytes(std::span(&neighbour.incoming, 1)));
+      neighbour.reading = Reading::note;
+    }
+    const Progress progress = link.test_receive();
+    moved_ |= progress != Progress::stuck;
+    if (progress != Progress::done) return;
+    if (neighbour.reading == Reading::note && !payload_of(note).empty()) {
+      link.post_receive(payload_of(note));
+      neighbour.reading = Reading::packets;
+      continue;
+    }
+    neighbour.reading = Reading::nothing;
+    neighbour.ended = note.kind == FlowNote::Kind::end;
+    if (!neighbour.ended && (note.flow >= flows_.size() || !flows_[note.flow].read(host, note, now))) {
       fail(UNISONO_SYSTEM_ERROR, "another host sent a malformed note about multicast");
     }
   }
 }
 
-void Delivery::write_notes(int host, Link& link) {
-  if (link.outgoing.empty()) return;
+void Delivery::write_notes(int host, Neighbour& neighbour) {
   constexpr size_t kMostNotesAtOnce = 64;
-  std::vector<iovec> parts;
-  for (size_t i = 0; i < std::min(kMostNotesAtOnce, link.outgoing.size()); ++i) {
-    parts.push_back({&link.outgoing[i], sizeof(FlowNote)});
-    const std::span<std::byte> payload = payload_of(link.outgoing[i]);
-    if (!payload.empty()) parts.push_back({payload.data(), payload.size()});
+  if (neighbour.outgoing.empty()) return;
+  Link& link = setting_.link_to(host);
+  if (neighbour.posted_notes == 0) {
+    neighbour.parts.clear();
+    while (neighbour.posted_notes < std::min(kMostNotesAtOnce, neighbour.outgoing.size())) {
+      FlowNote& note = neighbour.outgoing[neighbour.posted_notes++];
+      neighbour.parts.push_back({&note, sizeof note});
+      const std::span<std::byte> payload = payload_of(note);
+      if (!payload.empty()) neighbour.parts.push_back({payload.data(), payload.size()});
+    }
+    link.post_send(neighbour.parts);
   }
-  std::span<iovec> unsent = parts;
-  consume(unsent, link.sent);
-  const size_t bytes = setting_.channel_to(host).send(unsent);
-  moved_ |= bytes != 0;
-  for (link.sent += bytes; !link.outgoing.empty(); link.outgoing.pop_front()) {
-    const size_t length = sizeof(FlowNote) + payload_of(link.outgoing.front()).size();
-    if (link.sent < length) break;
-    link.sent -= length;
-  }
+  const Progress progress = link.test_send();
+  moved_ |= progress != Progress::stuck;
+  for (; progress == Progress::done && neighbour.posted_notes != 0; --neighbour.posted_notes) neighbour.outgoing.pop_front();
 }
 
 Progress Delivery::advance(Seconds now) {
   moved_ = false;
-  for (auto& [host, link] : links_) read_notes(host, link, now);
+  for (auto& [host, neighbour] : neighbours_) read_notes(host, neighbour, now);
   bool drained = false;
   for (int reads = 0; reads < kMostReadsAtOnce / 8 && !drained; ++reads) {
     drained = !setting_.datagrams.receive([&](std::string_view datagram) { hear(datagram, now); });
@@ -107,17 +111,17 @@ Progress Delivery::advance(Seconds now) {
   for (Flow& flow : flows_) flow.act(now, drained);
   if (!said_end_ && std::ranges::all_of(flows_, &Flow::is_done)) {
     said_end_ = true;
-    for (auto& [host, link] : links_) link.outgoing.push_back({FlowNote::Kind::end});
+    for (auto& [host, neighbour] : neighbours_) neighbour.outgoing.push_back({FlowNote::Kind::end});
   }
-  for (auto& [host, link] : links_) write_notes(host, link);
+  for (auto& [host, neighbour] : neighbours_) write_notes(host, neighbour);
   if (said_end_ && awaited_hosts().empty()) return Progress::done;
   return moved_ ? Progress::moved : Progress::stuck;
 }
 
 std::vector<int> Delivery::awaited_hosts() const {
   std::vector<int> hosts;
-  for (const auto& [host, link] : links_) {
-    if (!link.ended || !link.outgoing.empty()) hosts.push_back(host);
+  for (const auto& [host, neighbour] : neighbours_) {
+    if (!neighbour.ended || !neighbour.outgoing.empty()) hosts.push_back(host);
   }
   return hosts;
 }

@@ -2,10 +2,9 @@
 
 #include <map>
 
-#include "engine/path.h"
 #include "paths/multicast/flow.h"
 #include "paths/multicast/packet.h"
-#include "transport/channel.h"
+#include "transport/link.h"
 #include "transport/datagrams.h"
 
 namespace unisono::impl {
@@ -21,7 +20,7 @@ class Delivery final : private Flow::Wire {
 
   struct Setting {
     Datagrams& datagrams;
-    std::function<Channel&(int host)> channel_to;
+    std::function<Link&(int host)> link_to;
     Pace& pace;
     uint64_t communicator;
     uint32_t round;
@@ -38,28 +37,29 @@ class Delivery final : private Flow::Wire {
   [[nodiscard]] std::vector<int> awaited_hosts() const;
 
  private:
-  // Later calls use the same channel, so each side reads exactly up to the other's end note.
-  struct Link {
+  // Later calls use the same link, so each side reads exactly up to the other's end note.
+  struct Neighbour {
     std::deque<FlowNote> outgoing;
-    size_t sent = 0;  // Of the first note and its packets.
+    std::vector<iovec> parts;
+    size_t posted_notes = 0;  // The first of `outgoing`.
     FlowNote incoming{};
-    size_t received = 0;
+    enum class Reading : uint8_t { nothing, note, packets } reading = Reading::nothing;
     bool ended = false;
   };
 
   uint32_t multicast(uint16_t flow, uint32_t first, uint32_t count, uint16_t stride) override;
-  void tell(int host, const FlowNote& note) override { links_.at(host).outgoing.push_back(note); }
+  void tell(int host, const FlowNote& note) override { neighbours_.at(host).outgoing.push_back(note); }
 
   [[nodiscard]] std::span<std::byte> packets_of(size_t block, uint64_t first, uint64_t count) const;
   [[nodiscard]] std::span<std::byte> payload_of(const FlowNote& note) const;
   void hear(std::string_view datagram, Seconds now);
-  void read_notes(int host, Link& link, Seconds now);
-  void write_notes(int host, Link& link);
+  void read_notes(int host, Neighbour& neighbour, Seconds now);
+  void write_notes(int host, Neighbour& neighbour);
 
   Setting setting_;
   std::vector<Block> blocks_;
   std::vector<Flow> flows_;
-  std::map<int, Link> links_;
+  std::map<int, Neighbour> neighbours_;
   std::vector<PacketHeader> headers_;
   std::vector<Datagrams::Outgoing> outgoing_;
   bool said_end_ = false;

@@ -2,13 +2,11 @@
 
 #include "cpu/copies.h"
 #include "engine/geometry.h"
-#include "schedule/catalog.h"
+#include "plans/catalog.h"
 
 namespace unisono::impl {
 namespace {
 
-constexpr size_t kLeastBytesUnlessForced = 64 * kKiB;
-constexpr int kMostFlowsUnlessForced = 64;
 constexpr size_t kFirstWindowBytes = 384 * kKiB;
 
 // On one host, where it runs only if forced, every rank stands for a host.
@@ -18,13 +16,8 @@ std::vector<int> labels_for(const Roster& roster) {
   return labels;
 }
 
-bool shares_one_network(const Roster& roster) {
-  return std::ranges::all_of(roster.members,
-                             [&](const Member& other) { return other.shares_network_with(roster.members[0]); });
-}
-
 // How much has arrived without a gap, with the blocks laid end to end.
-size_t leading_bytes(const Delivery& delivery, const Relay::Parts& parts) {
+size_t leading_bytes(const Delivery& delivery, const LocalForwarding::Parts& parts) {
   size_t bytes = 0;
   for (size_t block = 0; block < parts.size(); ++block) {
     bytes += delivery.whole_bytes(block);
@@ -35,36 +28,16 @@ size_t leading_bytes(const Delivery& delivery, const Relay::Parts& parts) {
 
 }  // namespace
 
-MulticastPath::MulticastPath(Path& unicast, Channels& channels, const Health& health, const Network* network,
-                             const Settings& settings, Counters& counters)
+MulticastPath::MulticastPath(Path& unicast, const PathWiring& wiring)
     : unicast_(unicast),
-      channels_(channels),
-      roster_(health.roster()),
-      health_(health),
-      network_(network),
-      settings_(settings),
-      counters_(counters),
-      topology_(labels_for(roster_)),
-      enabled_(is_enabled(settings, roster_.size(), shares_one_network(roster_) ? 1 : topology_.host_count())),
-      identity_(keyed_hash({roster_.members.front().nonce, roster_.members.back().nonce}, "multicast")) {}
+      wiring_(wiring),
+      roster_(wiring.membership.roster),
+      domains_(labels_for(roster_)),
+      identity_(keyed_hash({roster_.endpoints.front(), roster_.endpoints.back()}, "multicast")) {}
 
-bool MulticastPath::is_enabled(const Settings& settings, int ranks, int separate_hosts) {
-  if (!settings.allows(TransportKind::multicast) || settings.multicast == MulticastUse::off) return false;
-  return settings.multicast == MulticastUse::force ? ranks > 1 : separate_hosts > 2;
-}
-
-bool MulticastPath::suits(const Settings& settings, const Signature& signature, int ranks) {
-  const bool gathers =
-      signature.collective == Collective::all_gather || signature.collective == Collective::all_gatherv;
-  if (!gathers && signature.collective != Collective::broadcast) return false;
-  const size_t flows = gathers ? ranks : 1;
-  return settings.multicast == MulticastUse::force ||
-         (flows <= kMostFlowsUnlessForced && message_bytes(signature, ranks) >= flows * kLeastBytesUnlessForced);
-}
-
-Steps MulticastPath::run_unicast(const Call& call) {
+Steps MulticastPath::run_unicast(const Call& call, Route& taken) {
   in_unicast_ = true;
-  unicast_.start(call);
+  unicast_.start(call, taken);
   for (Progress progress = unicast_.advance(); progress != Progress::done; progress = unicast_.advance())
     co_yield progress;
   in_unicast_ = false;
@@ -73,31 +46,33 @@ Steps MulticastPath::run_unicast(const Call& call) {
 Steps MulticastPath::take_maximum(const Call& call, std::span<uint64_t> values) {
   auto* const bytes = reinterpret_cast<std::byte*>(values.data());
   Call step({Collective::all_reduce, bytes, bytes, values.size(), UNISONO_UINT64, UNISONO_MAX});
-  step.signature = {step.count, 0, step.collective, UNISONO_UINT64, UNISONO_MAX};
-  step.number = call.number;
-  step.whole = call.whole != nullptr ? call.whole : &call;
-  co_await run_unicast(step);
+  step.signature = {.count = step.count, .collective = step.collective, .type = UNISONO_UINT64, .op = UNISONO_MAX};
+  step.in_place = true;
+  step.become_step_of(call);
+  Route taken = route_by_plan(step.signature, wiring_.topology, wiring_.policy);
+  co_await run_unicast(step, taken);
 }
 
 void MulticastPath::give_up(const std::string& why) {
   if (is_forced()) fail(UNISONO_UNSUPPORTED, "UNISONO_MULTICAST is force, but {}", why);
-  if (roster_.rank == 0) Log(settings_.log, 0).info("{} does not use multicast, since {}", health_.quoted_name(), why);
+  if (roster_.rank == 0) Log(wiring_.settings.log, 0).info("{} does not use multicast, since {}", roster_.quoted_name, why);
   given_up_ = true;
   datagrams_.reset();
 }
 
 void MulticastPath::join_group() {
-  const Member& self = roster_.members[roster_.rank];
+  const Member& self = roster_.member(roster_.rank);
   int members_here = 0;
-  for (int host = 0; host < topology_.host_count(); ++host)
-    members_here += int{roster_.members[leader_of(host)].shares_network_with(self)};
-  const Interface interface =
-      shares_one_network(roster_) ? Interface{"lo", kLoopback, {}} : network_->interface_to_other_hosts();
+  for (int host = 0; host < domains_.count(); ++host)
+    members_here += int{roster_.member(leader_of(host)).shares_network_with(self)};
+  const auto far = std::ranges::find_if_not(roster_.members, [&](const auto& other) { return other->shares_network_with(self); });
+  const Interface interface = far == roster_.members.end() ? Interface{"lo", kLoopback, {}}
+                                                           : wiring_.membership.network->interface_towards(*(*far)->peer);
   try {
-    datagrams_ = join_udp_group({interface, identity_, settings_.multicast_ttl, members_here > 1});
+    datagrams_ = join_udp_group({interface, identity_, wiring_.settings.multicast_ttl, members_here > 1});
   } catch (const Error& error) {
     if (is_forced()) throw;
-    Log(settings_.log, roster_.rank).info("{}", error.what());
+    Log(wiring_.settings.log, roster_.rank).info("{}", error.what());
   }
 }
 
@@ -137,17 +112,17 @@ Steps MulticastPath::probe(const Call& call) {
   if (deaf_rank != 0) co_return give_up(roster_.describe(int(deaf_rank - 1)) + " does not hear the group");
   const auto packets = [&](size_t bytes) { return uint32_t(std::max<size_t>(2, bytes / payload_bytes_)); };
   pace_ = {.window = packets(std::min<size_t>(kFirstWindowBytes, ~limits[2])), .most_window = packets(~limits[2])};
-  pace_.unheard.resize(topology_.host_count());
+  pace_.unheard.resize(domains_.count());
 }
 
 std::vector<Delivery::Block> MulticastPath::blocks_of(const Call& call) const {
-  if (call.collective == Collective::broadcast) return {{topology_.host_of(call.root), {call.out, call.block_bytes()}}};
+  if (call.collective == Collective::broadcast) return {{domains_.of(call.root), {call.out, call.block_bytes()}}};
   Geometry geometry;
   geometry.prepare(call, roster_.size(), 1, 1);
   std::vector<Delivery::Block> blocks;
   for (int rank = 0; rank < roster_.size(); ++rank) {
     const Geometry::Place place = geometry.of(output(rank));
-    blocks.push_back({topology_.host_of(rank), {place.items != 0 ? call.out + place.offset : nullptr, place.items}});
+    blocks.push_back({domains_.of(rank), {place.items != 0 ? call.out + place.offset : nullptr, place.items}});
   }
   return blocks;
 }
@@ -157,48 +132,48 @@ Steps MulticastPath::collect(const Call& call, const std::vector<Delivery::Block
   const bool gathers = call.collective != Collective::broadcast;
   const std::span<std::byte> own = blocks[gathers ? roster_.rank : 0].data;
   if (gathers && call.in != own.data()) copy_plain(own.data(), call.in, own.size());
-  relay_.emplace(channels_);
-  for (const int rank : std::span(topology_.ranks_of(own_host())).subspan(1)) {
+  forwarding_.emplace(wiring_.links);
+  for (const int rank : std::span(domains_.ranks_of(own_host())).subspan(1)) {
     if (!gathers && rank != call.root) continue;
-    if (is_leader()) relay_->receive(rank, {blocks[gathers ? rank : 0].data});
-    if (rank == roster_.rank) relay_->send(leader_of(own_host()), {own});
+    if (is_leader()) forwarding_->receive(rank, {blocks[gathers ? rank : 0].data});
+    if (rank == roster_.rank) forwarding_->send(leader_of(own_host()), {own});
   }
-  for (bool moved = relay_->advance(); !relay_->awaited().empty(); moved = relay_->advance()) {
+  for (bool moved = forwarding_->advance(); !forwarding_->awaited().empty(); moved = forwarding_->advance()) {
     co_yield moved ? Progress::moved : Progress::stuck;
   }
 }
 
 // Inside a host, the data goes on down a binary tree while it arrives.
 Steps MulticastPath::spread(const Call& call, std::vector<Delivery::Block> blocks) {
-  std::vector<int> tree = topology_.ranks_of(own_host());
+  std::vector<int> tree = domains_.ranks_of(own_host());
   if (call.collective == Collective::broadcast && call.root != tree.front()) std::erase(tree, call.root);
   const size_t place = std::ranges::find(tree, roster_.rank) - tree.begin();
   if (place == tree.size()) co_return;
-  Relay::Parts parts(blocks.size());
+  LocalForwarding::Parts parts(blocks.size());
   std::ranges::transform(blocks, parts.begin(), &Delivery::Block::data);
-  relay_.emplace(channels_);
-  if (place != 0) relay_->receive(tree[(place - 1) / 2], parts);
+  forwarding_.emplace(wiring_.links);
+  if (place != 0) forwarding_->receive(tree[(place - 1) / 2], parts);
   for (size_t child = 2 * place + 1; child < std::min(tree.size(), 2 * place + 3); ++child)
-    relay_->send(tree[child], parts);
+    forwarding_->send(tree[child], parts);
 
   if (++round_ == 0) ++round_;
-  const auto channel_to = [this](int host) -> Channel& { return channels_.to(leader_of(host)); };
+  const auto link_to = [this](int host) -> Link& { return wiring_.links.to(leader_of(host)); };
   if (is_leader()) {
-    delivery_.emplace(Delivery::Setting{*datagrams_, channel_to, pace_, identity_, round_, payload_bytes_,
-                                        topology_.host_count(), own_host()},
+    delivery_.emplace(Delivery::Setting{*datagrams_, link_to, pace_, identity_, round_, payload_bytes_,
+                                        domains_.count(), own_host()},
                       std::move(blocks));
   }
   for (;;) {
     const Progress progress = delivery_ ? delivery_->advance(clock_.elapsed()) : Progress::stuck;
     if (pace_.deaf && is_forced()) give_up(roster_.describe(roster_.rank) + " no longer hears the group");
     if (progress == Progress::done) delivery_.reset();
-    const bool relayed = relay_->advance(delivery_ ? leading_bytes(*delivery_, parts) : SIZE_MAX);
-    if (!delivery_ && relay_->awaited().empty()) break;
-    co_yield relayed || progress != Progress::stuck ? Progress::moved : Progress::stuck;
+    const bool forwarded = forwarding_->advance(delivery_ ? leading_bytes(*delivery_, parts) : SIZE_MAX);
+    if (!delivery_ && forwarding_->awaited().empty()) break;
+    co_yield forwarded || progress != Progress::stuck ? Progress::moved : Progress::stuck;
   }
 }
 
-Steps MulticastPath::run(const Call& call) {
+Steps MulticastPath::run(const Call& call, Route& taken) {
   const size_t bytes = message_bytes(call.signature, roster_.size());
   Trial& trial = trials_[{call.collective == Collective::broadcast, std::bit_width(bytes) / 2}];
   if (payload_bytes_ == 0 && !given_up_) co_await probe(call);
@@ -213,9 +188,10 @@ Steps MulticastPath::run(const Call& call) {
   const bool tries_unicast = trial.calls == 3 || trial.calls == 4;
   const Stopwatch stopwatch;
   if (given_up_ || trial.unicast_won || tries_unicast) {
-    co_await run_unicast(call);
+    taken = route(call.signature, wiring_.topology, wiring_.policy, {.multicast_serves = false});
+    co_await run_unicast(call, taken);
   } else {
-    counters_.add(UNISONO_MULTICAST_BYTES, payload_bytes(call, roster_.size()));
+    wiring_.counters.add(UNISONO_MULTICAST_BYTES, payload_bytes(call, roster_.size()));
     const std::vector<Delivery::Block> blocks = blocks_of(call);
     co_await collect(call, blocks);
     co_await spread(call, blocks);
@@ -226,7 +202,7 @@ Steps MulticastPath::run(const Call& call) {
 
 std::vector<int> MulticastPath::awaited() const {
   if (in_unicast_) return unicast_.awaited();
-  std::vector<int> ranks = relay_ ? relay_->awaited() : std::vector<int>();
+  std::vector<int> ranks = forwarding_ ? forwarding_->awaited() : std::vector<int>();
   for (const int host : delivery_ ? delivery_->awaited_hosts() : std::vector<int>()) ranks.push_back(leader_of(host));
   std::ranges::sort(ranks);
   return ranks;

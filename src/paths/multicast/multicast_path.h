@@ -1,35 +1,27 @@
 #pragma once
 
-#include "base/counters.h"
-#include "engine/steps.h"
+#include "engine/path.h"
+#include "base/steps.h"
 #include "paths/multicast/delivery.h"
-#include "paths/multicast/relay.h"
-#include "schedule/group.h"
+#include "paths/multicast/local_forwarding.h"
+#include "plans/team.h"
 
 namespace unisono::impl {
 
-// Broadcast and all-gather that put each block on the wire once. The lowest rank of each host takes part, and relays to
+// Broadcast and all-gather that put each block on the wire once. The lowest rank of each host takes part, and forwards to
 // the others. Every call opens with a short all-reduce, which proves that all ranks make the same call and are
 // listening, and lets them decide alike whether to fall back on `unicast`.
 class MulticastPath final : public Path {
  public:
-  // `network` is null on one host.
-  MulticastPath(Path& unicast, Channels& channels, const Health& health, const Network* network,
-                const Settings& settings, Counters& counters);
+  MulticastPath(Path& unicast, const PathWiring& wiring);
 
-  // The same on all ranks.
-  [[nodiscard]] bool may_take(const Call& call) const {
-    return enabled_ && suits(settings_, call.signature, roster_.size());
-  }
-  static bool is_enabled(const Settings& settings, int ranks, int separate_hosts);
-  static bool suits(const Settings& settings, const Signature& signature, int ranks);
-  [[nodiscard]] bool is_forced() const { return settings_.multicast == MulticastUse::force; }
-
-  void start(const Call& call) override { steps_ = run(call); }
+  void start(const Call& call, Route& taken) override { steps_ = run(call, taken); }
   Progress advance() override { return steps_.advance(); }
   [[nodiscard]] std::vector<int> awaited() const override;
-  [[nodiscard]] const char* name() const override { return "multicast"; }
-  void abandon() noexcept override { steps_ = {}; }
+  bool abandon() noexcept override {
+    steps_ = {};
+    return true;
+  }
 
  private:
   // Which way is faster depends on the network, so the first calls of each kind and size try both.
@@ -39,12 +31,13 @@ class MulticastPath final : public Path {
     bool unicast_won = false;
   };
 
-  [[nodiscard]] int own_host() const { return topology_.host_of(roster_.rank); }
-  [[nodiscard]] int leader_of(int host) const { return topology_.ranks_of(host).front(); }
+  [[nodiscard]] bool is_forced() const { return wiring_.policy.multicast == MulticastUse::force; }
+  [[nodiscard]] int own_host() const { return domains_.of(roster_.rank); }
+  [[nodiscard]] int leader_of(int host) const { return domains_.ranks_of(host).front(); }
   [[nodiscard]] bool is_leader() const { return leader_of(own_host()) == roster_.rank; }
 
-  Steps run(const Call& call);
-  Steps run_unicast(const Call& call);
+  Steps run(const Call& call, Route& taken);
+  Steps run_unicast(const Call& call, Route& taken);
   Steps take_maximum(const Call& call, std::span<uint64_t> values);
   void join_group();
   Steps probe(const Call& call);
@@ -54,14 +47,9 @@ class MulticastPath final : public Path {
   Steps spread(const Call& call, std::vector<Delivery::Block> blocks);
 
   Path& unicast_;
-  Channels& channels_;
+  PathWiring wiring_;
   const Roster& roster_;
-  const Health& health_;
-  const Network* network_;
-  const Settings& settings_;
-  Counters& counters_;
-  Topology topology_;
-  bool enabled_;
+  Domains domains_;
   uint64_t identity_ = 0;
 
   std::unique_ptr<Datagrams> datagrams_;
@@ -74,7 +62,7 @@ class MulticastPath final : public Path {
 
   Steps steps_;
   bool in_unicast_ = false;
-  std::optional<Relay> relay_;
+  std::optional<LocalForwarding> forwarding_;
   std::optional<Delivery> delivery_;
 };
 

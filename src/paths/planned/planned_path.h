@@ -3,23 +3,19 @@
 #include <map>
 #include <tuple>
 
-#include "base/counters.h"
 #include "engine/executor.h"
-#include "schedule/model.h"
-#include "schedule/tuning.h"
 
 namespace unisono::impl {
 
-// Any collective on host memory, between any ranks: chooses an algorithm, and runs its plan.
+// Any collective on host memory, between any ranks: runs the plan of its route.
 class PlannedPath final : public Path {
  public:
-  PlannedPath(Channels& channels, const Health& health, const Tuning& tuning, Counters& counters);
+  explicit PlannedPath(const PathWiring& wiring);
 
-  void start(const Call& call) override;
+  void start(const Call& call, Route& taken) override;
   Progress advance() override { return executor_.advance(); }
   [[nodiscard]] std::vector<int> awaited() const override { return executor_.awaited(); }
-  [[nodiscard]] const char* name() const override { return "planned"; }
-  void abandon() noexcept override {}
+  bool abandon() noexcept override { return true; }
 
  private:
   struct Prepared {
@@ -29,9 +25,7 @@ class PlannedPath final : public Path {
 
   Counters& counters_;
   int rank_;
-  Topology topology_;
-  Chooser chooser_{topology_};
-  const Tuning& tuning_;
+  const Domains& hosts_;
   Executor executor_;
   // By algorithm, root, in place, and scaled.
   std::map<std::tuple<const PlannedAlgorithm*, int, bool, bool>, Prepared> plans_;

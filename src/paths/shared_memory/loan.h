@@ -1,8 +1,6 @@
 #pragma once
 
-#include <thread>
-
-#include "control/health.h"
+#include "membership/membership.h"
 
 namespace unisono::impl {
 
@@ -11,29 +9,27 @@ namespace unisono::impl {
 // borrower sees the failure and keeps off, or the lender sees the borrower and waits.
 class Loan {
  public:
-  explicit Loan(const Health& health) : flag_(health.own().using_peer_buffers) {
+  explicit Loan(const Membership& membership) : flag_(membership.local.own().is_borrowing) {
     flag_ = 1;
-    if (!health.failed()) return;
+    if (!membership.failure.is_set()) return;
     flag_ = 0;
-    throw health.failure();
+    throw membership.failure.error();
   }
   Loan(const Loan&) = delete;
   Loan& operator=(const Loan&) = delete;
   ~Loan() { flag_.store(0, std::memory_order_release); }
 
-  // Call after the failure is reported. A borrower waits for nobody, so this ends, unless it is in another process that
-  // has been stopped.
-  static void wait_for_return(const Health& health) {
+  // Ask after the failure is reported, and until it is so. A borrower waits for nobody, so that comes, unless it is in
+  // another process that has been stopped; such a one gets `kLongestLoan`.
+  static bool all_are_returned(const Membership& membership, Seconds waited) {
     constexpr Seconds kLongestLoan = 2s;
-    const Roster& roster = health.roster();
-    const Stopwatch stopwatch;
-    for (int seat = 0; seat < int(roster.neighbours.size()); ++seat) {
-      const bool is_here = roster.members[roster.neighbours[seat]].process == roster.members[roster.rank].process;
-      while (health.seat(seat).using_peer_buffers != 0 &&
-             (is_here || (!health.is_dead(seat) && stopwatch.elapsed() < kLongestLoan))) {
-        std::this_thread::yield();
-      }
+    const Roster& roster = membership.roster;
+    for (int local_rank = 0; local_rank < roster.local_size(); ++local_rank) {
+      if (membership.local.state(local_rank).is_borrowing == 0) continue;
+      if (roster.is_in_this_process(roster.local_ranks[local_rank])) return false;
+      if (!membership.local.is_dead(local_rank) && waited < kLongestLoan) return false;
     }
+    return true;
   }
 
  private:

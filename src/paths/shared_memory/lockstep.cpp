@@ -2,22 +2,26 @@
 
 namespace unisono::impl {
 
-Lockstep::Lockstep(std::byte* memory, const Health& health)
-    : memory_(memory), health_(health), rank_(health.own_seat()), size_(int(health.roster().neighbours.size())) {}
+Lockstep::Lockstep(std::byte* memory, const Membership& membership)
+    : membership_(membership),
+      rank_(membership.roster.local_rank),
+      size_(membership.roster.local_size()),
+      short_parts_{memory, memory + short_bytes(size_)},
+      long_parts_(memory + 2 * short_bytes(size_)) {}
 
 std::vector<int> Lockstep::missing() const {
   std::vector<int> ranks;
   for (int from = 0; from < size_; ++from) {
-    if (!has_posted(from)) ranks.push_back(health_.roster().neighbours[from]);
+    if (!has_posted(from)) ranks.push_back(membership_.roster.local_ranks[from]);
   }
   return ranks;
 }
 
 void Lockstep::examine(int from) {
   const Post& post = post_of(from, step_);
-  marks_differed_ = post.is_for(call_number_ ^ kMark, signature_);
+  marks_differed_ = post.is_for(stamp_ ^ kMark, signature_);
   if (!marks_differed_)
-    throw Disagreement(health_.roster().neighbours[from], post.call_number & ~kMark, post.signature);
+    throw Disagreement(membership_.roster.local_ranks[from], post.stamp, post.signature);
 }
 
 }  // namespace unisono::impl

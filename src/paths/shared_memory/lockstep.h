@@ -3,7 +3,7 @@
 #include <atomic>
 #include <vector>
 
-#include "control/health.h"
+#include "membership/membership.h"
 #include "cpu/caches.h"
 #include "paths/shared_memory/post.h"
 
@@ -19,18 +19,19 @@ class Lockstep {
   static constexpr size_t kNoteBytes = Post::kNoteBytes;
   static constexpr size_t kAreaBytes = 512 * kKiB;
 
-  static size_t bytes_for(int seats) { return size_t(seats) * kSeatBytes; }
-  Lockstep(std::byte* memory, const Health& health);
+  static size_t bytes_for(int local_ranks) { return 2 * short_bytes(local_ranks) + size_t(local_ranks) * kRankBytes; }
+  Lockstep(std::byte* memory, const Membership& membership);
 
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int size() const { return size_; }
 
   void begin(const Call& call) {
-    call_number_ = call.number;
+    stamp_ = call.stamp;
     signature_ = call.announced();
   }
 
-  // A payload of `bytes` that fits rides in the same cache line as the post. Readers pass the same `bytes`.
+  // A payload of `bytes` that fits rides in the same cache line as the post. The size chooses the box, so readers pass the
+  // same `bytes`.
   [[nodiscard]] std::byte* outbox(size_t bytes) const { return box(rank_, step_ + 1, bytes); }
   [[nodiscard]] std::byte* inbox(int from, size_t bytes) const { return box(from, step_, bytes); }
 
@@ -43,13 +44,13 @@ class Lockstep {
   void trade_slots() { swapped_ = !swapped_; }
 
   // A mark tells the others that this rank has chosen for itself how to begin.
-  void set_mark(bool marked) { call_number_ = marked ? call_number_ | kMark : call_number_ & ~kMark; }
+  void set_mark(bool marked) { stamp_ = marked ? stamp_ | kMark : stamp_ & ~kMark; }
   // Whether the marks differed in the step that all_posted has just confirmed. Asking clears it.
   bool marks_differed() { return std::exchange(marks_differed_, false); }
 
   void post() {
     ++step_;
-    post_of(rank_, step_).publish(step_, call_number_, signature_);
+    post_of(rank_, step_).publish(step_, stamp_, signature_);
   }
 
   // A rank may also fill its outbox after it has posted, and count the bytes that are there in the note's place.
@@ -59,7 +60,7 @@ class Lockstep {
   }
   void report_filled(size_t bytes) const {
     filled(post_of(rank_, step_)).store(bytes, std::memory_order_release);
-    health_.doorbells().ring_all();
+    membership_.doorbells.ring_all();
   }
   [[nodiscard]] size_t filled_by(int from) const {
     return filled(post_of(from, step_)).load(std::memory_order_acquire);
@@ -72,11 +73,11 @@ class Lockstep {
     for (int from = 0; from < size_; ++from) all &= has_posted(from);
     if (!all) return false;
     for (int from = 0; from < size_; ++from) {
-      if (from != rank_ && !post_of(from, step_).is_for(call_number_, signature_)) examine(from);
+      if (from != rank_ && !post_of(from, step_).is_for(stamp_, signature_)) examine(from);
     }
     // Nobody reads the next post now. Taking its line back overlaps with whatever the rank does until then.
     prefetch_to_write(&post_of(rank_, step_ + 1));
-    health_.doorbells().ring_all();
+    membership_.doorbells.ring_all();
     return true;
   }
 
@@ -86,12 +87,15 @@ class Lockstep {
   static constexpr size_t kSlotsBytes = 256 * kKiB;
   static constexpr uint64_t kMark = uint64_t{1} << 63;
 
-  // The odd lines keep the seats' posts, and the areas that one reduction reads side by side, in different cache sets.
-  static constexpr size_t kSeatBytes = 2 * sizeof(Post) + 2 * kAreaBytes + kSlotsBytes + 2 * kCacheLine;
+  static constexpr size_t kShortBoxBytes = 256;
 
-  [[nodiscard]] Post& post_of(int rank, uint64_t step) const {
-    return reinterpret_cast<Post*>(memory_ + size_t(rank) * kSeatBytes)[step % 2];
-  }
+  // All ranks' posts and short boxes lie together, so that a communicator which moves little touches few pages. Odd and
+  // even steps have pages of their own: a processor that fetches ahead must not take the lines that are written next.
+  static size_t short_bytes(int local_ranks) { return round_up(local_ranks * (sizeof(Post) + kShortBoxBytes), 4 * kKiB); }
+  // The odd lines keep the areas that one reduction reads side by side in different cache sets.
+  static constexpr size_t kRankBytes = 2 * kAreaBytes + kSlotsBytes + 6 * kCacheLine;
+
+  [[nodiscard]] Post& post_of(int rank, uint64_t step) const { return reinterpret_cast<Post*>(short_parts_[step % 2])[rank]; }
   static std::atomic_ref<size_t> filled(Post& post) {
     return std::atomic_ref(*reinterpret_cast<size_t*>(post.note.data()));
   }
@@ -100,21 +104,23 @@ class Lockstep {
   }
   [[nodiscard]] std::byte* box(int rank, uint64_t step, size_t bytes) const {
     if (bytes <= kNoteBytes) return post_of(rank, step).note.data();
-    return memory_ + size_t(rank) * kSeatBytes + 2 * sizeof(Post) + step % 2 * kAreaBytes;
+    if (bytes <= kShortBoxBytes) return short_parts_[step % 2] + size_ * sizeof(Post) + rank * kShortBoxBytes;
+    return long_parts_ + size_t(rank) * kRankBytes + step % 2 * kAreaBytes;
   }
-  [[nodiscard]] std::byte* slot(int seat, int index) const {
-    return memory_ + size_t(seat) * kSeatBytes + 2 * sizeof(Post) + 2 * kAreaBytes + index * slot_bytes_;
+  [[nodiscard]] std::byte* slot(int rank, int index) const {
+    return long_parts_ + size_t(rank) * kRankBytes + 2 * kAreaBytes + index * slot_bytes_;
   }
   void examine(int from);
 
-  std::byte* memory_;
-  const Health& health_;
+  const Membership& membership_;
   int rank_;
   int size_;
+  std::array<std::byte*, 2> short_parts_;  // By the step's parity.
+  std::byte* long_parts_;
   size_t slot_bytes_ = round_down(kSlotsBytes / size_, kCacheLine);
   bool swapped_ = false;
   uint64_t step_ = 0;
-  uint64_t call_number_ = 0;
+  Stamp stamp_ = 0;
   Signature signature_;
   bool marks_differed_ = false;
 };

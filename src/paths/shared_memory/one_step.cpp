@@ -5,7 +5,7 @@
 
 namespace unisono::impl {
 
-void OneStep::start(const Call& call) {
+void OneStep::start(const Call& call, Route& /*taken*/) {
   const int ranks = lockstep_.size();
   const size_t bytes = input_bytes(call, ranks);
   lockstep_.begin(call);

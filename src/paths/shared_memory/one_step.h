@@ -10,26 +10,15 @@ namespace unisono::impl {
 // mostly that of the instructions, so this path decides nothing and does what it can while the posts travel.
 class OneStep final : public Path {
  public:
-  // For any basic collective but a broadcast.
-  static bool takes(const Call& call, int ranks) {
-    const size_t bytes = input_bytes(call, ranks);
-    const bool reads_all = call.collective == Collective::all_reduce && bytes > Lockstep::kNoteBytes;
-    return bytes < kInputLimit && (!reads_all || bytes * ranks <= kMostReduced);
-  }
   OneStep(Lockstep& lockstep, Counters& counters)
       : lockstep_(lockstep), counters_(counters), sources_(lockstep.size()) {}
 
-  void start(const Call& call) override;
+  void start(const Call& call, Route& taken) override;
   Progress advance() override;
   [[nodiscard]] std::vector<int> awaited() const override { return lockstep_.missing(); }
-  [[nodiscard]] const char* name() const override { return "shared memory"; }
-  void abandon() noexcept override {}
+  bool abandon() noexcept override { return true; }
 
  private:
-  static constexpr size_t kInputLimit = 2 * kKiB;
-  // Beyond this, reading every rank's whole input costs more than a second step.
-  static constexpr size_t kMostReduced = 8 * kKiB;
-
   static bool scatters(const Call& call) { return info(call.collective).in == Extent::block_per_rank; }
   static size_t input_bytes(const Call& call, int ranks) { return call.block_bytes() * (scatters(call) ? ranks : 1); }
   void deliver() const;

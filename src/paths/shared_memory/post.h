@@ -4,26 +4,26 @@
 #include <atomic>
 
 #include "base/bytes.h"
-#include "base/call.h"
+#include "route/route.h"
 
 namespace unisono::impl {
 
 // What a rank shows the others for one step of a call. Processors fetch lines in pairs.
 struct alignas(2 * kCacheLine) Post {
-  static constexpr size_t kNoteBytes = 32;
+  static constexpr size_t kNoteBytes = kBytesInPost;
 
-  // The note, and any other payload, must be written first.
-  void publish(uint64_t new_step, uint64_t number, const Signature& announced) {
-    call_number = number;
+  // The note, and any other payload, must be written first: a reader that sees the step takes all else to be there.
+  void publish(uint64_t new_step, Stamp call_stamp, const Signature& announced) {
+    stamp = call_stamp;
     signature = announced;
     step.store(new_step, std::memory_order_release);
   }
-  [[nodiscard]] bool is_for(uint64_t number, const Signature& announced) const {
-    return signature == announced && call_number == number;
+  [[nodiscard]] bool is_for(Stamp call_stamp, const Signature& announced) const {
+    return signature == announced && stamp == call_stamp;
   }
 
   std::atomic<uint64_t> step;
-  uint64_t call_number;
+  Stamp stamp;
   Signature signature;
   std::array<std::byte, kNoteBytes> note;
 };

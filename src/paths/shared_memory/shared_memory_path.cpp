@@ -6,10 +6,6 @@
 namespace unisono::impl {
 namespace {
 
-// From here, threads save more by not copying than they pay for the closing step.
-constexpr size_t kPeerBufferBytes = 2 * kKiB;
-// Beyond this, two ranks gain more by halving the work than by saving a step.
-constexpr size_t kMostReducedTwice = 32 * kKiB;
 // More per step would push the caller's buffers out of a core's own cache.
 constexpr size_t kBytesPerStep = Lockstep::kAreaBytes / 4;
 
@@ -19,124 +15,143 @@ size_t longest_reduced_piece(int ranks) {
   return round_down(std::min(cached, Lockstep::kAreaBytes / ranks), kCacheLine);
 }
 
-Outcome run_alone(Job& job, size_t /*step*/) {
-  job.deliver(job.call->out, job.call->in, job.block);
+Outcome run_alone(LocalCall& local, size_t /*step*/) {
+  local.deliver(local.call->out, local.call->in, local.block);
   return Outcome::complete;
+}
+
+size_t cache_share(const PathWiring& wiring) {
+  const Domains& caches = wiring.topology.caches();
+  const size_t sharers = caches.ranks_of(caches.of(wiring.membership.roster.rank)).size();
+  return std::min(cache_habits().most_cached, last_level_cache_bytes() / sharers);
 }
 
 }  // namespace
 
-SharedMemoryPath::SharedMemoryPath(Lockstep& lockstep, const Health& health, Counters& counters)
-    : counters_(counters),
-      job_(lockstep, health),
-      one_process_(health.roster().in_one_process()),
-      cache_per_rank_(std::min(cache_habits().most_cached, last_level_cache_bytes() / job_.size)) {}
+SharedMemoryPath::SharedMemoryPath(Lockstep& lockstep, const PathWiring& wiring)
+    : wiring_(wiring), local_(lockstep, wiring.membership), cache_per_rank_(cache_share(wiring)) {}
 
-void SharedMemoryPath::start(const Call& call) {
-  job_.call = &call;
-  job_.block = call.block_bytes();
+void SharedMemoryPath::start(const Call& call, Route& taken) {
+  taken_ = &taken;
+  local_.call = &call;
+  local_.block = call.block_bytes();
   const CollectiveInfo& collective = info(call.collective);
-  const size_t in_bytes = job_.block * block_count(collective.in, job_.size);
-  const size_t out_bytes = job_.block * block_count(collective.out, job_.size);
+  const size_t in_bytes = local_.block * block_count(collective.in, local_.size);
+  const size_t out_bytes = local_.block * block_count(collective.out, local_.size);
   // The windows of a staged call use the same few buffers over and over.
-  job_.exceeds_cache = call.whole == nullptr && in_bytes + out_bytes >= cache_per_rank_;
-  job_.streaming = job_.exceeds_cache && cache_habits().streams;
-  if (call.whole == nullptr) counters_.add(UNISONO_SHARED_MEMORY_BYTES, std::max(in_bytes, out_bytes));
-  job_.lockstep.begin(call);
-  algorithm_ = choose_algorithm(call.collective);
-  job_.received = 0;
+  local_.exceeds_cache = call.whole == nullptr && in_bytes + out_bytes >= cache_per_rank_;
+  local_.streaming = local_.exceeds_cache && cache_habits().streams;
+  if (call.whole == nullptr) wiring_.counters.add(UNISONO_SHARED_MEMORY_BYTES, std::max(in_bytes, out_bytes));
+  local_.lockstep.begin(call);
+  shares_heap() ? reroute(true) : follow_route();
+  local_.received = 0;
   step_ = 0;
   outcome_ = Outcome::posted;
 }
 
-// The choice rests on what all ranks share, except that each knows only of its own buffers whether they are in its
-// heap.
-Algorithm SharedMemoryPath::choose_algorithm(Collective collective) {
-  if (job_.size == 1) return run_alone;
-  if (job_.block >= kPeerBufferBytes && (one_process_ || offers_heap())) return run_in_peer_buffers;
-  return choose_copying(collective);
+void SharedMemoryPath::reroute(bool buffers_are_mapped) {
+  *taken_ = route(local_.call->signature, wiring_.topology, wiring_.policy, {.buffers_are_mapped = buffers_are_mapped});
+  follow_route();
 }
 
-bool SharedMemoryPath::offers_heap() {
-  const SharedHeap* const heap = SharedHeap::holding(job_.call->in);
-  if (heap == nullptr || heap != SharedHeap::holding(job_.call->out) || heaps_ == Heaps::unreachable) return false;
-  job_.bases[job_.rank] = uintptr_t(heap->base());
-  job_.lockstep.set_mark(true);
+void SharedMemoryPath::follow_route() {
+  const bool of_two = taken_->method == Method::slots_of_two;
+  local_.piece = local_.lockstep.slot_bytes();
+  if (taken_->method == Method::alone || taken_->method == Method::peer_buffers) {
+    algorithm_ = taken_->method == Method::alone ? run_alone : run_in_peer_buffers;
+    return;
+  }
+  switch (local_.call->collective) {
+    case Collective::all_reduce:
+      algorithm_ = of_two ? copying::all_reduce_of_two : copying::all_reduce;
+      if (!of_two)
+        local_.piece = std::min(longest_reduced_piece(local_.size), round_up(divide_up(local_.block, local_.size), kCacheLine));
+      break;
+    case Collective::reduce_scatter: algorithm_ = copying::reduce_scatter; break;
+    case Collective::all_to_all: algorithm_ = copying::all_to_all; break;
+    case Collective::all_gather:
+      algorithm_ = of_two ? copying::all_gather_of_two : copying::all_gather;
+      if (!of_two) local_.piece = kBytesPerStep;
+      break;
+    default:
+      algorithm_ = copying::broadcast;
+      local_.piece = kBytesPerStep;
+  }
+}
+
+// A rank knows only of its own buffers whether they are in its heap. If so, it begins as if all were, and marks its post.
+bool SharedMemoryPath::shares_heap() {
+  const bool copies = taken_->method == Method::slots || taken_->method == Method::slots_of_two;
+  if (!copies || local_.block < kLeastPeerBufferBytes || window_state_ == WindowState::unreachable) return false;
+  const Heap* const heap = Heap::holding(local_.call->in);
+  if (heap == nullptr || heap != Heap::holding(local_.call->out)) return false;
+  local_.window.attach(local_.rank, heap->region());
+  local_.lockstep.set_mark(true);
   return true;
 }
 
-void SharedMemoryPath::map_heaps() {
-  const Roster& roster = job_.health.roster();
-  bool all_mapped = true;
-  for (int rank = 0; rank < job_.size; ++rank) {
-    if (roster.members[rank].process == roster.members[job_.rank].process) {
-      job_.bases[rank] = job_.bases[job_.rank];
+// Returns whether this rank reaches all heaps. The process imports each once, for all its communicators.
+bool SharedMemoryPath::open_window() {
+  const Roster& roster = wiring_.membership.roster;
+  for (int rank = 0; rank < local_.size; ++rank) {
+    if (roster.is_in_this_process(rank)) {
+      local_.window.attach(rank, Heap::holding(local_.call->in)->region());
       continue;
     }
-    const auto& places = *reinterpret_cast<const BufferPlaces*>(job_.lockstep.inbox(rank, sizeof(BufferPlaces)));
-    job_.bases[rank] = uintptr_t(mappings_.emplace_back(SharedHeap::map(roster.members[rank].pid, places.heap)).get());
-    all_mapped &= job_.bases[rank] != 0;
+    const Member& owner = roster.member(rank);
+    const auto& places = *reinterpret_cast<const BufferPlaces*>(local_.lockstep.inbox(rank, sizeof(BufferPlaces)));
+    std::shared_ptr<const Region> heap =
+        wiring_.membership.context->regions.find_or_make(owner.process, [&] { return Region::import(owner.pid, places.heap); });
+    if (!heap) return false;
+    local_.window.attach(rank, std::move(heap));
   }
-  *job_.lockstep.outbox(1) = std::byte{all_mapped};
+  return true;
 }
 
-// After a call's first step, which has changed no input. Unless all ranks offered their heaps and can map them, the
-// call starts again. Returns whether a post is due first.
-bool SharedMemoryPath::settle_sharing() {
-  bool shares = !job_.lockstep.marks_differed();
-  if (shares && (algorithm_ != run_in_peer_buffers || one_process_ || heaps_ == Heaps::mapped)) return false;
-  if (shares && heaps_ == Heaps::unknown) {
-    map_heaps();
-    heaps_ = Heaps::being_mapped;
+// After a call's first step, which has changed no input. Unless all ranks have shared their heaps and reach each
+// other's, the call starts again. Returns whether a post is due first.
+bool SharedMemoryPath::agree_on_window() {
+  bool is_shared = !local_.lockstep.marks_differed();
+  const bool needs_window = taken_->method == Method::peer_buffers && !wiring_.topology.is_one_process();
+  if (is_shared && (!needs_window || window_state_ == WindowState::open)) return false;
+  if (is_shared && window_state_ == WindowState::unknown) {
+    *local_.lockstep.outbox(1) = std::byte{open_window()};
+    window_state_ = WindowState::being_opened;
     return true;
   }
-  if (heaps_ == Heaps::being_mapped) {
-    for (int rank = 0; rank < job_.size; ++rank) shares &= *job_.lockstep.inbox(rank, 1) != std::byte{};
-    heaps_ = shares ? Heaps::mapped : Heaps::unreachable;
+  if (window_state_ == WindowState::being_opened) {
+    for (int rank = 0; rank < local_.size; ++rank) is_shared &= *local_.lockstep.inbox(rank, 1) != std::byte{};
+    window_state_ = is_shared ? WindowState::open : WindowState::unreachable;
   }
-  job_.lockstep.set_mark(false);
-  if (!shares) algorithm_ = choose_copying(job_.call->collective);
+  local_.lockstep.set_mark(false);
+  if (!is_shared) reroute(false);
   step_ = 0;
   return false;
-}
-
-Algorithm SharedMemoryPath::choose_copying(Collective collective) {
-  job_.piece = job_.lockstep.slot_bytes();
-  switch (collective) {
-    case Collective::all_reduce:
-      if (job_.size == 2 && job_.block <= kMostReducedTwice) return copying::all_reduce_of_two;
-      job_.piece = std::min(longest_reduced_piece(job_.size), round_up(divide_up(job_.block, job_.size), kCacheLine));
-      return copying::all_reduce;
-    case Collective::reduce_scatter: return copying::reduce_scatter;
-    case Collective::all_to_all: return copying::all_to_all;
-    case Collective::all_gather:
-      if (job_.size == 2) return copying::all_gather_of_two;
-      job_.piece = kBytesPerStep;
-      return copying::all_gather;
-    default: job_.piece = kBytesPerStep; return copying::broadcast;
-  }
 }
 
 Progress SharedMemoryPath::advance() {
   for (Progress progress = Progress::stuck;; progress = Progress::moved) {
     if (step_ != 0 && outcome_ == Outcome::posted) {
-      if (!job_.lockstep.all_posted()) return progress;
-      if (step_ == 1 && job_.block >= kPeerBufferBytes && settle_sharing()) {
-        job_.lockstep.post();
+      if (!local_.lockstep.all_posted()) return progress;
+      if (step_ == 1 && local_.block >= kLeastPeerBufferBytes && agree_on_window()) {
+        local_.lockstep.post();
         continue;
       }
       progress = Progress::moved;
     }
-    outcome_ = algorithm_(job_, step_);
+    outcome_ = algorithm_(local_, step_);
     if (outcome_ != Outcome::posted) return outcome_ == Outcome::complete ? Progress::done : progress;
     ++step_;
   }
 }
 
 std::vector<int> SharedMemoryPath::awaited() const {
-  return outcome_ == Outcome::awaits_root ? std::vector{job_.call->root} : job_.lockstep.missing();
+  return outcome_ == Outcome::awaits_root ? std::vector{local_.call->root} : local_.lockstep.missing();
 }
 
-void SharedMemoryPath::abandon() noexcept { Loan::wait_for_return(job_.health); }
+bool SharedMemoryPath::abandon() noexcept {
+  if (!since_failure_) since_failure_.emplace();
+  return Loan::all_are_returned(wiring_.membership, since_failure_->elapsed());
+}
 
 }  // namespace unisono::impl

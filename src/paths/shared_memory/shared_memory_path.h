@@ -1,42 +1,39 @@
 #pragma once
 
-#include "base/counters.h"
 #include "engine/path.h"
-#include "os/shared_mapping.h"
-#include "paths/shared_memory/job.h"
+#include "paths/shared_memory/local_call.h"
 
 namespace unisono::impl {
 
 // Collectives on host memory between the ranks of one host, other than short ones.
 class SharedMemoryPath final : public Path {
  public:
-  SharedMemoryPath(Lockstep& lockstep, const Health& health, Counters& counters);
+  SharedMemoryPath(Lockstep& lockstep, const PathWiring& wiring);
 
-  void start(const Call& call) override;
+  void start(const Call& call, Route& taken) override;
   Progress advance() override;
   [[nodiscard]] std::vector<int> awaited() const override;
-  [[nodiscard]] const char* name() const override { return "shared memory"; }
-  void abandon() noexcept override;
+  bool abandon() noexcept override;
 
  private:
-  // Whether the ranks have mapped each other's shared heaps. All of them know the same.
-  enum class Heaps { unknown, being_mapped, mapped, unreachable };
+  // Of the window of heaps. All ranks know the same.
+  enum class WindowState { unknown, being_opened, open, unreachable };
 
-  Algorithm choose_algorithm(Collective collective);
-  Algorithm choose_copying(Collective collective);
-  bool offers_heap();
-  void map_heaps();
-  bool settle_sharing();
+  void follow_route();
+  void reroute(bool buffers_are_mapped);
+  bool shares_heap();
+  bool open_window();
+  bool agree_on_window();
 
-  Counters& counters_;
-  Job job_;
-  bool one_process_;
+  PathWiring wiring_;
+  LocalCall local_;
   size_t cache_per_rank_;
+  Route* taken_ = nullptr;
   Algorithm algorithm_ = nullptr;
   size_t step_ = 0;
   Outcome outcome_ = Outcome::posted;
-  Heaps heaps_ = Heaps::unknown;
-  std::vector<Pages> mappings_;
+  WindowState window_state_ = WindowState::unknown;
+  std::optional<Stopwatch> since_failure_;
 };
 
 }  // namespace unisono::impl

@@ -7,14 +7,14 @@
 
 namespace unisono::impl {
 
-ShortBroadcasts::ShortBroadcasts(std::byte* memory, const Health& health, Counters& counters)
-    : seats_(reinterpret_cast<Seat*>(memory)),
-      health_(health),
+ShortBroadcasts::ShortBroadcasts(std::byte* memory, const Membership& membership, Counters& counters)
+    : posts_(reinterpret_cast<Post*>(memory)),
+      membership_(membership),
       counters_(counters),
-      rank_(health.own_seat()),
-      size_(int(health.roster().neighbours.size())) {}
+      rank_(membership.roster.local_rank),
+      size_(membership.roster.local_size()) {}
 
-void ShortBroadcasts::start(const Call& call) {
+void ShortBroadcasts::start(const Call& call, Route& /*taken*/) {
   call_ = &call;
   if (call.whole == nullptr) counters_.add(UNISONO_SHARED_MEMORY_BYTES, call.block_bytes());
   runs_ahead_ = std::exchange(last_root_, call.root) == rank_ && call.root == rank_;
@@ -25,14 +25,17 @@ void ShortBroadcasts::start(const Call& call) {
 }
 
 std::byte* ShortBroadcasts::payload(uint64_t turn) const {
-  Post& post = post_of(call_->root, turn);
-  return call_->block_bytes() <= post.note.size() ? post.note.data()
-                                                  : seats_[call_->root].payloads[turn % kTurns].data();
+  const size_t bytes = call_->block_bytes();
+  if (bytes <= Post::kNoteBytes) return post_of(call_->root, turn).note.data();
+  std::byte* ring = reinterpret_cast<std::byte*>(posts_ + size_ * kTurns) + call_->root * kPayloadsBytes;
+  const size_t* length = kPayloadLengths.data();
+  for (; *length < bytes; ++length) ring += kTurns * *length;
+  return ring + turn % kTurns * *length;
 }
 
 void ShortBroadcasts::post() {
   if (call_->root == rank_) copy_plain(payload(turn_), call_->in, call_->block_bytes());
-  post_of(rank_, turn_).publish(turn_, call_->number, call_->announced());
+  post_of(rank_, turn_).publish(turn_, call_->stamp, call_->announced());
   awaited_turn_ = turn_;
 }
 
@@ -54,7 +57,7 @@ Progress ShortBroadcasts::advance() {
     if (!all_posted()) return progress;
     for (int from = 0; from < size_; ++from) {
       const Post& post = post_of(from, turn_);
-      if (!post.is_for(call_->number, call_->announced())) throw Disagreement(from, post.call_number, post.signature);
+      if (!post.is_for(call_->stamp, call_->announced())) throw Disagreement(from, post.stamp, post.signature);
     }
     if (call_->root != rank_) {
       copy_plain(call_->out, payload(turn_), call_->block_bytes());
@@ -65,7 +68,7 @@ Progress ShortBroadcasts::advance() {
   }
   // Nobody waits for the next post yet, or not for long, so its line is taken back early.
   prefetch_to_write(&post_of(rank_, turn_ + 1));
-  health_.doorbells().ring_all();
+  membership_.doorbells.ring_all();
   return Progress::done;
 }
 

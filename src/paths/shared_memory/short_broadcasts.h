@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/counters.h"
-#include "control/health.h"
+#include "membership/membership.h"
 #include "engine/path.h"
 #include "paths/shared_memory/post.h"
 
@@ -12,29 +12,22 @@ namespace unisono::impl {
 // waits too, unless it was also the root of the turn before; so of two ranks that both claim that role, one finds out.
 class ShortBroadcasts final : public Path {
  public:
-  static size_t bytes_for(int seats) { return size_t(seats) * sizeof(Seat); }
-  static bool takes(const Call& call) {
-    return call.collective == Collective::broadcast && call.block_bytes() <= kLongest;
-  }
-  ShortBroadcasts(std::byte* memory, const Health& health, Counters& counters);
+  static size_t bytes_for(int local_ranks) { return local_ranks * (kTurns * sizeof(Post) + kPayloadsBytes); }
+  ShortBroadcasts(std::byte* memory, const Membership& membership, Counters& counters);
 
-  void start(const Call& call) override;
+  void start(const Call& call, Route& taken) override;
   Progress advance() override;
   [[nodiscard]] std::vector<int> awaited() const override;
-  [[nodiscard]] const char* name() const override { return "shared memory"; }
-  void abandon() noexcept override {}
+  bool abandon() noexcept override { return true; }
 
  private:
-  static constexpr size_t kLongest = 4 * kKiB;
-  // Fewer than the calls that Health remembers, so that a rank which is stuck on another path can still see why.
+  // Fewer than the calls that a rank's history holds, so that one which is stuck on another path can still see why.
   static constexpr uint64_t kTurns = 16;
+  // A root has a ring of payloads for each of these lengths, so that shorter ones touch fewer pages.
+  static constexpr std::array<size_t, 3> kPayloadLengths{256, kKiB, kLongestShortBroadcast};
+  static constexpr size_t kPayloadsBytes = kTurns * (kPayloadLengths[0] + kPayloadLengths[1] + kPayloadLengths[2]);
 
-  struct Seat {
-    std::array<Post, kTurns> posts;
-    std::array<std::array<std::byte, kLongest>, kTurns> payloads;
-  };
-
-  [[nodiscard]] Post& post_of(int rank, uint64_t turn) const { return seats_[rank].posts[turn % kTurns]; }
+  [[nodiscard]] Post& post_of(int rank, uint64_t turn) const { return posts_[rank * kTurns + turn % kTurns]; }
   [[nodiscard]] bool has_posted(int rank) const {
     return post_of(rank, awaited_turn_).step.load(std::memory_order_acquire) >= awaited_turn_;
   }
@@ -42,8 +35,8 @@ class ShortBroadcasts final : public Path {
   bool all_posted();
   void post();
 
-  Seat* seats_;
-  const Health& health_;
+  Post* posts_;
+  const Membership& membership_;
   Counters& counters_;
   int rank_;
   int size_;

@@ -9,7 +9,7 @@
 namespace unisono::impl {
 
 // Whether to fill an outbox past the cache. That is twice as slow if the readers share the writer's cache, and twice as
-// fast if they are on other chiplets. A guest cannot see where its cores are, and they move, so both ways are timed
+// fast if they are on other chiplets. A caller cannot see where its cores are, and they move, so both ways are timed
 // anew every so often.
 class StreamingTrial {
  public:

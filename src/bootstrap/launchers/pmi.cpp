@@ -1,0 +1,116 @@
+// PMI-1, as MPICH's and Intel's mpiexec and `srun --mpi=pmi2` offer it: lines of text on an inherited socket. The
+// program's MPI library may use the same socket before and after us.
+
+#include <fmt/format.h>
+#include <sys/stat.h>
+
+#include <atomic>
+
+#include "base/text.h"
+#include "bootstrap/launchers/connection.h"
+#include "bootstrap/launchers/launcher.h"
+#include "os/process.h"
+
+namespace unisono::impl {
+namespace {
+
+std::string field(const std::string& line, const std::string& name) {
+  for (const std::string_view word : split(line, " ")) {
+    if (word.starts_with(name + '=')) return std::string(word.substr(name.size() + 1));
+  }
+  return {};
+}
+
+std::string request(LauncherConnection& launcher, const std::string& command) {
+  constexpr size_t kLongestLine = 4096;
+  launcher.write("cmd=" + command + '\n');
+  std::string line;
+  while (!line.ends_with('\n') && line.size() < kLongestLine) line += launcher.read(1);
+  if (const std::string code = field(line, "rc"); !code.empty() && code != "0") {
+    fail(UNISONO_SYSTEM_ERROR, "the launcher refused a PMI request: {}", quote(trim(line)));
+  }
+  return line;
+}
+
+ino_t identify(int descriptor) {
+  struct stat status{};
+  return fstat(descriptor, &status) == 0 && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
+}
+
+// The launcher takes an exit without "finalize" for a crash, and closes the socket after one. So that waits until exit,
+// and is left out if MPI_Finalize has closed the socket.
+class PmiSession {
+ public:
+  PmiSession(int descriptor, const Patience& patience) : descriptor_(descriptor), socket_(identify(descriptor)) {
+    LauncherConnection launcher = talk(patience);
+    request(launcher, "init pmi_version=1 pmi_subversion=1");
+    store_ = field(request(launcher, "get_my_kvsname"), "kvsname");
+  }
+  PmiSession(const PmiSession&) = delete;
+  PmiSession& operator=(const PmiSession&) = delete;
+
+  ~PmiSession() {
+    try {
+      LauncherConnection launcher = talk(Patience(2s));
+      if (process_ == process_identity()) request(launcher, "finalize");
+    } catch (...) {  // NOLINT(bugprone-empty-catch): the process is ending.
+    }
+  }
+
+  [[nodiscard]] LauncherConnection talk(const Patience& patience) const {
+    if (socket_ == 0 || identify(descriptor_) != socket_) {
+      fail(UNISONO_INVALID_SETTING, "PMI_FD={} is not open. Create the communicator before MPI_Finalize.", descriptor_);
+    }
+    return {Socket::duplicate(descriptor_), "the launcher", patience};
+  }
+
+  [[nodiscard]] const std::string& store() const { return store_; }
+
+ private:
+  int descriptor_;
+  ino_t socket_;
+  uint64_t process_ = process_identity();
+  std::string store_;
+};
+
+class Pmi final : public JobLauncher {
+ public:
+  Pmi(const Environment& environment, const Settings& settings)
+      : descriptor_(launcher_number(environment, "PMI_FD")), patience_(settings) {
+    rank = launcher_number(environment, "PMI_RANK");
+    size = launcher_number(environment, "PMI_SIZE");
+    if (environment.contains("MPI_LOCALNRANKS")) local_size = launcher_number(environment, "MPI_LOCALNRANKS");
+    if (const auto nodes = environment.find("SLURM_STEP_NUM_NODES");
+        nodes != environment.end() && nodes->second == "1" && local_size == 0) {
+      local_size = size;
+    }
+  }
+
+  std::string share(const std::string& id) override {
+    static const PmiSession session(descriptor_, patience_);
+    static std::atomic<int> bootstraps = 0;
+    const std::string key = fmt::format("kvsname={} key=unisono-{}", session.store(), bootstraps++);
+    LauncherConnection launcher = session.talk(patience_);
+    std::string hex;
+    for (const char byte : id) hex += fmt::format("{:02x}", uint8_t(byte));
+    if (rank == 0) request(launcher, "put " + key + " value=" + hex);
+    request(launcher, "barrier_in");
+    hex = field(request(launcher, "get " + key), "value");
+    std::string bytes(hex.size() / 2, '\0');
+    for (size_t i = 0; i < bytes.size(); ++i)
+      std::from_chars(&hex[2 * i], &hex[2 * i + 2], reinterpret_cast<uint8_t&>(bytes[i]), 16);
+    return bytes;
+  }
+
+ private:
+  int descriptor_;
+  Patience patience_;
+};
+
+}  // namespace
+
+std::unique_ptr<JobLauncher> join_pmi(const Environment& environment, const Settings& settings) {
+  return std::make_unique<Pmi>(environment, settings);
+}
+
+}  // namespace unisono::impl

@@ -1,0 +1,224 @@
+#include "comm/gpu_dispatch.h"
+
+#include "engine/executor.h"
+#include "paths/shared_memory/loan.h"
+
+namespace unisono::impl {
+namespace {
+
+constexpr size_t kShortBytes = 64 * kKiB;
+constexpr size_t kMessageChunkBytes = 512 * kKiB;
+
+[[noreturn]] void refuse_capture() {
+  fail(UNISONO_UNSUPPORTED,
+       "the call is staged through host memory, and so cannot be captured in a CUDA graph. UNISONO_LOG=info says why.");
+}
+
+Steps copy_in(const std::vector<std::byte>& data, std::byte* to) {
+  std::copy(data.begin(), data.end(), to);
+  co_return;
+}
+
+// The elements that a rank sends to, or expects from, `peer`.
+size_t pairwise_count(const Call& call, const Blocks& blocks, Extent extent, int peer) {
+  if (extent == Extent::block_per_rank) return blocks.counts != nullptr ? blocks.counts[peer] : 0;
+  return peer == call.root ? call.count : 0;
+}
+
+}  // namespace
+
+GpuDispatch::GpuDispatch(HostPaths& host, const PathWiring& paths, const GpuWiring& wiring, std::function<void()> on_first_use)
+    : host_(host),
+      topology_(paths.topology),
+      policy_(paths.policy),
+      wiring_(wiring),
+      on_first_use_(std::move(on_first_use)),
+      roster_(wiring.membership.roster),
+      alone_in_process_(roster_.ranks_in_this_process() == 1) {}
+
+void GpuDispatch::admit(Call& call) {
+  locate(call, roster_.size());
+  std::call_once(gpu_made_, [&] {
+    published_gpu_ = (gpu_ = make_gpu(wiring_)).get();
+    on_first_use_();
+  });
+  if (call.placement == Placement::cuda_graph || !wiring_.settings.mixed_placement) {
+    call.signature.placement = call.placement;
+  }
+  if (call.placement != Placement::cuda_graph) return;
+  const bool reachable = call.residence.reachable;
+  if (is_message(call.collective) ? !reachable : must_stage(call.signature, topology_, policy_, facts(reachable))) refuse_capture();
+}
+
+// Staged in one chunk, a call looks like a host call to the others, so they need not be asked.
+bool GpuDispatch::is_short_and_mixed(const Call& call) const {
+  return call.signature.placement == Placement::host && info(call.collective).lengths != Lengths::pairwise &&
+         message_bytes(call.signature, roster_.size()) <= kShortBytes;
+}
+
+bool GpuDispatch::must_ask(const Call& call) const { return !is_short_and_mixed(call); }
+
+bool GpuDispatch::is_surely_staged(const Call& call) const {
+  if (call.signature.placement == Placement::host) return is_short_and_mixed(call);
+  return must_stage(call.signature, topology_, policy_, facts(true)) &&
+         info(call.collective).lengths != Lengths::pairwise;
+}
+
+// Another rank's copies could end up behind this one's waits, in a hardware queue that their streams share.
+bool GpuDispatch::can_stage_ahead(const Call& call) const {
+  return call.stream != nullptr && alone_in_process_ && is_surely_staged(call);
+}
+
+size_t GpuDispatch::longest_block(const Call& call) const {
+  size_t longest = call.count;
+  for (const size_t* counts : {call.in_blocks.counts, call.out_blocks.counts}) {
+    if (counts != nullptr) longest = std::max(longest, *std::max_element(counts, counts + roster_.size()));
+  }
+  return longest;
+}
+
+size_t GpuDispatch::slot_bytes() const { return std::max(2 * kMiB, roster_.size() * kKiB); }
+
+std::unique_ptr<Pipeline> GpuDispatch::make_pipeline(const Call& call, size_t longest) {
+  const CollectiveInfo& collective = info(call.collective);
+  const bool has_blocks = collective.in == Extent::block_per_rank || collective.out == Extent::block_per_rank;
+  const size_t chunk = is_short_and_mixed(call)
+                            ? slot_bytes()
+                            : round_down(slot_bytes() / (has_blocks ? roster_.size() : 1), kCacheLine);
+  if (call.item_size() > chunk) {
+    fail(UNISONO_UNSUPPORTED, "on GPU memory, the items of an operator can have at most {} bytes", chunk);
+  }
+  if (call.placement == Placement::host && !host_copier_) host_copier_ = std::make_shared<Copier>(slot_bytes());
+  return std::make_unique<Pipeline>(
+      call, roster_.rank, roster_.size(), longest, chunk,
+      call.placement == Placement::host ? host_copier_ : gpu()->copier(call, slot_bytes()));
+}
+
+// The host's half starts first, since enqueueing blocks once the GPU's queue is full.
+void GpuDispatch::stage_ahead(Call& call, const std::function<void()>& start_host_half) {
+  const std::unique_ptr<Pipeline> pipeline = make_pipeline(call, longest_block(call));
+  const uint64_t first_chunk = pipeline->reserve_chunks();
+  try {
+    std::unique_lock lock(ahead_mutex_);
+    staged_ahead_.push_back(first_chunk);
+    lock.unlock();
+    start_host_half();
+    pipeline->enqueue_all(first_chunk);
+  } catch (const Error& error) {
+    wiring_.membership.failure.report({error.status(), fmt::format("{} failed: {}", roster_.describe(roster_.rank), error.what())});
+    throw wiring_.membership.failure.error();
+  }
+}
+
+// Calls are staged ahead only behind their like, so if any is waiting, it is the one that begins.
+std::optional<uint64_t> GpuDispatch::take_chunk_staged_ahead() {
+  const std::scoped_lock lock(ahead_mutex_);
+  if (staged_ahead_.empty()) return std::nullopt;
+  const uint64_t first_chunk = staged_ahead_.front();
+  staged_ahead_.pop_front();
+  return first_chunk;
+}
+
+Steps GpuDispatch::stage(const Call& call, size_t longest, std::optional<uint64_t> first_chunk) {
+  if (call.placement == Placement::cuda_graph) refuse_capture();
+  const std::unique_ptr<Pipeline> pipeline = make_pipeline(call, longest);
+  Steps chunks = pipeline->run(
+      first_chunk, [&](const Arguments& chunk) { return host_.run_within(call, chunk); }, wiring_.counters);
+  co_await std::move(chunks);
+}
+
+Steps GpuDispatch::compare_lengths(const Call& call) {
+  std::vector<uint64_t> counts(roster_.size());
+  const CollectiveInfo& collective = info(call.collective);
+  for (int peer = 0; peer < roster_.size(); ++peer)
+    counts[peer] = pairwise_count(call, call.in_blocks, collective.in, peer);
+  auto* const bytes = reinterpret_cast<std::byte*>(counts.data());
+  const Arguments trade{.collective = Collective::all_to_all, .in = bytes, .out = bytes, .count = sizeof(uint64_t)};
+  co_await host_.run_within(call, trade);
+  for (int peer = 0; peer < roster_.size(); ++peer) {
+    const size_t expected = pairwise_count(call, call.out_blocks, collective.out, peer);
+    if (counts[peer] != expected) throw length_mismatch(wiring_.membership, call, peer, counts[peer], expected);
+  }
+  const Arguments barrier{};
+  co_await host_.run_within(call, barrier);
+}
+
+// The poll carries the call's signature, so nothing is enqueued for a call on which the ranks differ.
+Steps GpuDispatch::run(const Call& call, Route& taken) {
+  Poll poll{longest_block(call), 1, 1};
+  if (!is_surely_staged(call)) {
+    poll.needs_staging = call.residence.reachable ? 0 : 1;
+    poll.uses_gpu = call.placement != Placement::host ? 1 : 0;
+    auto* const bytes = reinterpret_cast<std::byte*>(&poll);
+    const Arguments maximum{Collective::all_reduce, bytes, bytes, 3, UNISONO_UINT64, UNISONO_MAX};
+    co_await host_.run_within(call, maximum);
+    if (poll.uses_gpu == 0) {
+      taken = route(call.signature, topology_, policy_);
+      co_await host_.run(call, taken);
+      co_return;
+    }
+    if (info(call.collective).lengths == Lengths::pairwise) co_await compare_lengths(call);
+  }
+  const HostGather gather = [&](const void* mine, void* all, size_t bytes) {
+    return host_.run_within(
+        call, {Collective::all_gather, static_cast<const std::byte*>(mine), static_cast<std::byte*>(all), bytes});
+  };
+  if (!with_gpus_ && !must_stage(call.signature, topology_, policy_, facts(poll.needs_staging == 0))) {
+    on_gpu_path_ = true;
+    co_await gpu()->join(call, gather);
+    join_failed_ = gpu()->gpu_of_ranks().empty();
+    if (!join_failed_) with_gpus_ = std::make_unique<Topology>(topology_.with_gpus(gpu()->gpu_of_ranks()));
+  }
+  taken = route(call.signature, with_gpus_ ? *with_gpus_ : topology_, policy_, facts(poll.needs_staging == 0));
+  on_gpu_path_ = taken.path != PathKind::staged;
+  Steps work = on_gpu_path_ ? gpu()->run(call, taken, *with_gpus_, poll.longest_block, gather)
+                            : stage(call, poll.longest_block, take_chunk_staged_ahead());
+  co_await std::move(work);
+  on_gpu_path_ = false;
+}
+
+Progress GpuDispatch::advance() {
+  const Progress progress = steps_.advance();
+  if (progress == Progress::done) steps_ = {};
+  return progress;
+}
+
+std::vector<int> GpuDispatch::awaited() const {
+  if (host_.busy() != nullptr) return host_.busy()->awaited();
+  return on_gpu_path_ ? gpu()->awaited() : std::vector<int>();
+}
+
+bool GpuDispatch::abandon() noexcept {
+  if (!since_failure_) since_failure_.emplace();
+  if (host_.busy() != nullptr && !host_.busy()->abandon()) return false;
+  if (!Loan::all_are_returned(wiring_.membership, since_failure_->elapsed())) return false;
+  if (gpu() != nullptr && !gpu()->release()) return false;
+  // A stream that is still busy after this is behind the caller's own work, and will find its kernel cancelled.
+  if (!since_release_) since_release_.emplace();
+  if (on_gpu_path_ && !gpu()->idle() && since_release_->elapsed() < 250ms) return false;
+  steps_ = {};
+  return true;
+}
+
+Steps GpuDispatch::stage_message(Rendezvous& rendezvous) {
+  const Call& call = rendezvous.operation.call;
+  if (call.placement == Placement::cuda_graph) refuse_capture();
+  const size_t slot = std::clamp(std::bit_ceil(call.block_bytes()), 4 * kKiB, kMessageChunkBytes);
+  Pipeline pipeline(call, roster_.rank, roster_.size(), call.count, kMessageChunkBytes,
+                    call.placement == Placement::host ? std::make_shared<Copier>(slot) : gpu()->copier(call, slot));
+  const auto pass = [&](const Arguments& chunk) {
+    if (rendezvous.short_data) return copy_in(*rendezvous.short_data, chunk.out);
+    const size_t bytes = chunk.count * call.element_size();
+    return rendezvous.is_sender() ? rendezvous.send(chunk.in, bytes) : rendezvous.receive(chunk.out, bytes);
+  };
+  Steps chunks = pipeline.run(std::nullopt, pass, wiring_.message_counters);
+  co_await std::move(chunks);
+}
+
+Steps GpuDispatch::carry(Rendezvous& rendezvous) {
+  bool carried = false;
+  if (rendezvous.operation.call.placement != Placement::host) co_await gpu()->carry(rendezvous, carried);
+  if (!carried) co_await stage_message(rendezvous);
+}
+
+}  // namespace unisono::impl

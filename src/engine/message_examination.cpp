@@ -1,0 +1,76 @@
+// The part of MessageQueue that looks into messages which are stuck.
+
+#include "engine/backoff.h"
+#include "engine/message_queue.h"
+
+namespace unisono::impl {
+namespace {
+
+// How long a rank goes on taking in a pleader's messages after the last.
+constexpr Seconds kListeningAfterPlea = 20ms;
+
+template <class Map>
+uint64_t first_ticket(const Map& by_tag, int tag) {
+  const auto first = by_tag.lower_bound({tag, 0});
+  return first != by_tag.end() ? first->first.second : 0;
+}
+
+}  // namespace
+
+// A matched message with a GPU at either end waits for its peer only through its steps, and otherwise for its own GPU.
+const Operation* MessageQueue::first_that_awaits(const PeerQueue& peer) const {
+  const auto found = std::ranges::find_if(peer.active, [&](Operation* operation) {
+    const auto rendezvous = rendezvous_.find(operation);
+    return rendezvous == rendezvous_.end() || !rendezvous->second.is_matched();
+  });
+  return found != peer.active.end() ? *found : nullptr;
+}
+
+void MessageQueue::examine_peer(PeerQueue& peer, const Watchdog& watchdog) {
+  if (peer.since_plea && peer.since_plea->elapsed() >= kListeningAfterPlea) peer.since_plea.reset();
+  if (!peer.stalled) peer.stalled.emplace();
+  if (peer.port.has_unsent_envelopes()) {
+    const int local_rank = membership_.roster.local_rank_of(peer.rank);
+    if (local_rank >= 0) membership_.local.plead_with(local_rank);
+    if (local_rank >= 0 || peer.stalled->elapsed() >= kListeningAfterPlea)
+      peer.is_gone = membership_.status(peer.rank, Membership::kAnyAge).is_gone();
+  }
+  const Operation* const waiting = first_that_awaits(peer);
+  if (waiting == nullptr) return;
+  current_ = waiting->request != nullptr ? waiting->call : *waiting->call.whole;
+  const std::optional<Error> verdict = watchdog.judge(current_, peer.rank, peer.stalled->elapsed());
+  if (verdict && !exchange(peer)) throw Error(*verdict);
+}
+
+// Other messages count only if this one is behind them: those of its group, those with its tag, and once it is matched
+// the long ones that share its link.
+uint64_t MessageQueue::sample_progress(const Operation& operation) {
+  const Call& call = operation.call;
+  const PeerQueue& peer = peer_queue(call.peer);
+  const uint64_t ahead = first_ticket(call.collective == Collective::send ? peer.uncleared_sends : peer.unmatched_receives, call.tag);
+  return (progress_of(*operation.request) << 32) + (operation.message.is_matched ? ~peer.long_moves : ahead);
+}
+
+void MessageQueue::examine(Watchdog& watchdog, Operations& finished) {
+  finished_ = &finished;
+  // What was sent before the failure is still taken.
+  if (membership_.failure.is_set() && !advance(finished)) throw membership_.failure.error();
+  for (PeerQueue* peer : busy_) examine_peer(*peer, watchdog);
+  clocks_.check_due([&](const Operation& operation) { return sample_progress(operation); },
+                    [&](const Operation& operation, Seconds stalled, Seconds last_stall) {
+                      const Call& call = operation.call;
+                      const bool awaits_peer = first_that_awaits(peer_queue(call.peer)) != nullptr;
+                      const std::optional<Error> error =
+                          watchdog.check_time(call, std::vector(awaits_peer ? 1 : 0, call.peer), stalled, last_stall);
+                      if (error) throw Error(*error);
+                    });
+}
+
+// All news for messages on host memory rings a doorbell, so their naps can grow long.
+Seconds MessageQueue::longest_nap(Seconds stalled) const {
+  if (!rendezvous_.empty() || std::ranges::any_of(busy_, [](const PeerQueue* peer) { return peer->since_plea.has_value(); }))
+    return nap_after(stalled);
+  return std::min({3 * stalled, Seconds(8s), clocks_.time_to_next()});
+}
+
+}  // namespace unisono::impl

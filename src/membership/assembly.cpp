@@ -1,0 +1,242 @@
+#include "membership/assembly.h"
+
+#include <unistd.h>
+
+#include <numeric>
+
+#include "membership/network_setup.h"
+#include "os/process.h"
+
+namespace unisono::impl {
+namespace {
+
+// What a rank needs to say in every set-up.
+struct Introduction {
+  EndpointId endpoint;
+  DescriptorBox::Label box;
+};
+
+struct TableEntry {
+  uint64_t table = 0;
+  int64_t entry = 0;
+};
+
+struct FirstIntroduction : Introduction {
+  MemberCard card;
+  CpuSet cpus;
+  std::array<TableEntry, 4> tables;  // Of liveness, that its process is in.
+};
+
+using Introductions = std::vector<FirstIntroduction>;
+
+bool is_crowded(const Introductions& all, const FirstIntroduction& mine) {
+  CpuSet cpus;
+  size_t ranks = 0;
+  size_t confined_with_me = 0;
+  for (const FirstIntroduction& other : all) {
+    if (other.card.machine != mine.card.machine) continue;
+    cpus |= other.cpus;
+    ++ranks;
+    if ((other.cpus & ~mine.cpus).none()) ++confined_with_me;
+  }
+  return ranks > cpus.count() || confined_with_me > mine.cpus.count();
+}
+
+// The ranks that may be able to share memory with this one. Only delivering it proves that they can.
+std::vector<int> likely_local_ranks(const Introductions& all, int rank, const Settings& settings) {
+  if (!settings.allows(TransportKind::shm)) return {rank};
+  std::vector<int> ranks;
+  for (int other = 0; other < int(all.size()); ++other) {
+    if (all[other].card.shares_network_with(all[rank].card)) ranks.push_back(other);
+  }
+  if (ranks.size() > kMostLocalRanks) {
+    fail(UNISONO_UNSUPPORTED, "{} ranks are on one host, and the limit is {}", ranks.size(), kMostLocalRanks);
+  }
+  return ranks;
+}
+
+int entry_in(const FirstIntroduction& rank, uint64_t table) {
+  const auto found = std::ranges::find(rank.tables, table, &TableEntry::table);
+  return table != 0 && found != rank.tables.end() ? int(found->entry) : -1;
+}
+
+// Zero if there is none.
+uint64_t common_table(const Introductions& all, std::span<const int> ranks) {
+  for (const TableEntry& candidate : all[ranks.front()].tables) {
+    if (std::ranges::all_of(ranks, [&](int rank) { return entry_in(all[rank], candidate.table) >= 0; }))
+      return candidate.table;
+  }
+  return 0;
+}
+
+// The memory of a host, and if need be a table of liveness, on their way from its lowest rank to the others. Ranks in
+// the same process get no files, but find them in the context.
+class Handout {
+ public:
+  Handout(Context& context, EndpointId leader, int ranks, MemorySize memory_size, bool with_table)
+      : context_(context), identity_(leader), ranks_(ranks), bytes_(memory_size(ranks)), with_table_(with_table) {}
+
+  void create() {
+    files_[0] = create_shared_file(bytes_);
+    if (with_table_) files_[1] = create_shared_file(LivenessTable::bytes_for(ranks_));
+  }
+  [[nodiscard]] bool deliver(const DescriptorBox::Label& box) const {
+    return std::ranges::all_of(files_, [&](const Descriptor& file) { return !file || DescriptorBox::deliver(box, file); });
+  }
+  void take(DescriptorBox& box) {
+    files_[0] = box.take();
+    if (with_table_) files_[1] = box.take();
+  }
+
+  void map(Assembly& assembly, int own_entry) const {
+    assembly.memory = context_.regions.find_or_make(identity_, [&] { return std::make_shared<Region>(file(0), bytes_); });
+    if (!with_table_) return;
+    assembly.liveness = context_.monitor.enter(identity_, [&] {
+      return std::make_unique<LivenessTable>(std::make_unique<Region>(file(1), LivenessTable::bytes_for(ranks_)),
+                                             identity_, own_entry, context_.progress.wake_name());
+    });
+  }
+
+ private:
+  [[nodiscard]] const Descriptor& file(size_t index) const {
+    if (!files_[index]) fail(UNISONO_RANK_LOST, "the lowest rank of this host gave up during set-up");
+    return files_[index];
+  }
+
+  Context& context_;
+  uint64_t identity_;
+  int ranks_;
+  size_t bytes_;
+  bool with_table_;
+  std::array<Descriptor, 2> files_;
+};
+
+void find_local_ranks(Roster& roster) {
+  for (int rank = 0; rank < std::ssize(roster.host_of); ++rank) {
+    if (roster.host_of[rank] == roster.host_of[roster.rank]) roster.local_ranks.push_back(rank);
+  }
+  roster.local_rank = roster.local_rank_of(roster.rank);
+}
+
+// The lowest rank of each host hands out the memory, and then tells everyone who got it. Returns each local rank's
+// entry in the table of liveness.
+std::map<int, int> share_memory(Assembly& assembly, Exchange& exchange, const Introductions& all,
+                                const std::vector<int>& likely, std::optional<DescriptorBox>& box,
+                                const std::vector<std::shared_ptr<LivenessTable>>& tables, MemorySize memory_size) {
+  Roster& roster = assembly.roster;
+  const int leader = likely.front();
+  const auto is_beside_leader = [&](int rank) { return all[rank].card.process == all[leader].card.process; };
+  const uint64_t table = common_table(all, likely);
+  if (table != 0) assembly.liveness = *std::ranges::find(tables, table, &LivenessTable::identity);
+  // In a new table, a process has the entry of its lowest rank.
+  std::map<uint64_t, int> new_entries;
+  std::map<int, int> entries;
+  for (int index = 0; const int rank : likely) {
+    const int new_entry = new_entries.try_emplace(all[rank].card.process, index++).first->second;
+    entries[rank] = table != 0 ? entry_in(all[rank], table) : new_entry;
+  }
+
+  Handout handout(*assembly.context, all[leader].endpoint, int(likely.size()), memory_size, table == 0);
+  std::string reached;
+  if (roster.rank == leader) {
+    handout.create();
+    handout.map(assembly, entries[leader]);
+    for (const int other : std::span(likely).subspan(1)) {
+      if (is_beside_leader(other) || handout.deliver(all[other].box)) reached += pack(other);
+    }
+  }
+  const std::vector<std::string> deliveries = exchange.all_gather(reached);
+  roster.host_of.resize(all.size());
+  std::iota(roster.host_of.begin(), roster.host_of.end(), 0);
+  for (int sender = 0; sender < std::ssize(all); ++sender) {
+    for (Reader reader(deliveries[sender]); !reader.rest().empty();) roster.host_of.at(reader.take<int>()) = sender;
+  }
+  find_local_ranks(roster);
+
+  if (roster.host_of[roster.rank] != leader) {
+    Handout own(*assembly.context, all[roster.rank].endpoint, 1, memory_size, true);
+    own.create();
+    own.map(assembly, 0);
+    return {{roster.rank, 0}};
+  }
+  if (!is_beside_leader(roster.rank)) handout.take(*box);
+  handout.map(assembly, entries[roster.rank]);
+  return entries;
+}
+
+}  // namespace
+
+void require_agreement(Exchange& exchange, const std::string& settings) {
+  const std::vector<std::string> all = exchange.all_gather(settings);
+  if (std::adjacent_find(all.begin(), all.end(), std::not_equal_to()) != all.end()) {
+    fail(UNISONO_INVALID_SETTING, "settings differ between ranks{}\nGive every rank the same.", tabulate_by_rank(all));
+  }
+}
+
+Assembly assemble(std::shared_ptr<Context> context, Exchange& exchange, const Settings& settings, MemorySize memory_size) {
+  Assembly assembly{std::move(context)};
+  // The tables that this rank names are held until one is chosen.
+  const std::vector<std::shared_ptr<LivenessTable>> tables = assembly.context->monitor.liveness_tables();
+  std::optional<DescriptorBox> box;
+  if (!exchange.is_in_one_process()) box.emplace();
+  FirstIntroduction mine{};
+  mine.endpoint = random_word();
+  if (box) mine.box = box->label();
+  mine.cpus = usable_cpus();
+  mine.card = {machine_identity(), network_identity(),          process_identity(),
+               getpid(),           FixedText<64>(host_name()), locate_cpus(mine.cpus)};
+  for (size_t index = 0; index < std::min(tables.size(), mine.tables.size()); ++index)
+    mine.tables[index] = {tables[index]->identity(), tables[index]->own_entry()};
+  const Introductions all = exchange.all_gather_values(mine);
+
+  Roster& roster = assembly.roster;
+  roster.rank = exchange.rank();
+  roster.crowded = is_crowded(all, mine);
+  const std::map<int, int> entries =
+      share_memory(assembly, exchange, all, likely_local_ranks(all, roster.rank, settings), box, tables, memory_size);
+  box.reset();
+
+  std::vector<Member> members(all.size());
+  for (int rank = 0; rank < exchange.size(); ++rank) {
+    members[rank] = {all[rank].card, roster.local_rank_of(rank) >= 0 ? entries.at(rank) : -1, nullptr};
+    roster.endpoints.push_back(all[rank].endpoint);
+  }
+  if (roster.local_size() != exchange.size()) join_network(assembly, members, exchange, settings);
+  for (Member& member : members) roster.members.push_back(std::make_shared<const Member>(std::move(member)));
+  return assembly;
+}
+
+Assembly assemble_from(const Assembly& parent, std::span<const int> ranks, Exchange& exchange, MemorySize memory_size) {
+  Assembly assembly{parent.context, parent.liveness, nullptr, parent.network, parent.transport};
+  Roster& roster = assembly.roster;
+  roster.rank = exchange.rank();
+  roster.crowded = parent.roster.crowded;
+  std::map<int, int> leaders;
+  for (const int rank : ranks) {
+    roster.host_of.push_back(leaders.try_emplace(parent.roster.host_of[rank], roster.size()).first->second);
+    roster.members.push_back(parent.roster.members[rank]);
+  }
+  find_local_ranks(roster);
+  if (roster.on_one_host()) assembly.network = nullptr;
+
+  const int leader = roster.local_ranks.front();
+  std::optional<DescriptorBox> box;
+  if (!roster.is_in_this_process(leader)) box.emplace();
+  const std::vector<Introduction> all =
+      exchange.all_gather_values(Introduction{random_word(), box ? box->label() : DescriptorBox::Label{}});
+  for (const Introduction& other : all) roster.endpoints.push_back(other.endpoint);
+
+  Handout handout(*assembly.context, all[leader].endpoint, roster.local_size(), memory_size, false);
+  if (roster.rank == leader) {
+    handout.create();
+    handout.map(assembly, 0);
+    // A rank that cannot be reached has died, which the next round shows.
+    for (const int other : roster.local_ranks) std::ignore = roster.is_in_this_process(other) || handout.deliver(all[other].box);
+  }
+  exchange.all_gather({});
+  if (box) handout.take(*box);
+  handout.map(assembly, 0);
+  return assembly;
+}
+
+}  // namespace unisono::impl

@@ -1,0 +1,60 @@
+#pragma once
+
+#include "membership/assembly.h"
+#include "membership/failure_state.h"
+#include "membership/local_ranks.h"
+#include "os/patience.h"
+
+namespace unisono::impl {
+
+// How the ranks on other hosts stand. Any thread may use it.
+//
+// A rank is in touch with those at distances 1, 2, 4... either way, so that a death shows at once, and the first
+// failure gets everywhere in log n steps. It also gets in touch with any that keeps a call waiting. Only of these can
+// it be sure to hear the goodbye, so only their processes' ends count as deaths.
+class RemoteRanks {
+ public:
+  RemoteRanks(const Assembly& assembly, const LocalRanks& local, const FailureState& failure);
+  RemoteRanks(const RemoteRanks&) = delete;
+  RemoteRanks& operator=(const RemoteRanks&) = delete;
+  ~RemoteRanks();
+
+  // Returns once the control connections stand.
+  void connect(const Patience& patience);
+
+  // What is known now. It asks again if that is older than `longest_age`, so a later call may know more.
+  PeerStatus status(int rank, Seconds longest_age);
+  [[nodiscard]] bool awaits_answer(int rank) const;
+
+  // Returns whether there was news.
+  bool hear(const NoteHeader& header, std::string_view text);
+  // Reports deaths, and passes a failure on.
+  void inspect();
+  void say_goodbye();
+
+ private:
+  struct Known {
+    std::optional<Stopwatch> unanswered;
+    std::optional<Stopwatch> since_answer;
+    std::unique_ptr<PeerStatus> status;
+  };
+
+  [[nodiscard]] const std::shared_ptr<Peer>& peer_of(int rank) const { return roster_.member(rank).peer; }
+  void send(int rank, NoteHeader::Kind kind, std::string_view text) const;
+  [[nodiscard]] std::string own_statement() const;
+  void note_loss(int rank, Known& known) const;
+  void connect_ucx(const Patience& patience) const;
+
+  const Roster& roster_;
+  Network& network_;
+  NetworkTransport transport_;
+  const LocalRanks& local_;
+  const FailureState& failure_;
+  std::vector<int> watched_;
+
+  mutable std::mutex mutex_;
+  std::map<int, Known> in_touch_;
+  bool has_passed_failure_on_ = false;
+};
+
+}  // namespace unisono::impl

@@ -1,0 +1,47 @@
+// Datagram sockets that only this host sees. They have random names, and leave no file behind.
+#pragma once
+
+#include <optional>
+
+#include "os/descriptor.h"
+
+namespace unisono::impl {
+
+// Receives descriptors from a process that knows the box's name and key.
+class DescriptorBox {
+ public:
+  struct Label {
+    uint64_t name;
+    uint64_t key;
+  };
+
+  DescriptorBox();
+  [[nodiscard]] Label label() const { return label_; }
+
+  // False if the box cannot be reached from here.
+  static bool deliver(const Label& label, const Descriptor& content);
+  // In the order of delivery.
+  Descriptor take();
+
+ private:
+  Label label_;
+  Descriptor socket_;
+};
+
+// Lets any process of the host wake a thread that sleeps on descriptors, and tell it one word. A word may be lost.
+class WakeSocket {
+ public:
+  WakeSocket();
+  [[nodiscard]] uint64_t name() const { return name_; }
+  [[nodiscard]] pollfd interest() const { return {socket_.get(), POLLIN, 0}; }
+
+  // False if the word was lost.
+  [[nodiscard]] bool send(uint64_t name, uint64_t word) const;
+  [[nodiscard]] std::optional<uint64_t> receive() const;
+
+ private:
+  uint64_t name_;
+  Descriptor socket_;
+};
+
+}  // namespace unisono::impl

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <mutex>
+#include <optional>
+#include "cuda/kernels/kernels.h"
+#include "paths/gpu/stream_flags.h"
+#include "paths/staged/copier.h"
+
+namespace unisono::impl {
+
+// All that a rank keeps in one CUDA context. Most of it is made on first use, while that context is current.
+class Workspace {
+ public:
+  // Collectives and messages each have one, since different threads may run them.
+  struct Line {
+    // Makes `waiter` go after the present work of `awaited`.
+    void join(CUstream waiter, CUstream awaited) const;
+    // The stream on which a call's work goes. A blocking call follows the legacy stream but does not run on it, where
+    // it would hold up the whole context. With `for_other_threads`, the default streams' handles are avoided too.
+    [[nodiscard]] CUstream enter(const Call& call, bool for_other_threads) const;
+    // Makes the caller's stream wait, or else waits itself.
+    Steps leave(const Call& call, CUstream stream) const;
+
+    Stream own_stream = create_stream();
+    Event handover = create_event();  // Recorded and waited for at once.
+    Event finished = create_event();  // After this rank's latest work.
+    DeviceMemory bounce;               // Memory that cannot be exported passes through here.
+  };
+
+  Workspace(FlagPage& flag_page, int local_ranks);
+
+  const MappedPages& flag_pages();
+  const Kernels& kernels();
+  CUdeviceptr scratch(size_t bytes);
+
+  const ContextIdentity context = ContextIdentity::current();
+  CUdevice device = 0;
+  CUuuid device_uuid{};
+  Line collectives;
+  Line messages;
+  std::shared_ptr<Copier> collective_copier;
+  std::vector<std::shared_ptr<Copier>> message_copiers;
+
+ private:
+  FlagPage& flag_page_;
+  int local_ranks_;
+  std::once_flag flags_mapped_;
+  std::optional<MappedPages> flag_pages_;
+  std::shared_ptr<const Kernels> kernels_;
+  DeviceMemory scratch_;
+};
+
+// A rank's workspaces, by context. Any thread may use it.
+class Workspaces {
+ public:
+  Workspaces(FlagPage& flag_page, int local_ranks) : flag_page_(flag_page), local_ranks_(local_ranks) {}
+
+  std::shared_ptr<Workspace> of_current_context();
+  // Those whose contexts still live.
+  std::vector<std::shared_ptr<Workspace>> all();
+
+ private:
+  FlagPage& flag_page_;
+  int local_ranks_;
+  std::mutex mutex_;
+  std::vector<std::shared_ptr<Workspace>> workspaces_;
+};
+
+}  // namespace unisono::impl

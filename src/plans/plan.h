@@ -1,0 +1,86 @@
+// A plan is one rank's part of an algorithm. It sees no pointers or sockets, so the engine and the verifier read the
+// same.
+//
+// All ranks' plans share one numbering of rounds. In a round a rank makes all its sends and receives at once, and then
+// its local steps, in order. A send meets its receive in the same round, so no plan relies on buffering.
+//
+// A plan describes one piece of each block. Long blocks repeat it: piece p runs round r at tick p + r.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+#include <vector>
+
+#include "base/bytes.h"
+
+namespace unisono::impl {
+
+enum class Buffer : uint8_t { none, input, output, scratch };
+
+// What a slice holds. Partial results are wider than the elements of narrow floats.
+enum class Form : uint8_t { elements, operand, partial };
+
+struct Slice {
+  Buffer buffer = Buffer::none;  // None: a signal, which carries only the call's signature.
+  Form form = Form::elements;
+  int block = 0;  // Scratch is as long as this block.
+  int slot = 0;   // Which part of the scratch.
+};
+
+constexpr Slice input(int block, Form form = Form::elements) { return {Buffer::input, form, block}; }
+constexpr Slice operand(int block) { return input(block, Form::operand); }
+constexpr Slice output(int block) { return {Buffer::output, Form::elements, block}; }
+inline constexpr Slice kSignal{};
+
+struct Transfer {
+  int round;
+  int peer;
+  Slice slice;
+};
+
+struct LocalStep {
+  enum class Kind : uint8_t { copy, reduce, scale };
+
+  int round;
+  Kind kind;
+  std::vector<Slice> sources;  // A reduction takes them in the reduction order.
+  Slice target;
+  int ranks = 1;  // How many a finished reduction spans; an average divides by it.
+};
+
+struct Plan {
+  void send(int round, int peer, Slice slice) { sends.push_back({round, peer, slice}); }
+  Slice receive(int round, int peer, Slice slice) { return receives.emplace_back(Transfer{round, peer, slice}).slice; }
+  void copy(int round, Slice source, Slice target) {
+    locals.push_back({round, LocalStep::Kind::copy, {source}, target});
+  }
+  Slice scratch(int block, Form form) { return {Buffer::scratch, form, block, slots++}; }
+
+  // Reduces into new scratch. One source is its own reduction, and takes no step.
+  Slice combine(int round, std::vector<Slice> sources);
+  // Completes a reduction over `ranks` ranks.
+  void finish(int round, std::vector<Slice> sources, Slice target, int ranks);
+
+  int blocks = 1;  // Into how many a buffer without a block per rank is cut.
+  int hops = 0;  // How many hosts pass each piece on, one after the other.
+  int slots = 0;
+  std::vector<Transfer> sends;
+  std::vector<Transfer> receives;
+  std::vector<LocalStep> locals;
+};
+
+// A piece of every block together should stay in a core's cache. Each hop delays the message by a piece, and that
+// should stay a small part of its time. All ranks must come to the same length.
+constexpr size_t piece_bytes(int blocks, int hops, size_t block_bytes) {
+  const size_t cached = std::clamp(2 * kMiB / blocks, 4 * kKiB, 256 * kKiB);
+  return hops == 0 ? cached : std::min(cached, std::max(32 * kKiB, std::bit_floor(block_bytes / 4 / hops)));
+}
+
+// For a scaled sum: every operand is first multiplied into scratch, and travels as a partial result.
+void scale_operands(Plan& plan);
+
+// For each slot, how many pieces are in it at once.
+std::vector<int> slot_depths(const Plan& plan);
+
+}  // namespace unisono::impl

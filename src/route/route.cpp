@@ -1,0 +1,86 @@
+#include "route/route.h"
+
+#include "route/nccl_abilities.h"
+
+namespace unisono::impl {
+namespace {
+
+constexpr size_t kLeastMulticastBytes = 64 * kKiB;
+constexpr size_t kMostMulticastFlows = 64;
+
+bool suits_multicast(const Signature& signature, const Topology& topology, const Policy& policy) {
+  const bool gathers = signature.collective == Collective::all_gather || signature.collective == Collective::all_gatherv;
+  if (policy.multicast == MulticastUse::off || (!gathers && signature.collective != Collective::broadcast)) return false;
+  if (policy.multicast == MulticastUse::force) return topology.size() > 1;
+  const size_t flows = gathers ? topology.size() : 1;
+  return !topology.is_one_network() && topology.hosts().count() > 2 && flows <= kMostMulticastFlows &&
+         message_bytes(signature, topology.size()) >= flows * kLeastMulticastBytes;
+}
+
+bool has_one_kernel(const Signature& signature) {
+  return signature.op < kScaledSumCode && (is_basic(signature.collective) || signature.collective == Collective::reduce ||
+                                           signature.collective == Collective::gather);
+}
+
+Route route_on_gpus(const Signature& signature, const Topology& topology, const Policy& policy, const Facts& facts) {
+  constexpr Route kStaged{PathKind::staged, Method::host_chunks};
+  if (must_stage(signature, topology, policy, facts) || !topology.gpus()) return kStaged;
+  const bool is_one_gpu = topology.gpus()->count() == 1;
+  const bool has_one_each = topology.gpus()->count() == topology.size();
+  if ((!has_one_each && !policy.allows_shared_gpu) || (!is_one_gpu && !policy.allows_nccl)) return kStaged;
+
+  const PathKind path = is_one_gpu ? PathKind::shared_gpu : PathKind::nccl;
+  if (const PlannedAlgorithm* const tuned = policy.tuning.find(signature, topology.size()))
+    return {path, Method::plan, true, tuned};
+  if (is_one_gpu && has_one_kernel(signature)) return {path, Method::one_kernel};
+  if (!is_one_gpu && has_one_each && nccl_can_do(signature, policy.reproducible)) return {path, Method::nccl_collective};
+  // Pieces do not overlap in time there, so a chain would gain nothing.
+  const size_t bytes = signature.collective == Collective::broadcast ? 0 : message_bytes(signature, topology.size());
+  return {path, Method::plan, false, &topology.gpu_plans().choose(signature.collective, bytes)};
+}
+
+}  // namespace
+
+std::string_view name_of(PathKind path) {
+  constexpr std::array kNames{"shared memory", "planned", "multicast", "shared GPU", "NCCL", "staged", "GPU"};
+  return kNames.at(size_t(path));
+}
+
+std::string_view algorithm_name(const Route& route) {
+  constexpr std::array kNames{"one_step", "short_broadcast", "slots",      "slots_of_two", "peer_buffers", "alone",
+                              "plan",     "multicast",       "one_kernel", "nccl",         "host_chunks"};
+  return route.plan != nullptr ? route.plan->name : kNames.at(size_t(route.method));
+}
+
+Policy::Policy(const Settings& settings)
+    : tuning(settings.tune),
+      multicast(settings.allows(TransportKind::multicast) ? settings.multicast : MulticastUse::off),
+      reproducible(settings.reproducible),
+      allows_shared_gpu(settings.allows(TransportKind::cuda)),
+      allows_nccl(settings.allows(TransportKind::nccl)) {}
+
+bool must_stage(const Signature& signature, const Topology& topology, const Policy& policy, const Facts& facts) {
+  return !facts.kernels_reach || !facts.gpus_are_joined || (!policy.allows_shared_gpu && !policy.allows_nccl) ||
+         signature.op == kFunctionCode ||
+         (policy.multicast == MulticastUse::force && suits_multicast(signature, topology, policy));
+}
+
+Route route_by_plan(const Signature& signature, const Topology& topology, const Policy& policy) {
+  if (const PlannedAlgorithm* const tuned = policy.tuning.find(signature, topology.size()))
+    return {PathKind::planned, Method::plan, true, tuned};
+  return {PathKind::planned, Method::plan, false,
+          &topology.host_plans().choose(signature.collective, message_bytes(signature, topology.size()))};
+}
+
+std::optional<Route> routing::beyond_shared_memory(const Signature& signature, const Topology& topology,
+                                                   const Policy& policy, const Facts& facts) {
+  if (facts.on_gpu) return route_on_gpus(signature, topology, policy, facts);
+  if (policy.tuning.find(signature, topology.size()) == nullptr) {
+    if (facts.multicast_serves && suits_multicast(signature, topology, policy))
+      return Route{PathKind::multicast, Method::multicast};
+    if (suits_shared_memory(signature, topology)) return std::nullopt;
+  }
+  return route_by_plan(signature, topology, policy);
+}
+
+}  // namespace unisono::impl

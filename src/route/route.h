@@ -1,0 +1,112 @@
+// The one place where a collective's path and algorithm are chosen. Calls, `unisono plan` and the trace all go by it.
+#pragma once
+
+#include "base/settings.h"
+#include "plans/tuning.h"
+#include "route/topology.h"
+
+namespace unisono::impl {
+
+enum class PathKind : uint8_t { shared_memory, planned, multicast, shared_gpu, nccl, staged, undecided };
+
+enum class Method : uint8_t {
+  one_step,         // Every rank posts its whole input.
+  short_broadcast,  // The root runs ahead.
+  slots,            // Pieces pass through shared memory.
+  slots_of_two,     // The same, in a form for two ranks.
+  peer_buffers,     // The ranks work in each other's buffers.
+  alone,
+  plan,
+  multicast,
+  one_kernel,
+  nccl_collective,
+  host_chunks,  // Each is a call of its own on host memory, with a route of its own.
+};
+
+struct Route {
+  PathKind path = PathKind::undecided;
+  Method method = Method::host_chunks;
+  bool is_tuned = false;
+  const PlannedAlgorithm* plan = nullptr;
+};
+
+std::string_view name_of(PathKind path);
+std::string_view algorithm_name(const Route& route);
+
+// The settings that bear on a route. All ranks have the same.
+struct Policy {
+  explicit Policy(const Settings& settings);
+
+  Tuning tuning;
+  MulticastUse multicast;
+  bool reproducible;
+  bool allows_shared_gpu;
+  bool allows_nccl;
+};
+
+// What the ranks learn from each other while a call runs. A path that learns something asks for the route again.
+struct Facts {
+  bool buffers_are_mapped = false;  // All ranks' lie in heaps that the others map.
+  bool multicast_serves = true;     // All hosts hear the group, and it is not slower.
+  bool on_gpu = false;
+  bool kernels_reach = true;  // Every rank's buffers.
+  bool gpus_are_joined = true;
+};
+
+inline constexpr size_t kBytesInPost = 32;
+inline constexpr size_t kOneStepInputLimit = 2 * kKiB;
+inline constexpr size_t kLongestShortBroadcast = 4 * kKiB;
+// From here, ranks save more by not copying than they pay for the closing step.
+inline constexpr size_t kLeastPeerBufferBytes = 2 * kKiB;
+
+// Whether a GPU call goes through host memory. Unlike route(), it needs no GPUs in the topology.
+bool must_stage(const Signature& signature, const Topology& topology, const Policy& policy, const Facts& facts);
+// The route of a call on host memory that is to go by a plan, whatever else would serve.
+Route route_by_plan(const Signature& signature, const Topology& topology, const Policy& policy);
+
+namespace routing {
+
+std::optional<Route> beyond_shared_memory(const Signature& signature, const Topology& topology, const Policy& policy,
+                                          const Facts& facts);
+
+inline Method in_shared_memory(const Signature& signature, const Topology& topology, const Facts& facts) {
+  // Beyond these, reading every rank's whole input costs more than a second step, and two ranks gain more by halving
+  // the work than by saving a step.
+  constexpr size_t kMostReducedInOneStep = 8 * kKiB;
+  constexpr size_t kMostReducedTwice = 32 * kKiB;
+  const Collective collective = signature.collective;
+  const size_t ranks = topology.size();
+  const size_t block = signature.count * kTypes[signature.type].size;
+  if (collective == Collective::broadcast) {
+    if (block <= kLongestShortBroadcast) return Method::short_broadcast;
+  } else {
+    const size_t input = info(collective).in == Extent::block_per_rank ? block * ranks : block;
+    const bool reads_all = collective == Collective::all_reduce && input > kBytesInPost;
+    if (input < kOneStepInputLimit && (!reads_all || input * ranks <= kMostReducedInOneStep)) return Method::one_step;
+  }
+  if (ranks == 1) return Method::alone;
+  if (block >= kLeastPeerBufferBytes && (topology.is_one_process() || facts.buffers_are_mapped))
+    return Method::peer_buffers;
+  const bool has_form_for_two =
+      collective == Collective::all_gather || (collective == Collective::all_reduce && block <= kMostReducedTwice);
+  return ranks == 2 && has_form_for_two ? Method::slots_of_two : Method::slots;
+}
+
+inline bool suits_shared_memory(const Signature& signature, const Topology& topology) {
+  return topology.is_one_host() && is_basic(signature.collective) && signature.op < kScaledSumCode;
+}
+
+}  // namespace routing
+
+// It rests on its arguments alone, which are the same on all ranks, so they choose alike without a word. The commonest
+// case is inline, since a short call's time is mostly that of its instructions.
+inline Route route(const Signature& signature, const Topology& topology, const Policy& policy, const Facts& facts = {}) {
+  if (facts.on_gpu || !routing::suits_shared_memory(signature, topology) || !policy.tuning.empty() ||
+      policy.multicast == MulticastUse::force) {
+    if (const std::optional<Route> found = routing::beyond_shared_memory(signature, topology, policy, facts))
+      return *found;
+  }
+  return {PathKind::shared_memory, routing::in_shared_memory(signature, topology, facts)};
+}
+
+}  // namespace unisono::impl

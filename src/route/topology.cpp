@@ -1,0 +1,43 @@
+#include "route/topology.h"
+
+#include <set>
+
+namespace unisono::impl {
+namespace {
+
+// Divides each of `above`, or else the whole, by one part of the ranks' places.
+Domains divide(const Domains* above, std::span<const Topology::Place> places, int Topology::Place::* part) {
+  const auto parent_of = [&](size_t rank) { return above != nullptr ? above->of(int(rank)) : 0; };
+  std::set<int> undivided;
+  for (size_t rank = 0; rank < places.size(); ++rank) {
+    if (places[rank].*part < 0) undivided.insert(parent_of(rank));
+  }
+  std::map<std::pair<int, int>, int> numbers;
+  std::vector<int> labels(places.size());
+  for (size_t rank = 0; rank < places.size(); ++rank) {
+    const std::pair key{parent_of(rank), undivided.contains(parent_of(rank)) ? 0 : places[rank].*part};
+    labels[rank] = numbers.try_emplace(key, int(numbers.size())).first->second;
+  }
+  return Domains(labels);
+}
+
+}  // namespace
+
+Topology::Topology(std::span<const Place> places, Closeness closeness)
+    : size_(int(places.size())),
+      closeness_(closeness),
+      host_plans_(std::make_shared<Chooser>(divide(nullptr, places, &Place::host))),
+      is_one_host_(hosts().count() == 1),
+      numa_nodes_(divide(&hosts(), places, &Place::numa_node)),
+      caches_(divide(&numa_nodes_, places, &Place::cache)) {}
+
+Topology Topology::with_gpus(std::span<const int> labels) const {
+  Topology topology = *this;
+  topology.gpus_.emplace(labels);
+  // With more ranks, two levels would give a reduction more sources than a kernel takes.
+  topology.gpu_plans_ =
+      std::make_shared<Chooser>(size_ <= kMostGpuKernelSources ? *topology.gpus_ : Domains(std::vector<int>(size_)));
+  return topology;
+}
+
+}  // namespace unisono::impl

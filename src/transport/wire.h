@@ -1,0 +1,33 @@
+#pragma once
+
+#include <poll.h>
+#include <sys/uio.h>
+
+#include <cstddef>
+#include <span>
+#include <string>
+
+namespace unisono::impl {
+
+// An ordered stream of bytes each way between two processes. Nothing waits, and nothing keeps a caller's pointer.
+class Wire {
+ public:
+  virtual ~Wire() = default;
+
+  // Both return the bytes moved, which may be none.
+  virtual size_t send(std::span<const iovec> parts) = 0;
+  virtual size_t receive(std::byte* data, size_t capacity) = 0;
+
+  // How many of the latest bytes would be lost if this process ended now.
+  virtual size_t unacknowledged() = 0;
+  // Tells the other end without delay what has arrived.
+  virtual void acknowledge() {}
+  // Whether so much lies unread that it may hold up the other end.
+  virtual bool is_backed_up() = 0;
+  // What to sleep on. Negative where the wire has no descriptor of its own.
+  [[nodiscard]] virtual pollfd interest(bool /*writing*/) const { return {-1, 0, 0}; }
+  // Why it broke, if it did. What had arrived by then can still be received.
+  [[nodiscard]] virtual std::string problem() const = 0;
+};
+
+}  // namespace unisono::impl

@@ -1,0 +1,118 @@
+#include <gmock/gmock.h>
+
+#include <random>
+
+#include "plans/verifier.h"
+
+namespace unisono::impl {
+namespace {
+
+using ::testing::HasSubstr;
+
+// Even hosts, uneven hosts, ranks dealt round the hosts, and a host for each rank.
+Domains topology_of(int size, int shape) {
+  std::mt19937 random(size);
+  std::vector<int> labels(size);
+  for (int rank = 0, host = 0; rank < size; ++rank) {
+    host += random() % 3 == 0 ? 1 : 0;
+    labels[rank] = std::array{rank / 4, host, rank % 3, rank}[shape];
+  }
+  return Domains(labels);
+}
+
+std::vector<Plan> plans_of(const Claim& claim, const PlannedAlgorithm& algorithm, const Domains& domains) {
+  std::vector<Plan> plans(domains.size());
+  for (int rank = 0; rank < domains.size(); ++rank)
+    plans[rank] = make_plan(algorithm, {domains, rank, claim.root, claim.in_place}, claim.scaled);
+  return plans;
+}
+
+class Plans : public ::testing::TestWithParam<int> {};
+INSTANTIATE_TEST_SUITE_P(, Plans, ::testing::Range(0, int(Collective::send)),
+                         [](const auto& test) { return std::string(kCollectives[test.param].name); });
+
+// Every root of every size meets one variant, in turn. Root 0 meets all.
+TEST_P(Plans, AreProvenForOneTo64RanksAndEveryRoot) {
+  const auto collective = Collective(GetParam());
+  ASSERT_FALSE(algorithms_for(collective).empty());
+  for (const PlannedAlgorithm& algorithm : algorithms_for(collective)) {
+    for (int size = 1; size <= 64; ++size) {
+      const int roots = info(collective).root == Root::none ? 1 : size;
+      for (int turn = 0; turn < 7 + roots; ++turn) {
+        const Claim claim{collective, std::max(0, turn - 7), turn / 4 % 2 == 1,
+                          info(collective).reduces && turn % 3 == 1};
+        ASSERT_EQ(find_fault(claim, plans_of(claim, algorithm, topology_of(size, turn % 4))), "")
+            << algorithm.name << ", " << size << " ranks, root " << claim.root << ", turn " << turn;
+      }
+    }
+  }
+}
+
+std::string fault_after(const Claim& claim, size_t algorithm, const std::function<void(std::vector<Plan>&)>& damage) {
+  std::vector<Plan> plans = plans_of(claim, algorithms_for(claim.collective)[algorithm], topology_of(6, 3));
+  damage(plans);
+  return find_fault(claim, plans);
+}
+
+TEST(Verifier, RejectsAMissingOrLateReceive) {
+  EXPECT_THAT(fault_after({Collective::all_reduce}, 0, [](auto& plans) { plans[2].receives.pop_back(); }),
+              HasSubstr("deadlock"));
+  // Sending first and receiving afterwards works only with buffering.
+  EXPECT_THAT(fault_after({Collective::all_to_all}, 0,
+                          [](auto& plans) {
+                            for (Plan& plan : plans) {
+                              for (Transfer& receive : plan.receives) ++receive.round;
+                            }
+                          }),
+              HasSubstr("deadlock"));
+}
+
+TEST(Verifier, RejectsAnotherReductionOrder) {
+  EXPECT_THAT(fault_after({Collective::all_reduce}, 1,
+                          [](auto& plans) { std::swap(plans[1].locals[0].sources[0], plans[1].locals[0].sources[1]); }),
+              HasSubstr("out of order"));
+  // ((0+1)+2)+3..., as a ring would.
+  EXPECT_THAT(fault_after({Collective::reduce_scatter}, 1,
+                          [](auto& plans) {
+                            const LocalStep whole = std::exchange(plans[0].locals, {}).front();
+                            Slice sum = whole.sources[0];
+                            for (int rank = 1; rank < 5; ++rank) sum = plans[0].combine(0, {sum, whole.sources[rank]});
+                            plans[0].finish(0, {sum, whole.sources[5]}, whole.target, 6);
+                          }),
+              HasSubstr("out of order"));
+}
+
+TEST(Verifier, RejectsWrongResults) {
+  EXPECT_THAT(fault_after({Collective::all_gather}, 1, [](auto& plans) { plans[3].locals.clear(); }),
+              HasSubstr("before it has it"));
+  EXPECT_THAT(fault_after({Collective::scan}, 0, [](auto& plans) { plans[3].locals.back().ranks = 6; }),
+              HasSubstr("wrong block"));
+  EXPECT_THAT(fault_after({Collective::barrier}, 0,
+                          [](auto& plans) {
+                            for (Plan& plan : plans) {
+                              for (auto* transfers : {&plan.sends, &plan.receives})
+                                std::erase_if(*transfers, [](const Transfer& one) { return one.round == 2; });
+                            }
+                          }),
+              HasSubstr("not heard from all"));
+}
+
+TEST(Verifier, RejectsAPlanThatIsUnsafeInPlace) {
+  const std::vector<Plan> plans =
+      plans_of({Collective::all_to_all}, algorithms_for(Collective::all_to_all)[0], topology_of(3, 3));
+  EXPECT_THAT(find_fault({.collective = Collective::all_to_all, .in_place = true}, plans), HasSubstr("in use"));
+}
+
+TEST(TwoLevel, EachHostSendsEachBlockOnce) {
+  const Domains domains = topology_of(16, 0);
+  const std::vector<Plan> plans =
+      plans_of({Collective::all_reduce}, algorithms_for(Collective::all_reduce).back(), domains);
+  int leaving_host_zero = 0;
+  for (int rank = 0; rank < 4; ++rank) {
+    for (const Transfer& send : plans[rank].sends) leaving_host_zero += send.peer >= 4 ? 1 : 0;
+  }
+  EXPECT_EQ(leaving_host_zero, 12 + 4 * 3);  // The other hosts' blocks once, and its own to each of them.
+}
+
+}  // namespace
+}  // namespace unisono::impl
