@@ -1,11 +1,11 @@
 #include "doctor.h"
 
 #include <fmt/core.h>
-#include <strings.h>
 
 #include <algorithm>
 #include <cstring>
 #include <optional>
+#include <sstream>
 
 #include "bench/measure.h"
 #include "launcher.h"
@@ -44,6 +44,17 @@ constexpr std::array kCheckups{
 std::string variable(const char* name) { return std::getenv(name) != nullptr ? std::getenv(name) : ""; }
 void set_variable(const char* name, const char* value) { setenv(name, value, 1); }
 // NOLINTEND(concurrency-mt-unsafe)
+
+// Whether a setting holds one of `words`, which are in lower case.
+bool mentions(const char* name, std::initializer_list<std::string_view> words) {
+  std::string text = variable(name);
+  for (char& letter : text) letter = letter == ',' ? ' ' : char(std::tolower(static_cast<unsigned char>(letter)));
+  std::istringstream stream(text);
+  for (std::string word; stream >> word;) {
+    if (std::ranges::find(words, word) != words.end()) return true;
+  }
+  return false;
+}
 
 bool is_right(const Measurement& result) { return result.in_place.wrong + result.out_of_place.wrong == 0; }
 
@@ -145,8 +156,9 @@ class Doctor {
   Communicator& world_;
   std::unique_ptr<Device> host_ = make_host_device();
   std::unique_ptr<Device> gpu_;
-  std::string allowed_ = variable("UNISONO_TRANSPORTS");
-  bool multicast_is_off_ = strcasestr(variable("UNISONO_MULTICAST").c_str(), "off") != nullptr;
+  std::string allowed_ =
+      mentions("UNISONO_TRANSPORTS", {"all", "any", "auto", "default"}) ? "" : variable("UNISONO_TRANSPORTS");
+  bool multicast_is_off_ = mentions("UNISONO_MULTICAST", {"0", "off", "no", "false", "none", "disable", "disabled"});
   bool on_one_host_ = false;
   bool on_one_gpu_ = false;
   bool host_works_ = false;

@@ -30,6 +30,19 @@ int run_program(const LaunchOptions& options, std::vector<std::string> words) {
   });
 }
 
+// CLI11 reads a leading zero as octal, and scripts pad their numbers.
+void read_integers_as_decimal(CLI::App& command) {
+  const auto without_padding = [](std::string text) {
+    const size_t first = std::min(text.find_first_not_of(" \t+-"), text.size());
+    while (text[first] == '0' && text[first + 1] >= '0' && text[first + 1] <= '9') text.erase(first, 1);
+    return text;
+  };
+  for (CLI::Option* option : command.get_options()) {
+    const std::string type = option->get_type_name();
+    if (type.starts_with("INT") || type.starts_with("UINT")) option->transform(without_padding);
+  }
+}
+
 int print_info() {
   const char* text = "";
   const unisono_status status = unisono_info(&text);
@@ -58,6 +71,7 @@ int run_command(std::span<char*> arguments) {
   CLI::App* plan = app.add_subcommand("plan", "Show the path, the algorithm and the predicted time of a call");
   PlanCommand forecast(*plan);
   const CLI::App* info = app.add_subcommand("info", "Show what was found on this host, and every setting");
+  for (CLI::App* command : app.get_subcommands({})) read_integers_as_decimal(*command);
 
   try {
     // Whatever follows "--" is the program's, and is kept from the parser.

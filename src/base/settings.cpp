@@ -13,7 +13,22 @@ constexpr std::array<std::string_view, 6> kTransportNames{"shm", "tcp", "ucx", "
 constexpr std::array<std::string_view, 3> kLogLevelNames{"off", "warn", "info"};
 
 constexpr std::array<std::string_view, 3> kMulticastNames{"off", "auto", "force"};
-constexpr std::array<std::string_view, 8> kSwitchNames{"0", "1", "off", "on", "false", "true", "no", "yes"};
+constexpr std::array<std::string_view, 2> kSwitchNames{"0", "1"};
+
+// What people type to turn something off or on, or to leave the choice to the library.
+constexpr std::array<std::string_view, 7> kOffWords{"0", "off", "no", "false", "none", "disable", "disabled"};
+constexpr std::array<std::string_view, 6> kOnWords{"1", "on", "yes", "true", "enable", "enabled"};
+constexpr std::array<std::string_view, 4> kAnyWords{"all", "any", "auto", "default"};
+
+bool is_among(std::string_view text, std::span<const std::string_view> words) {
+  return std::find(words.begin(), words.end(), lowercase(text)) != words.end();
+}
+
+// As parse_choice, where the first choice is "off", and any word for "on" stands for the choice at `on`.
+size_t parse_level(std::string_view text, std::span<const std::string_view> choices, size_t on) {
+  if (is_among(text, kOffWords)) return 0;
+  return is_among(text, kOnWords) ? on : parse_choice(text, choices);
+}
 
 int parse_between(std::string_view text, int least, int most, std::string_view what = "a whole number") {
   const std::optional<int> number = parse_number<int>(text);
@@ -41,16 +56,20 @@ void parse_address(std::string_view text, Settings& settings) {
 
 void parse_transports(std::string_view text, Settings& settings) {
   std::bitset<kTransportNames.size()> chosen;
-  for (const std::string_view name : split(text, ", \t")) chosen.set(parse_choice(name, kTransportNames));
+  for (const std::string_view name : split(text, ", \t")) {
+    is_among(name, kAnyWords) ? chosen.set() : chosen.set(parse_choice(name, kTransportNames));
+  }
   if (chosen.none()) fail(UNISONO_INVALID_SETTING, "expected some of {}", join(kTransportNames));
   settings.transports = chosen;
 }
 
 void parse_timeout(std::string_view text, Settings& settings) {
-  static const std::map<std::string_view, Seconds> units{{"", 1s},    {"ms", 1ms},   {"s", 1s}, {"sec", 1s},
-                                                         {"m", 1min}, {"min", 1min}, {"h", 1h}};
+  static const std::map<std::string_view, Seconds> units{
+      {"", 1s},      {"ms", 1ms},      {"s", 1s},         {"sec", 1s}, {"second", 1s}, {"seconds", 1s}, {"m", 1min},
+      {"min", 1min}, {"minute", 1min}, {"minutes", 1min}, {"h", 1h},   {"hour", 1h},   {"hours", 1h}};
+  constexpr std::array<std::string_view, 6> kNeverWords{"never", "inf", "infinite", "infinity", "none", "off"};
   const std::string lower = lowercase(text);
-  if (lower == "never" || lower == "inf") {
+  if (is_among(lower, kNeverWords)) {
     settings.timeout = Seconds(std::numeric_limits<double>::infinity());
     return;
   }
@@ -84,28 +103,39 @@ constexpr std::array kEntries{
     Entry{"UNISONO_TRANSPORTS", "shm,tcp,ucx,multicast,cuda,nccl", "Which paths may be used.", parse_transports},
     Entry{"UNISONO_INTERFACE", "", "Network interfaces to use, best first. Default: whichever reaches the peer.",
           [](std::string_view text, Settings& settings) {
+            if (is_among(text, kAnyWords)) return;
             for (const std::string_view name : split(text, ", \t")) settings.interfaces.emplace_back(name);
           }},
     Entry{"UNISONO_TUNE", "", "Algorithms to use, such as all_reduce:bytes=0-64K:ranks=8-:doubling;broadcast:chain.",
-          [](std::string_view text, Settings& settings) { settings.tune = text; }},
+          [](std::string_view text, Settings& settings) {
+            if (!is_among(text, kOffWords) && !is_among(text, kAnyWords)) settings.tune = text;
+          }},
     Entry{"UNISONO_MULTICAST", "auto", "Multicast between hosts: off, auto or force.",
           [](std::string_view text, Settings& settings) {
-            settings.multicast = MulticastUse(parse_choice(text, kMulticastNames));
+            settings.multicast = MulticastUse(parse_level(text, kMulticastNames, size_t(MulticastUse::automatic)));
           }},
     Entry{"UNISONO_MULTICAST_TTL", "1", "The time to live of multicast packets; 1 passes no router.",
           [](std::string_view text, Settings& settings) { settings.multicast_ttl = parse_between(text, 1, 255); }},
     Entry{"UNISONO_REPRODUCIBLE", "1", "0 lets NCCL reduce floats, in an order of its own.",
           [](std::string_view text, Settings& settings) {
-            settings.reproducible = parse_choice(text, kSwitchNames) % 2 != 0;
+            settings.reproducible = parse_level(text, kSwitchNames, 1) != 0;
           }},
     Entry{"UNISONO_NCCL_LIBRARY", "", "The file of NCCL to load. Default: libnccl.so.2, wherever the program finds it.",
-          [](std::string_view text, Settings& settings) { settings.nccl_library = text; }},
-    Entry{"UNISONO_TRACE", "", "A file for a timeline of all calls, which Perfetto opens.",
-          [](std::string_view text, Settings& settings) { settings.trace = text; }},
+          [](std::string_view text, Settings& settings) {
+            // The default also looks behind a drop-in of that name, which a named file does not.
+            if (text != "libnccl.so.2" && !is_among(text, kAnyWords)) settings.nccl_library = text;
+          }},
+    Entry{"UNISONO_TRACE", "", "A file for a timeline of all calls, which Perfetto opens, or off.",
+          [](std::string_view text, Settings& settings) {
+            if (!is_among(text, kOffWords)) settings.trace = text;
+          }},
     Entry{"UNISONO_TIMEOUT", "1800", "Seconds without progress before a call fails, or never.", parse_timeout},
-    Entry{
-        "UNISONO_LOG", "warn", "What goes to standard error: off, warn or info.",
-        [](std::string_view text, Settings& settings) { settings.log = LogLevel(parse_choice(text, kLogLevelNames)); }},
+    Entry{"UNISONO_LOG", "warn", "What goes to standard error: off, warn or info.",
+          [](std::string_view text, Settings& settings) {
+            settings.log = lowercase(text) == "warning"
+                               ? LogLevel::warn
+                               : LogLevel(parse_level(text, kLogLevelNames, size_t(LogLevel::info)));
+          }},
 };
 
 }  // namespace
@@ -133,13 +163,13 @@ Settings read_settings(const Environment& environment) {
   for (const Entry& entry : kEntries) {
     if (!entry.fallback.empty()) entry.parse(entry.fallback, settings);
     const auto found = environment.find(entry.name);
-    if (found == environment.end()) continue;
+    if (found == environment.end() || (!entry.fallback.empty() && lowercase(found->second) == "default")) continue;
     try {
       entry.parse(found->second, settings);
     } catch (const Error& error) {
-      const std::string earlier = settings.error ? std::string(settings.error->what()) + '\n' : "";
-      settings.error =
-          Error(error.status(), fmt::format("{}{}={}: {}", earlier, entry.name, quote(found->second), error.what()));
+      std::optional<Error>& kept = entry.name.starts_with("UNISONO_") ? settings.error : settings.by_hand_error;
+      const std::string earlier = kept ? std::string(kept->what()) + '\n' : "";
+      kept = Error(error.status(), fmt::format("{}{}={}: {}", earlier, entry.name, quote(found->second), error.what()));
     }
   }
   if (settings.multicast == MulticastUse::force && !settings.allows(TransportKind::multicast) && !settings.error) {
@@ -176,7 +206,10 @@ std::string describe_settings(const Environment& environment) {
     if (found != environment.end()) value = entry.secret ? "(set, hidden)" : quote(found->second);
     table += fmt::format("  {:<22} {}\n  {:<22} {}\n", entry.name, value, "", entry.meaning);
   }
-  for (const std::string& name : read_settings(environment).unknown_names) {
+  const Settings settings = read_settings(environment);
+  if (settings.by_hand_error)
+    table += fmt::format("  Starting by hand would fail: {}\n", settings.by_hand_error->what());
+  for (const std::string& name : settings.unknown_names) {
     table += fmt::format("  {} is set, but is not a setting.\n", quote(name));
   }
   return table;

@@ -54,6 +54,8 @@ struct Settings {
 
   // A bad value leaves its default in place and is kept here, so that the rank can still meet the others and tell them.
   std::optional<Error> error;
+  // Other programs use the names RANK and WORLD_SIZE too, so a bad value there counts only when starting by hand.
+  std::optional<Error> by_hand_error;
   std::vector<std::string> unknown_names;
 
   [[nodiscard]] bool allows(TransportKind kind) const { return transports[size_t(kind)]; }

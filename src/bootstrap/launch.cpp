@@ -35,6 +35,7 @@ BootstrapPlace place_at(const BootstrapAddress& address, const std::string& toke
 }
 
 std::unique_ptr<Exchange> bootstrap_by_hand(const Environment& environment, const Settings& settings) {
+  if (settings.by_hand_error) throw Error(*settings.by_hand_error);
   std::optional<BootstrapAddress> address = settings.address;
   if (!address && environment.contains("MASTER_ADDR")) {
     address = {environment.at("MASTER_ADDR"), uint16_t(launcher_number(environment, "MASTER_PORT"))};
@@ -87,7 +88,8 @@ std::unique_ptr<Exchange> bootstrap_by_environment(const Environment& environmen
   const bool by_hand = settings.address || (settings.rank && environment.contains("MASTER_ADDR"));
   if (!by_hand && environment.contains("PMI_FD")) return bootstrap_through(*join_pmi(environment, settings), settings);
   if (!by_hand && environment.contains("PMIX_NAMESPACE")) return bootstrap_through(*join_pmix(settings), settings);
-  if (by_hand || settings.rank || settings.world_size) return bootstrap_by_hand(environment, settings);
+  if (by_hand || settings.rank || settings.world_size || settings.by_hand_error)
+    return bootstrap_by_hand(environment, settings);
   // Running each of a job's processes as a world of one would give wrong answers in silence.
   for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "PMI_PORT", "SLURM_STEP_NUM_TASKS"}) {
     if (environment.contains(name) && value_of(environment, name) != "1") {

@@ -16,11 +16,18 @@ std::string complaint(const std::string& name, const std::string& value) {
   return settings.error ? settings.error->what() : "";
 }
 
+Settings accepted(const std::string& name, const std::string& value) {
+  EXPECT_EQ(complaint(name, value), "");
+  return with(name, value);
+}
+
 TEST(Settings, TimeoutTakesUnitsInAnyCase) {
-  for (const char* text : {"90", "90.0", "90s", "90 S", "1.5min", "90000 ms", "9e1"}) {
+  for (const char* text : {"90", "90.0", "90s", "90 S", "1.5min", "90000 ms", "90 seconds", "1.5 Minutes", "9e1"}) {
     EXPECT_DOUBLE_EQ(with("UNISONO_TIMEOUT", text).timeout.count(), 90) << text;
   }
-  EXPECT_TRUE(std::isinf(with("UNISONO_TIMEOUT", "Never").timeout.count()));
+  for (const char* text : {"Never", "inf", "Infinity", "none", "OFF"}) {
+    EXPECT_TRUE(std::isinf(accepted("UNISONO_TIMEOUT", text).timeout.count())) << text;
+  }
 }
 
 TEST(Settings, AmbiguousTimeoutsAreRefused) {
@@ -48,9 +55,59 @@ TEST(Settings, AddressesHaveThreeForms) {
 }
 
 TEST(Settings, EveryBadValueIsNamed) {
-  const Settings settings = read_settings({{"RANK", "one"}, {"UNISONO_LOG", "loud"}, {"UNISONO_TIMOUT", "5"}});
-  EXPECT_THAT(settings.error->what(), ::testing::AllOf(HasSubstr("RANK=\"one\""), HasSubstr("UNISONO_LOG=\"loud\"")));
+  const Settings settings =
+      read_settings({{"UNISONO_ADDRESS", "one"}, {"UNISONO_LOG", "loud"}, {"UNISONO_TIMOUT", "5"}});
+  EXPECT_THAT(settings.error->what(),
+              ::testing::AllOf(HasSubstr("UNISONO_ADDRESS=\"one\""), HasSubstr("UNISONO_LOG=\"loud\"")));
   EXPECT_THAT(settings.unknown_names, ::testing::ElementsAre("UNISONO_TIMOUT"));
+}
+
+TEST(Settings, EveryWordForOffTurnsOff) {
+  for (const char* word : {"0", "off", "OFF", "No", "false", "None", "disabled"}) {
+    SCOPED_TRACE(word);
+    EXPECT_EQ(accepted("UNISONO_TRACE", word).trace, "");
+    EXPECT_EQ(accepted("UNISONO_TUNE", word).tune, "");
+    EXPECT_EQ(accepted("UNISONO_MULTICAST", word).multicast, MulticastUse::off);
+    EXPECT_EQ(accepted("UNISONO_LOG", word).log, LogLevel::off);
+    EXPECT_FALSE(accepted("UNISONO_REPRODUCIBLE", word).reproducible);
+  }
+}
+
+TEST(Settings, EveryWordForOnTurnsOn) {
+  for (const char* word : {"1", "on", "Yes", "TRUE"}) {
+    SCOPED_TRACE(word);
+    EXPECT_EQ(accepted("UNISONO_MULTICAST", word).multicast, MulticastUse::automatic);
+    EXPECT_EQ(accepted("UNISONO_LOG", word).log, LogLevel::info);
+    EXPECT_TRUE(accepted("UNISONO_REPRODUCIBLE", word).reproducible);
+  }
+}
+
+TEST(Settings, AnyOtherTraceIsAFileName) {
+  for (const char* file : {"1", "on", "./off", "off.json", "Trace.JSON"}) {
+    EXPECT_EQ(accepted("UNISONO_TRACE", file).trace, file);
+  }
+}
+
+TEST(Settings, DefaultsMayBeTyped) {
+  for (const char* word : {"all", "ANY", "auto", "Default"}) {
+    SCOPED_TRACE(word);
+    EXPECT_TRUE(accepted("UNISONO_TRANSPORTS", word).transports.all());
+    EXPECT_THAT(accepted("UNISONO_INTERFACE", word).interfaces, ::testing::IsEmpty());
+    EXPECT_EQ(accepted("UNISONO_TUNE", word).tune, "");
+  }
+  EXPECT_TRUE(accepted("UNISONO_TRANSPORTS", "tcp, all").transports.all());
+  EXPECT_EQ(accepted("UNISONO_NCCL_LIBRARY", "libnccl.so.2").nccl_library, "");
+  EXPECT_EQ(accepted("UNISONO_TIMEOUT", "default").timeout.count(), 1800);
+  EXPECT_EQ(accepted("UNISONO_LOG", "WARNING").log, LogLevel::warn);
+  EXPECT_EQ(accepted("UNISONO_TOKEN", "default").token, "default");
+}
+
+TEST(Settings, BadRankAndWorldSizeCountOnlyByHand) {
+  const Settings settings = read_settings({{"RANK", "gold"}, {"WORLD_SIZE", "0"}});
+  EXPECT_FALSE(settings.error);
+  ASSERT_TRUE(settings.by_hand_error);
+  EXPECT_THAT(settings.by_hand_error->what(),
+              ::testing::AllOf(HasSubstr("RANK=\"gold\""), HasSubstr("WORLD_SIZE=\"0\"")));
 }
 
 TEST(Settings, TheTokenIsNeverShown) {

@@ -47,6 +47,15 @@ TEST(Bench, FlagsAreReadAsPeopleTypeThem) {
   for (const nlohmann::json& result : results) EXPECT_EQ(result["bytes"], 1 << 20);
 }
 
+TEST(Bench, PaddedNumbersAreDecimal) {
+  const nlohmann::json report = bench("broadcast --threads -n 010 -r 09 -d int8 -s 0100,010K");
+  EXPECT_EQ(report["ranks"], 10);
+  EXPECT_EQ(report["results"][0]["root"], 9);
+  EXPECT_EQ(report["results"][0]["bytes"], 100);
+  EXPECT_EQ(report["results"][1]["bytes"], 10 * kKiB);
+  EXPECT_EQ(bench("-d int8 -b 010 -e 0100 -f 010")["results"][1]["bytes"], 100);
+}
+
 TEST(Bench, BadFlagsAreRefused) {
   for (const std::string flags : {"-s 1X", "-s -1", "-d float", "gossip", "-b 2K -e 1K", "-f 1"}) {
     EXPECT_EQ(shell("unisono bench " + flags).status, 2) << flags;

@@ -44,6 +44,33 @@ TEST(Launchers, MasterAddressServesByHand) {
     done; wait)");
 }
 
+TEST(Launchers, UnrelatedRankAndWorldSizeAreIgnoredUnderOpenMpi) {
+  if (shell("unisono info | grep 'PMIx.*not built in'").status == 0) GTEST_SKIP() << "this build has no PMIx";
+  expect_job_of_three("mpirun.openmpi",
+                      "RANK=gold WORLD_SIZE=large mpirun.openmpi --allow-run-as-root --oversubscribe -n 3 $program");
+}
+
+TEST(Launchers, UnrelatedRankAndWorldSizeAreIgnoredUnderMpich) {
+  for (const std::string variables :
+       {"RANK=gold WORLD_SIZE=0", "RANK=7 WORLD_SIZE=2", "RANK=gold MASTER_ADDR=127.0.0.1"}) {
+    expect_job_of_three("mpiexec.mpich", variables + " mpiexec.mpich -iface lo -n 3 $program");
+  }
+}
+
+TEST(Launchers, UnrelatedRankAndWorldSizeAreIgnoredWithAnId) {
+  const Outcome outcome = shell("RANK=gold WORLD_SIZE=large unisono bench --threads -s 8 -i 1");
+  EXPECT_EQ(outcome.status, 0) << outcome.output;
+}
+
+TEST(Launchers, BadRankIsNamedWhenStartingByHand) {
+  for (const std::string others :
+       {"", "WORLD_SIZE=2 UNISONO_ADDRESS=@job", "WORLD_SIZE=2 MASTER_ADDR=127.0.0.1 MASTER_PORT=29500"}) {
+    const Outcome outcome = shell("RANK=gold " + others + " several_worlds");
+    EXPECT_NE(outcome.status, 0);
+    EXPECT_THAT(outcome.output, HasSubstr("RANK=\"gold\": expected a whole number"));
+  }
+}
+
 TEST(Launchers, JobThatOffersNoWayToMeetIsNotRunAsWorldsOfOne) {
   EXPECT_THAT(shell("SLURM_STEP_NUM_TASKS=4 several_worlds").output, HasSubstr("srun --mpi=pmix"));
 }

@@ -24,6 +24,38 @@ TEST(Run, FirstFailureEndsTheRestAndGivesTheStatus) {
   EXPECT_THAT(outcome.output, ContainsRegex("rank 1 .* exited with status 7"));
 }
 
+TEST(Run, KeepGoingSucceedsIfAnyRankDoes) {
+  const Outcome outcome =
+      shell(R"(unisono run -n 3 --keep-going -- sh -c '[ $RANK = 2 ] || exit 7; sleep 0.5; echo survived')");
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_THAT(outcome.output, AllOf(ContainsRegex("rank 1 .* exited with status 7"), HasSubstr("survived")));
+  EXPECT_EQ(shell("unisono run -n 3 --keep-going -- sh -c 'exit 7'").status, 7);
+}
+
+TEST(Run, PaddedNumbersAreDecimal) {
+  for (const std::string flag : {"-n 010", "-n010", "--ranks=0010", "-n +010"}) {
+    EXPECT_EQ(shell("unisono run " + flag + " -- echo 010 | uniq -c | xargs").output, "10 010\n") << flag;
+  }
+  EXPECT_EQ(shell("unisono run -n 08 -- echo | wc -l").output, "8\n");
+  EXPECT_EQ(shell("unisono run -n 00 -- true").status, 2);
+  const Outcome plain = shell("unisono plan -n 20 --hosts 10 -s 10K");
+  EXPECT_EQ(plain.status, 0);
+  EXPECT_EQ(shell("unisono plan -n 020 --hosts 010 -s 010K").output, plain.output);
+}
+
+TEST(Run, TraceThatIsOffWritesNoFile) {
+  EXPECT_EQ(shell(R"(cd $(mktemp -d) && for word in off 0 None on; do
+      UNISONO_TRACE=$word unisono run -n 2 -- first_c > /dev/null; done; ls; rm -r $PWD)")
+                .output,
+            "on\n");
+}
+
+TEST(Run, DoctorKnowsThatAllTransportsLackNone) {
+  const Outcome outcome = shell("UNISONO_TRANSPORTS=all UNISONO_MULTICAST=0 unisono doctor");
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_THAT(outcome.output, AllOf(HasSubstr("works"), Not(HasSubstr("to UNISONO_TRANSPORTS to use it"))));
+}
+
 TEST(Run, RanksThatIgnoreTerminationAreKilled) {
   EXPECT_EQ(shell(R"(trap '' TERM; unisono run -n 2 -- sh -c '[ $RANK = 0 ] && kill -KILL $$; sleep 600')").status,
             128 + SIGKILL);
