@@ -2,6 +2,7 @@
 
 #include <strings.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <mutex>
 
@@ -37,12 +38,18 @@ Result result_for(unisono_status status) {
   }
 }
 
+bool log_is_off() {
+  const char* const level = secure_getenv("UNISONO_LOG");
+  constexpr std::array kOffWords{"0", "off", "no", "false", "disable"};  // Also inside "none" and "disabled".
+  return level != nullptr &&
+         std::ranges::any_of(kOffWords, [&](const char* word) { return strcasestr(level, word) != nullptr; });
+}
+
 // Most programs print only the result's name, so the message goes to the log too.
 void keep(const char* message) {
   const std::scoped_lock lock(last_error().mutex);
   if (std::exchange(last_error().text, message) == message) return;
-  const char* const level = secure_getenv("UNISONO_LOG");
-  if (level != nullptr && strcasestr(level, "off") != nullptr) return;
+  if (log_is_off()) return;
   // Newer glibc's fprintf writes 128 bytes at a time, and the ranks' messages would cut into each other.
   std::fputs((last_error().text + '\n').c_str(), stderr);
 }
