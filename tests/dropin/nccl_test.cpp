@@ -242,10 +242,13 @@ TEST(Nccl, RefusedCallFailsItsGroup) {
 }
 
 TEST(Nccl, EverySymbolOfTheRealLibraryIsExported) {
-  const Outcome outcome = shell(R"(
+  // The program may have been built on another machine, so the loader is asked first where NCCL is.
+  const Outcome outcome = shell(R"sh(
+    real=$(LD_PRELOAD=libnccl.so.2 LD_TRACE_LOADED_OBJECTS=1 /bin/true 2>&1 | awk '$1 == "libnccl.so.2" { print $3 }')
+    [ -e "$real" ] || real=)sh" REAL_NCCL R"(
     names() { nm -D --defined-only "$1" | awk '/ p?nccl/ { print $3 }'; }
     ours=$(names "${PATH%%:*}"/../lib/unisono-nccl/libnccl.so)
-    names )" REAL_NCCL R"( | grep -vxF "$ours"; echo "$ours" | wc -l)");
+    names "$real" | grep -vxF "$ours"; echo "$ours" | wc -l)");
   EXPECT_EQ(outcome.output, "106\n");
 }
 
