@@ -10,6 +10,18 @@ target_link_libraries(yardstick PRIVATE yardstick_loop)
 target_link_libraries(yardstick_alloc PRIVATE yardstick_loop)
 target_link_libraries(yardstick_threads PRIVATE yardstick_loop -Wl,--wrap=main,--wrap=unisono_comm_create)
 
+add_executable(communicators communicators.cpp)
+target_link_libraries(communicators PRIVATE unisono::unisono Threads::Threads)
+
+if(MPI_C_FOUND)
+  foreach(program communicators yardstick)
+    add_executable(${program}_mpi ${program}.cpp)
+    target_link_libraries(${program}_mpi PRIVATE MPI::MPI_C Threads::Threads)
+    target_compile_definitions(${program}_mpi PRIVATE YARDSTICK_MPI OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+    target_compile_options(${program}_mpi PRIVATE -O2)
+  endforeach()
+endif()
+
 add_executable(faults faults.cpp)
 target_link_libraries(faults PRIVATE unisono::unisono)
 
