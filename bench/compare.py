@@ -20,6 +20,12 @@ Case = tuple[str, int]
 Times = dict[str, dict[Case, float]]
 
 
+def read_times(output: str, cases: list[str]) -> dict[Case, float]:
+    names = {case.partition(":")[0] for case in cases}
+    rows = [row for row in map(str.split, output.splitlines()) if row and row[0] in names]
+    return {(collective, int(size)): float(time) for collective, size, time in rows}
+
+
 def run_once(contender: Contender, cases: list[str]) -> dict[Case, float]:
     result = subprocess.run(
         contender.command + cases,
@@ -32,9 +38,7 @@ def run_once(contender: Contender, cases: list[str]) -> dict[Case, float]:
     )
     if result.returncode != 0:
         sys.exit(f"{contender.name} failed:\n{result.stdout}{result.stderr}")
-    names = {case.partition(":")[0] for case in cases}
-    rows = [row for row in map(str.split, result.stdout.splitlines()) if row and row[0] in names]
-    return {(collective, int(size)): float(time) for collective, size, time in rows}
+    return read_times(result.stdout, cases)
 
 
 def measure(contenders: list[Contender], cases: list[str], runs: int) -> Times:

@@ -52,6 +52,12 @@ def build_yardstick(folder: Path, name: str) -> Path:
     return program
 
 
+def open_mpi_flags(crowded: bool, tcp: bool) -> list[str]:
+    flags = ["--bind-to", "none" if crowded else "core", "--allow-run-as-root"]
+    flags += ["--map-by", ":oversubscribe" if crowded else "core"]
+    return flags + ["--mca", "pml", "ob1", "--mca", "btl", "self,tcp" if tcp else "self,vader"]
+
+
 def peer(folder: Path, name: str, ranks: int, crowded: bool, tcp: bool) -> Contender:
     """`crowded` means more ranks than cores: the peer then yields, and is not pinned."""
     package = "openmpi" if name == "ucc" else name
@@ -65,8 +71,7 @@ def peer(folder: Path, name: str, ranks: int, crowded: bool, tcp: bool) -> Conte
         if crowded:
             environment |= {"I_MPI_THREAD_YIELD": "2", "I_MPI_SPIN_COUNT": "1"}
     elif package == "openmpi":
-        flags = ["-" + flags[0], flags[1], "--allow-run-as-root", "--map-by", ":oversubscribe" if crowded else "core"]
-        flags += ["--mca", "pml", "ob1", "--mca", "btl", "self,tcp" if tcp else "self,vader"]
+        flags = open_mpi_flags(crowded, tcp)
         if name == "ucc":
             flags += ["--mca", "coll_ucc_enable", "1", "--mca", "coll_ucc_priority", "100"]
     command = [str(prefix / "bin/mpiexec"), "-n", str(ranks), *flags, str(program)]
