@@ -244,6 +244,9 @@ Bytes random_elements(unisono_type type, size_t count, Random& random) {
       const typename Model::Stored element = Model::draw(random);
       std::memcpy(&bytes[i * sizeof element], &element, sizeof element);
     }
+    // Padding would hold whatever was on the stack, and ranks that draw the same elements must get the same bytes.
+    const bool padded = type == UNISONO_FLOAT64_INDEXED || type == UNISONO_INT64_INDEXED;
+    for (size_t i = 0; i < count && padded; ++i) std::fill_n(&bytes[16 * i + 12], 4, std::byte{});
     return bytes;
   });
 }
