@@ -175,6 +175,37 @@ Bytes expected_period(const Scenario& s, std::span<const Bytes> inputs, int rank
   return inputs[output_has_blocks(s.kind) ? block : s.root];
 }
 
+std::string describe(const Scenario& s) {
+  return fmt::format("kind {}, count {}, {}, {}, root {}, seed {}", int(s.kind), s.count, unisono_type_name(s.type),
+                     unisono_op_name(s.op), s.root, s.seed);
+}
+
+Bytes initial_arena(const Scenario& scenario, const Layout& layout, std::span<const Bytes> inputs, int rank) {
+  Bytes arena(layout.arena_bytes, kUntouched);
+  for (size_t block = 0; block < layout.in.counts.size(); ++block) {
+    repeat(inputs[rank], phase_of(scenario, block), layout.in.block(arena, block, unisono_type_size(scenario.type)));
+  }
+  return arena;
+}
+
+// `expected` comes as the arena before the call.
+void expect_result(const Scenario& scenario, const Layout& layout, std::span<const Bytes> inputs, int rank,
+                   Bytes expected, Bytes& actual) {
+  const size_t element = unisono_type_size(scenario.type);
+  for (size_t block = 0; block < layout.out.counts.size(); ++block) {
+    const std::span out = layout.out.block(expected, block, element);
+    repeat(expected_period(scenario, inputs, rank, block),
+           phase_of(scenario, input_has_blocks(scenario.kind) ? rank : 0), out);
+    if (!reduces(scenario.kind)) continue;
+    const std::span found = layout.out.block(actual, block, element);
+    ASSERT_EQ(first_difference(scenario.type, out, found), layout.out.counts[block]);
+    std::copy(found.begin(), found.end(), out.begin());  // Takes over NaN payloads and padding.
+  }
+  ASSERT_TRUE(std::memcmp(actual.data(), expected.data(), actual.size()) == 0)
+      << "byte " << std::mismatch(actual.begin(), actual.end(), expected.begin()).first - actual.begin()
+      << " differs; the output is at " << layout.out.start << " and the input at " << layout.in.start;
+}
+
 // A forbidden write crashes, even one that changes nothing. That holds for the pages that lie wholly in the memory.
 class GuardedHostBuffers final : public Buffers {
   void allow_writes(std::span<std::byte> memory, bool allowed) override {
@@ -196,20 +227,14 @@ std::shared_ptr<std::byte> Buffers::allocate(size_t bytes) {
 void Buffers::copy(std::byte* to, const std::byte* from, size_t bytes) { std::memcpy(to, from, bytes); }
 
 void expect_conforms(Communicator& world, const Scenario& scenario, Buffers& buffers) {
-  SCOPED_TRACE(fmt::format("kind {}, count {}, {}, {}, root {}, seed {}", int(scenario.kind), scenario.count,
-                           unisono_type_name(scenario.type), unisono_op_name(scenario.op), scenario.root,
-                           scenario.seed));
+  SCOPED_TRACE(describe(scenario));
   const Layout layout = draw_layout(scenario, world.rank(), world.size());
   const std::vector<Bytes> inputs = draw_inputs(scenario, world.size());
-  const size_t element = unisono_type_size(scenario.type);
-  Bytes expected(layout.arena_bytes, kUntouched);
-  for (size_t block = 0; block < layout.in.counts.size(); ++block) {
-    repeat(inputs[world.rank()], phase_of(scenario, block), layout.in.block(expected, block, element));
-  }
+  Bytes before = initial_arena(scenario, layout, inputs, world.rank());
 
   Bytes actual(layout.arena_bytes);
   const std::shared_ptr<std::byte> arena = buffers.allocate(layout.arena_bytes);
-  buffers.copy(arena.get(), expected.data(), expected.size());
+  buffers.copy(arena.get(), before.data(), before.size());
   unisono_options options = buffers.options();
   if (options.stream == nullptr) buffers.synchronize();
   // Ranks also mix the three ways to make a call.
@@ -231,19 +256,23 @@ void expect_conforms(Communicator& world, const Scenario& scenario, Buffers& buf
   buffers.copy(actual.data(), arena.get(), actual.size());
   buffers.synchronize();
   if (options.stream != nullptr) world.check();
+  expect_result(scenario, layout, inputs, world.rank(), std::move(before), actual);
+}
 
-  for (size_t block = 0; block < layout.out.counts.size(); ++block) {
-    const std::span out = layout.out.block(expected, block, element);
-    repeat(expected_period(scenario, inputs, world.rank(), block),
-           phase_of(scenario, input_has_blocks(scenario.kind) ? world.rank() : 0), out);
-    if (!reduces(scenario.kind)) continue;
-    const std::span found = layout.out.block(actual, block, element);
-    ASSERT_EQ(first_difference(scenario.type, out, found), layout.out.counts[block]);
-    std::copy(found.begin(), found.end(), out.begin());  // Takes over NaN payloads and padding.
-  }
-  ASSERT_TRUE(std::memcmp(actual.data(), expected.data(), actual.size()) == 0)
-      << "byte " << std::mismatch(actual.begin(), actual.end(), expected.begin()).first - actual.begin()
-      << " differs; the output is at " << layout.out.start << " and the input at " << layout.in.start;
+CheckedCall prepare_call(Communicator& world, const Scenario& scenario) {
+  const int rank = world.rank();
+  const Layout layout = draw_layout(scenario, rank, world.size());
+  const std::vector<Bytes> inputs = draw_inputs(scenario, world.size());
+  const auto before = std::make_shared<const Bytes>(initial_arena(scenario, layout, inputs, rank));
+  const auto arena = std::make_shared<Bytes>(*before);
+  return {[=, comm = world.get()](const unisono_options* options) {
+            return call(comm, scenario, layout, arena->data(), options);
+          },
+          [=] {
+            SCOPED_TRACE(describe(scenario));
+            expect_result(scenario, layout, inputs, rank, *before, *arena);
+            std::copy(before->begin(), before->end(), arena->begin());
+          }};
 }
 
 void expect_conforms(Communicator& world, const Scenario& scenario) {
@@ -251,19 +280,23 @@ void expect_conforms(Communicator& world, const Scenario& scenario) {
   expect_conforms(world, scenario, host);
 }
 
+Scenario draw_scenario(Kind kind, int ranks, size_t most_bytes, Random& random) {
+  Scenario scenario{.kind = kind, .type = pick(all_types(), random)};
+  scenario.op = pick(ops_of(scenario.type), random);
+  scenario.root = int(random() % ranks);
+  scenario.seed = random();
+  scenario.aligned = random() % 2 == 0;
+  const size_t blocks = input_has_blocks(scenario.kind) || output_has_blocks(scenario.kind) ? ranks : 1;
+  const size_t most_count = most_bytes / blocks / unisono_type_size(scenario.type);
+  const size_t limit = random() % 4 == 0 ? most_count : most_count >> random() % std::bit_width(most_count);
+  scenario.count = random() % (limit + 1);
+  return scenario;
+}
+
 void expect_random_calls_conform(Communicator& world, int calls, size_t most_bytes, Buffers& buffers, uint64_t seed) {
   Random random(seed << 16 | world.size());
   for (int i = 0; i < calls; ++i) {
-    Scenario scenario{.kind = Kind(i % kKindCount), .type = pick(all_types(), random)};
-    scenario.op = pick(ops_of(scenario.type), random);
-    scenario.root = int(random() % world.size());
-    scenario.seed = random();
-    scenario.aligned = random() % 2 == 0;
-    const size_t blocks = input_has_blocks(scenario.kind) || output_has_blocks(scenario.kind) ? world.size() : 1;
-    const size_t most_count = most_bytes / blocks / unisono_type_size(scenario.type);
-    const size_t limit = random() % 4 == 0 ? most_count : most_count >> random() % std::bit_width(most_count);
-    scenario.count = random() % (limit + 1);
-    expect_conforms(world, scenario, buffers);
+    expect_conforms(world, draw_scenario(Kind(i % kKindCount), world.size(), most_bytes, random), buffers);
   }
 }
 

@@ -59,7 +59,15 @@ class Buffers {
 void expect_conforms(Communicator& world, const Scenario& scenario, Buffers& buffers);
 void expect_conforms(Communicator& world, const Scenario& scenario);
 
+// A call in host memory that is made at one time and checked at another. It owns its buffers.
+struct CheckedCall {
+  std::function<unisono_status(const unisono_options* options)> make;
+  std::function<void()> verify;  // Also restores the buffers, so that the call can run again.
+};
+CheckedCall prepare_call(Communicator& world, const Scenario& scenario);
+
 // Sizes are spread evenly over the powers of two up to `most_bytes` of a rank's larger buffer.
+Scenario draw_scenario(Kind kind, int ranks, size_t most_bytes, Random& random);
 void expect_random_calls_conform(Communicator& world, int calls, size_t most_bytes, Buffers& buffers,
                                  uint64_t seed = 0);
 void expect_random_calls_conform(Communicator& world, int calls, size_t most_bytes, uint64_t seed = 0);
