@@ -29,6 +29,11 @@ unisono_test_program(network_tests membership/endurance_test.cpp membership/loss
   bootstrap/strangers_test.cpp paths/multicast_test.cpp transport/conformance_test.cpp transport/hosts_test.cpp)
 target_compile_definitions(network_tests PRIVATE HAS_UCX=$<BOOL:${UNISONO_UCX}>)
 
+unisono_test_program(promise_tests promises/calls_test.cpp promises/creation_test.cpp promises/failures_test.cpp
+  promises/lifetimes_test.cpp promises/many_communicators_test.cpp promises/mismatches_test.cpp promises/one_buffer_test.cpp
+  promises/random_programs_test.cpp promises/short_sends_test.cpp promises/timeouts_test.cpp)
+target_compile_definitions(promise_tests PRIVATE HAS_UCX=$<BOOL:${UNISONO_UCX}>)
+
 unisono_test_program(program_tests tools/bench_test.cpp tools/examples_test.cpp tools/insight_test.cpp
   tools/launchers_test.cpp tools/run_test.cpp)
 target_link_libraries(program_tests PRIVATE nlohmann_json::nlohmann_json)

@@ -1,0 +1,284 @@
+// Requests and calls that outlast their communicator, their process, or the chance of a thread.
+
+#include <sys/prctl.h>
+#include <sys/resource.h>
+
+#include "promises/common.h"
+
+namespace unisono::testing {
+namespace {
+
+// Destroying is legal only once the other thread is inside its call, which the idle function proves.
+class Waiter {
+ public:
+  static unisono_comm_options options() { return options_with_idle(note_waiting, nullptr); }
+
+  explicit Waiter(const std::function<void()>& call)
+      : thread_([this, call] {
+          current = this;
+          error_ = prompt_error_of(call);
+        }) {
+    EXPECT_TRUE(eventually([&] { return waiting_.load(); }));
+  }
+
+  Error error() {
+    thread_.join();
+    return *error_;
+  }
+
+ private:
+  static int note_waiting(void* /*context*/) {
+    if (current != nullptr) current->waiting_ = true;
+    return 0;
+  }
+
+  static inline thread_local Waiter* current = nullptr;
+  std::atomic<bool> waiting_ = false;
+  std::optional<Error> error_;
+  std::jthread thread_;
+};
+
+using Unanswered = std::function<unisono_status(unisono_comm* comm, uint8_t* data, const unisono_options* options)>;
+
+std::vector<Unanswered> unanswered_calls() {
+  return {[](auto* comm, auto* /*data*/, auto* options) { return unisono_barrier(comm, options); },
+          [](auto* comm, auto* data, auto* options) {
+            return unisono_all_reduce(comm, data, data, kMiB, UNISONO_UINT8, UNISONO_SUM, options);
+          },
+          [](auto* comm, auto* data, auto* options) {
+            return unisono_receive(comm, data, 4, UNISONO_UINT8, 1, 0, options);
+          },
+          [](auto* comm, auto* data, auto* options) {
+            return unisono_send(comm, data, 64 * kMiB, UNISONO_UINT8, 1, 0, options);
+          }};
+}
+
+auto is_destroyed_in_flight() { return IsError(UNISONO_ABORTED, HasSubstr("while calls were in flight")); }
+
+TEST(ThreadDestroy, AbortsThreadsThatWaitForARequest) {
+  const std::shared_ptr<uint8_t> data = map_pages(64 * kMiB);
+  for (const char* transport : kShmAndTcp) {
+    const ScopedVariable transports("UNISONO_TRANSPORTS", transport);
+    for (const Unanswered& call : unanswered_calls()) {
+      std::vector<Communicator> ranks = create_all_with(2, Waiter::options());
+      unisono_request* request = nullptr;
+      const unisono_options options{.size = sizeof options, .request = &request};
+      check(call(ranks[0].get(), data.get(), &options));
+      Waiter first([&] { check(unisono_request_wait(request)); });
+      Waiter second([&] { check(unisono_request_wait(request)); });
+      EXPECT_THAT(prompt_error_of([&] { ranks[0].close(); }), is_destroyed_in_flight());
+      EXPECT_THAT(first.error(), is_destroyed_in_flight());
+      EXPECT_THAT(second.error(), is_destroyed_in_flight());
+      EXPECT_THAT(failure_of(ranks[1]), is_destroyed_in_flight());
+      EXPECT_EQ(unisono_request_destroy(request), UNISONO_OK);
+    }
+  }
+}
+
+TEST(ThreadDestroy, AbortsAThreadInABlockingCall) {
+  const std::shared_ptr<uint8_t> data = map_pages(64 * kMiB);
+  std::vector<Unanswered> calls = unanswered_calls();
+  calls.emplace_back([](unisono_comm* comm, auto* /*data*/, auto* /*options*/) {
+    unisono_comm* copy = nullptr;
+    return unisono_comm_duplicate(comm, nullptr, &copy);
+  });
+  for (const char* transport : kShmAndTcp) {
+    const ScopedVariable transports("UNISONO_TRANSPORTS", transport);
+    for (const Unanswered& call : calls) {
+      std::vector<Communicator> ranks = create_all_with(2, Waiter::options());
+      Waiter waiter([&, comm = ranks[0].get()] { check(call(comm, data.get(), nullptr)); });
+      ranks[0] = Communicator::adopt(nullptr);
+      EXPECT_THAT(waiter.error(), is_destroyed_in_flight());
+      EXPECT_THAT(failure_of(ranks[1]), is_destroyed_in_flight());
+    }
+  }
+}
+
+TEST(ThreadDestroy, AbortsAGroupOverTwoCommunicatorsAndSparesTheOther) {
+  for (const int destroyed : {0, 1}) {
+    for (const bool blocking : {true, false}) {
+      std::array jobs{create_all_with(2, Waiter::options()), create_all_with(2, Waiter::options())};
+      Waiter waiter([&, first = jobs[0][0].get(), second = jobs[1][0].get()] {
+        Request request;
+        group(
+            [&] {
+              for (unisono_comm* comm : {first, second}) check(unisono_barrier(comm, nullptr));
+            },
+            {.request = blocking ? nullptr : &request});
+        request.wait();
+      });
+      jobs[destroyed][0] = Communicator::adopt(nullptr);
+      std::vector<Communicator>& spared = jobs[1 - destroyed];
+      spared[1].barrier();
+      EXPECT_THAT(waiter.error(), is_destroyed_in_flight());
+      in_threads(2, [&](int rank) { EXPECT_EQ(spared[rank].all_reduce(1, Op::sum), 2); });
+    }
+  }
+}
+
+TEST(ThreadDestroy, MayRaceWithPollingAndWaiting) {
+  for (int round = 0; round < 60; ++round) {
+    std::vector<Communicator> ranks = local_ranks(2);
+    Completions completions;
+    Request request;
+    ranks[0].barrier(completions.options(&request));
+    in_threads(3, [&](int role) {
+      if (role == round % 3) std::this_thread::sleep_for(round * 10us);
+      const Error error = prompt_error_of([&] {
+        if (role == 0) ranks[0].close();
+        if (role == 1) request.wait();
+        for (const Stopwatch watch; role == 2 && !request.test() && watch.within(kAtOnce);) std::this_thread::yield();
+      });
+      EXPECT_THAT(error, is_destroyed_in_flight());
+    });
+    EXPECT_EQ(completions.count(), 1);
+  }
+}
+
+UNISONO_ON_EVERY_TRANSPORT(ForkedChild);
+
+TEST_P(ForkedChild, IsRefusedItsParentsRequestsWhichGoOnUnharmed) {
+  const Steps steps;
+  run(2, [&](Communicator& world) {
+    std::array sum{1};
+    std::array message{10 * world.rank()};
+    if (world.rank() == 1) {
+      steps.await(1);
+      world.all_reduce(sum, Op::sum);
+      return world.send(message, 0);
+    }
+    std::array<Request, 2> requests;
+    world.all_reduce(sum, Op::sum, {.request = requests.data()});
+    world.receive(message, 1, 0, {.persistent = true, .request = &requests[1]});
+    requests[1].start();
+    const auto refused = IsError(UNISONO_INVALID_ARGUMENT, HasSubstr("forked child"));
+    Child child([&] {
+      alarm(unsigned(kAtOnce.count()));
+      EXPECT_THAT(error_of([&] { requests[1].start(); }), refused);
+      for (Request& request : requests) {
+        EXPECT_THAT(error_of([&] { std::ignore = request.test(); }), refused);
+        EXPECT_THAT(error_of([&] { request.wait(); }), refused);
+        EXPECT_THAT(error_of([&] { check(unisono_request_destroy(request.get())); }), refused);
+      }
+      world.close();
+    });
+    EXPECT_EQ(child.wait(), 0);
+    steps.take();
+    for (Request& request : requests) request.wait();
+    EXPECT_EQ(sum[0], 2);
+    EXPECT_EQ(message[0], 10);
+  });
+}
+
+// The parent's threads are at work while it forks, so the child may inherit any of their locks.
+TEST(Fork, ChildrenMakeCommunicatorsOfTheirOwnWhileTheParentIsBusy) {
+  for (const char* transport : kShmAndTcp) {
+    const ScopedVariable transports("UNISONO_TRANSPORTS", transport);
+    const std::array ids{create_id(), create_id(), create_id()};
+    run_processes(2, [&](Communicator& world) {
+      for (const Id& id : ids) {
+        std::vector<int> data(2 * kMiB, 1);
+        Request request;
+        world.all_reduce(data, Op::sum, {.request = &request});
+        Child child([&] {
+          alarm(unsigned(kPatience.count()));
+          Communicator own(id, world.rank(), 2, {.timeout = kPatience});
+          expect_working(own);
+          own.close();
+        });
+        request.wait();
+        EXPECT_EQ(std::ranges::count(data, 2), data.size());
+        EXPECT_EQ(child.wait(), 0);
+      }
+      expect_working(world);
+    });
+  }
+}
+
+TEST(Fork, ChildJoinsItsParentInANewCommunicator) {
+  for (const char* transport : kShmAndTcp) {
+    const ScopedVariable transports("UNISONO_TRANSPORTS", transport);
+    run_processes(2, [&](Communicator& world) {
+      expect_working(world);
+      const Id id = create_id();
+      const auto join_as = [&](int rank) {
+        Communicator family(id, rank, 2, {.timeout = kPatience});
+        expect_working(family);
+      };
+      Child child([&] { join_as(1); });
+      join_as(0);
+      EXPECT_EQ(child.wait(), 0);
+      expect_working(world);
+    });
+  }
+}
+
+// Root ignores the limit on threads.
+bool give_up_root() {
+  constexpr uid_t kNobody = 65534;
+  return (getuid() != 0 || setuid(kNobody) == 0) && prctl(PR_SET_DUMPABLE, 1) == 0 &&
+         prctl(PR_SET_PDEATHSIG, SIGKILL) == 0;
+}
+
+void allow_threads(bool allowed) {
+  rlimit limit{};
+  getrlimit(RLIMIT_NPROC, &limit);
+  limit.rlim_cur = allowed ? limit.rlim_max : 0;
+  setrlimit(RLIMIT_NPROC, &limit);
+}
+
+bool threads_can_be_forbidden() {
+  return Child([] {
+           if (!give_up_root()) _exit(1);
+           allow_threads(false);
+           pthread_t thread{};
+           _exit(pthread_create(&thread, nullptr, [](void* nothing) { return nothing; }, nullptr) == 0 ? 1 : 0);
+         }).wait() == 0;
+}
+
+void expect_nonblocking_calls_refused(Communicator& world, std::array<int, 1>& data, Completions& completions) {
+  const auto refused = ::testing::Property(&Error::status, UNISONO_SYSTEM_ERROR);
+  unisono_request* handle = nullptr;
+  const unisono_options options{.size = sizeof options, .request = &handle};
+  EXPECT_THAT(error_of([&] { check(unisono_receive(world.get(), data.data(), 1, UNISONO_INT32, 1, 0, &options)); }),
+              refused);
+  EXPECT_EQ(handle, nullptr);
+  EXPECT_THAT(error_of([&] { world.all_reduce(data, Op::max, completions.options()); }), refused);
+  EXPECT_THAT(error_of([&] { group([&] { world.receive(data, 1); }, completions.options()); }), refused);
+  Request persistent;
+  EXPECT_THAT(error_of([&] {
+                world.receive(data, 1, 0, {.persistent = true, .request = &persistent});
+                persistent.start();
+              }),
+              refused);
+}
+
+TEST(NoThreads, NonblockingCallIsRefusedAndLeavesNothingQueued) {
+  if (!threads_can_be_forbidden()) GTEST_SKIP() << "this machine does not enforce RLIMIT_NPROC";
+  for (const char* transport : kShmAndTcp) {
+    const ScopedVariable transports("UNISONO_TRANSPORTS", transport);
+    const Id id = create_id();
+    const Steps steps;
+    expect_success(in_processes(2, [&](int rank) {
+      ASSERT_TRUE(give_up_root());
+      std::array untouched{-1};
+      Completions completions;
+      Communicator world(id, rank, 2, {.timeout = kPatience});
+      allow_threads(false);
+      if (rank == 0) expect_nonblocking_calls_refused(world, untouched, completions);
+      steps.meet(2);
+      // A call that had stayed queued would take this message, or meet this sum.
+      world.send(pattern(4, rank), 1 - rank);
+      receive_pattern(world, 4, 1 - rank, 1 - rank);
+      EXPECT_EQ(world.all_reduce(1, Op::sum), 2);
+      allow_threads(true);
+      expect_working(world);
+      world.close();
+      EXPECT_EQ(untouched[0], -1);
+      EXPECT_EQ(completions.count(), 0);
+    }));
+  }
+}
+
+}  // namespace
+}  // namespace unisono::testing
