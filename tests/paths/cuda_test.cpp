@@ -89,6 +89,36 @@ TEST_P(GpuRanks, MessagesGoRoundARing) {
   });
 }
 
+// Equal base pointers alone are not in place: the blocks that come in lie behind those that go out.
+TEST_P(GpuRanks, AllToAllvMovesDisjointBlocksOfOneBuffer) {
+  run([](Communicator& world) {
+    GpuBuffers buffers;
+    const int rank = world.rank();
+    for (const auto& [unit, slope] : {std::pair<size_t, int>{1, 1}, {1, 0}, {20011, 1}, {20011, 0}}) {
+      std::vector<size_t> in_counts;
+      std::vector<size_t> out_counts;
+      std::vector<size_t> out_offsets;
+      std::vector<float> expected;
+      for (int peer = 0; peer < world.size(); ++peer) {
+        in_counts.push_back(unit * (1 + slope * (rank + 2 * peer)));
+        expected.insert(expected.end(), in_counts.back(), float(10 * rank + peer));
+      }
+      std::vector<float> before = expected;
+      for (int peer = 0; peer < world.size(); ++peer) {
+        out_counts.push_back(unit * (1 + slope * (peer + 2 * rank)));
+        out_offsets.push_back(expected.size());
+        expected.insert(expected.end(), out_counts.back(), float(10 * peer + rank));
+      }
+      before.resize(expected.size(), -1);
+      const auto data = buffers.upload(before);
+      const std::span all(data.get(), before.size());
+      world.all_to_allv(all, {in_counts}, all, {out_counts, out_offsets}, {.stream = buffers.stream()});
+      EXPECT_TRUE(buffers.download(data.get(), all.size()) == expected) << "unit " << unit << ", slope " << slope;
+      world.check();
+    }
+  });
+}
+
 TEST_P(GpuRanks, OwnOperatorsAndSplitsWork) {
   run([](Communicator& world) {
     GpuBuffers buffers;

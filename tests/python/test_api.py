@@ -209,6 +209,68 @@ def test_ctrl_c_interrupts_a_wait():
         joining.result().check()
 
 
+class EmptyStore(dict):
+    set = dict.__setitem__
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+@pytest.mark.parametrize("way", ["id", "store", "address"])
+def test_ctrl_c_interrupts_set_up(way, rank, monkeypatch):
+    arguments = {"rank": rank, "size": 2}
+    if way == "id":
+        arguments["id"] = unisono.create_id()
+    elif way == "store":
+        arguments["store"] = EmptyStore()
+    else:
+        arguments = {}
+        monkeypatch.setenv("RANK", str(rank))
+        monkeypatch.setenv("WORLD_SIZE", "2")
+        monkeypatch.setenv("UNISONO_ADDRESS", f"@interrupted-{os.getpid()}")
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    interrupt = threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT))
+    start = time.monotonic()
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            interrupt.start()
+            unisono.init(timeout=30, **arguments)
+    finally:
+        interrupt.cancel()
+        signal.signal(signal.SIGINT, previous)
+    # A signal that is ignored still raises, once the timeout has ended the wait.
+    assert time.monotonic() - start < 15
+
+
+FORKING_PROGRAM = """
+import os, signal, sys, unisono
+
+with unisono.init() as world:
+    data = bytearray(1)
+    with unisono.nonblocking() as request:
+        world.receive(data, 0)
+    child = os.fork()
+    if child == 0:
+        signal.alarm(30)
+        for name in ("wait", "test") if sys.argv[1] == "waits" else ():
+            try:
+                getattr(request, name)()
+            except unisono.ArgumentError as error:
+                print("refused" if "forked child" in str(error) else error, flush=True)
+        del request
+        with unisono.init() as own:
+            own.barrier()
+        sys.exit(0)
+    status = os.waitpid(child, 0)[1]
+    world.send(b"x", 0)
+    request.wait()
+    print(status, data.decode())
+"""
+
+
+@pytest.mark.parametrize(("child", "refusals"), [("waits", 2), ("drops", 0)])
+def test_a_forked_child_is_refused_its_parents_request_and_may_drop_it(run, child, refusals):
+    assert run(sys.executable, "-c", FORKING_PROGRAM, child).splitlines() == ["refused"] * refusals + ["0 x"]
+
+
 def test_the_command_runs_python_ranks_without_pytorch(run):
     program = "import sys, unisono; a = bytearray([1]); unisono.init().all_reduce(a); assert a[0] == 2"
     output = run("unisono", "run", "-n", 2, "--", sys.executable, "-c", program + "; print('torch' in sys.modules)")
