@@ -94,7 +94,8 @@ UNISONO_API const char* unisono_type_name(unisono_type type);
 UNISONO_API const char* unisono_op_name(unisono_op op);
 
 /* Sets right[i] = left[i] op right[i] for `count` items; `left` stands for the lower ranks. It is applied in the
- * reduction order, so it need not commute. It may run on a thread of the library, and must not call Unisono. */
+ * reduction order, so it need not commute. It may run on a thread of the library, and must not call Unisono. Ranks
+ * that give different functions are not told. */
 typedef void (*unisono_op_function)(const void* left, void* right, size_t count, unisono_type type, void* context);
 
 /* `item_size` is the bytes that the function treats as one item, such as a struct's. 0 is one element of the call. */
@@ -143,8 +144,9 @@ typedef int (*unisono_store_set_function)(const char* key, const void* value, si
  * set yet, wait for it or set `*size` to 0. */
 typedef int (*unisono_store_get_function)(const char* key, void* value, size_t* size, void* context);
 
-/* Runs several times a millisecond on a thread that has been waiting in a call for a while. It must not call Unisono.
- * Returning nonzero aborts the communicator. */
+/* Runs several times a millisecond on a thread that has been waiting for a while: in a call, in set-up, or in split,
+ * duplicate, subset or shrink. It must not call Unisono. Returning nonzero ends the wait with UNISONO_ABORTED, and
+ * aborts the communicator. */
 typedef int (*unisono_idle_function)(void* context);
 
 /* In every options struct, set `size` to the struct's sizeof and leave zero whatever should keep its default. */
@@ -186,7 +188,8 @@ UNISONO_API unisono_status unisono_comm_split(unisono_comm* comm, int color, int
 UNISONO_API unisono_status unisono_comm_duplicate(unisono_comm* comm, const unisono_comm_options* options,
                                                   unisono_comm** copy);
 
-/* ranks[i] becomes rank i. Only the listed ranks need call, all with the same list; any other gets NULL. */
+/* ranks[i] becomes rank i. Only the listed ranks need call, all with the same list; any other gets NULL. Ranks that
+ * list each other must make their subsets in one order, since different lists are a mismatch. */
 UNISONO_API unisono_status unisono_comm_subset(unisono_comm* comm, const int* ranks, int rank_count,
                                                const unisono_comm_options* options, unisono_comm** subset);
 
@@ -204,8 +207,9 @@ UNISONO_API unisono_status unisono_comm_shrink(unisono_comm* comm, double patien
 /* How many collective calls have succeeded on this rank. A split or a duplication counts as one. */
 UNISONO_API uint64_t unisono_comm_finished_calls(const unisono_comm* comm);
 
-/* Frees the communicator, whatever it returns. GPU work that is already enqueued still completes, but a nonblocking
- * call that is still in flight aborts the communicator. Accepts NULL. */
+/* Frees the communicator, whatever it returns. GPU work that is already enqueued still completes, but a call that
+ * is still in flight aborts the communicator: a thread that is in it, or waits for its request, gets UNISONO_ABORTED.
+ * Accepts NULL. */
 UNISONO_API unisono_status unisono_comm_destroy(unisono_comm* comm);
 
 /* Both return -1 for NULL. */
@@ -253,11 +257,14 @@ typedef struct unisono_options {
   /* A cudaStream_t: the call enqueues its work there and does not wait for the GPU. NULL is no stream; the default
    * stream is cudaStreamLegacy or cudaStreamPerThread. */
   void* stream;
-  double timeout; /* Default: the communicator's. */
+  /* Default: the communicator's. For a nonblocking message, that default counts from the first wait or test, unless it
+   * has only a callback. */
+  double timeout;
   unisono_memory memory;
   int persistent; /* Nonzero: only prepares the call, for unisono_request_start. Needs `request`. */
   /* With either of these the call does not block, and advances while the caller computes. Its buffers must stay until
-   * it is complete; arrays of counts and offsets need not. With a stream, it is complete once it is enqueued. */
+   * it is complete; arrays of counts and offsets need not. With a stream, it is complete once it is enqueued. If
+   * the library cannot start its thread, the call fails with UNISONO_SYSTEM_ERROR and does nothing. */
   unisono_request** request;
   unisono_callback callback;
   void* context; /* For `callback`. */
@@ -327,7 +334,7 @@ UNISONO_API unisono_status unisono_all_gatherv(unisono_comm* comm, const void* i
 UNISONO_API unisono_status unisono_reduce_scatterv(unisono_comm* comm, const void* in, const size_t* counts,
                                                    const size_t* offsets, void* out, unisono_type type, unisono_op op,
                                                    const unisono_options* options);
-/* In place: the same buffer, counts and offsets on both sides. */
+/* In place: the same buffer, counts and offsets on both sides. Blocks that lie apart may share a base pointer. */
 UNISONO_API unisono_status unisono_all_to_allv(unisono_comm* comm, const void* in, const size_t* in_counts,
                                                const size_t* in_offsets, void* out, const size_t* out_counts,
                                                const size_t* out_offsets, unisono_type type,
@@ -340,15 +347,19 @@ UNISONO_API unisono_status unisono_reduce_local(const void* left, void* right, s
 /* Messages
  *
  * A receive takes the earliest message from `peer` with its tag, which is 0 or more. Count and type must be the
- * sender's. A send may wait for its receive. A rank may be its own peer. Messages are not ordered with collectives, and
- * any number of threads may send and receive at once. */
+ * sender's. A send may wait for its receive, but not one of up to 16 KiB while less than 64 KiB to that peer is
+ * unreceived; an empty message counts as one byte. A rank may be its own peer. Messages are not ordered with
+ * collectives, and any number of threads may send and receive at once. */
 
 UNISONO_API unisono_status unisono_send(unisono_comm* comm, const void* data, size_t count, unisono_type type, int peer,
                                         int tag, const unisono_options* options);
 UNISONO_API unisono_status unisono_receive(unisono_comm* comm, void* data, size_t count, unisono_type type, int peer,
                                            int tag, const unisono_options* options);
 
-/* Requests */
+/* Requests
+ *
+ * In a forked child, all four refuse a request that the parent has in flight with UNISONO_INVALID_ARGUMENT, and do no
+ * harm. */
 
 /* Begins a persistent request that is not in flight. */
 UNISONO_API unisono_status unisono_request_start(unisono_request* request);
