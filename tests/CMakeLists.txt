@@ -16,7 +16,8 @@ endfunction()
 # Tests of single layers.
 unisono_test_program(unit_tests base/keyed_hash_test.cpp base/settings_test.cpp base/text_test.cpp bootstrap/tree_test.cpp
   cpu/copies_test.cpp reduce/reduce_test.cpp paths/delivery_test.cpp paths/staged_test.cpp paths/streaming_trial_test.cpp
-  plans/plans_test.cpp plans/tuning_test.cpp plans/verifier.cpp transport/handshake_test.cpp)
+  plans/plans_test.cpp plans/tuning_test.cpp plans/verifier.cpp route/route_test.cpp transport/handshake_test.cpp
+  transport/links_test.cpp)
 target_link_libraries(unit_tests PRIVATE unisono_comm)
 
 # Tests through the public headers. Suites named Thread* never fork, so ThreadSanitizer can run them.

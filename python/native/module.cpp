@@ -119,6 +119,12 @@ void bind_communicators(nb::module_& module) {
           },
           arg(), arg(), arg().none(), arg())
       .def(
+          "duplicate",
+          [](const Handle& self, const Name& name, double timeout) {
+            return derive(self, name, timeout, unisono_comm_duplicate);
+          },
+          arg().none(), arg())
+      .def(
           "subset",
           [](const Handle& self, const std::vector<int>& ranks, const Name& name, double timeout) {
             return derive(self, name, timeout, [&](auto* comm, auto* options, auto* result) {

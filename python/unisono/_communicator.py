@@ -56,9 +56,9 @@ class Communicator(Calls):
         return Communicator(handle) if handle else None
 
     def duplicate(self, *, name: str | None = None, timeout: Timeout = None) -> "Communicator":
-        copy = self.split(0, name=name, timeout=timeout)
-        assert copy is not None
-        return copy
+        handle = self._handle.duplicate(name, seconds(timeout))
+        assert handle is not None
+        return Communicator(handle)
 
     def shrink(self, patience: Timeout = None) -> tuple["Communicator", int]:
         """Ends this communicator. Returns one of the callers, and how many collectives they all finished."""

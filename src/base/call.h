@@ -120,7 +120,9 @@ struct Signature {
   uint8_t op = 0;
   Placement placement = Placement::host;
 
-  bool operator==(const Signature& other) const { return std::memcmp(this, &other, sizeof other) == 0; }  // NOLINT(bugprone-suspicious-memory-comparison): it has no padding.
+  bool operator==(const Signature& other) const {
+    return std::memcmp(this, &other, sizeof other) == 0;
+  }  // NOLINT(bugprone-suspicious-memory-comparison): it has no padding.
 };
 static_assert(sizeof(Signature) == 16);
 

@@ -6,7 +6,8 @@ namespace {
 // The server knows who is missing, so its timeout should come first.
 constexpr Seconds kServerGrace = 2s;
 
-// The longer set-up has waited, the longer an address gets. A connector that has answered gets all the time that is left.
+// The longer set-up has waited, the longer an address gets. A connector that has answered gets all the time that is
+// left.
 Connector::State complete(Connector& connector, Seconds waited, const Patience& patience) {
   const Seconds timeout = patience.timeout;
   const Seconds left = std::max<Seconds>(timeout - waited, 0s);
@@ -23,11 +24,13 @@ Connector::State complete(Connector& connector, Seconds waited, const Patience& 
 
 BootstrapClient::BootstrapClient(int rank, int size, BootstrapPlace place, const Patience& patience, Log log)
     : Exchange(rank, size), patience_(patience), secret_(place.secret), server_(std::move(place.server)) {
-  if (rank == 0 && place.listen) server_ = std::make_unique<BootstrapServer>(*place.listen, place.secret, patience.timeout, log);
+  if (rank == 0 && place.listen)
+    server_ = std::make_unique<BootstrapServer>(*place.listen, place.secret, patience.timeout, log);
   try {
     stream_.emplace(reach(place, log), longest_round(size));
   } catch (const Error& error) {
-    if (server_) server_->give_up({error.status(), fmt::format("rank {} failed during set-up: {}", rank, error.what())});
+    if (server_)
+      server_->give_up({error.status(), fmt::format("rank {} failed during set-up: {}", rank, error.what())});
     throw;
   }
   if (size <= kMostRanksWithoutTree) return;

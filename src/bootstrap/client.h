@@ -3,14 +3,14 @@
 #include <memory>
 
 #include "bootstrap/exchange.h"
-#include "bootstrap/tree.h"
 #include "bootstrap/server.h"
+#include "bootstrap/tree.h"
 
 namespace unisono::impl {
 
 struct BootstrapPlace {
-  std::vector<Address> addresses;         // Tried in turn.
-  std::optional<Address> listen;          // Where rank 0 starts the server, unless one runs already.
+  std::vector<Address> addresses;           // Tried in turn.
+  std::optional<Address> listen;            // Where rank 0 starts the server, unless one runs already.
   std::unique_ptr<BootstrapServer> server;  // One that runs in this process.
   Secret secret{};
 };

@@ -57,7 +57,7 @@ unisono_id create_id(unisono_reach reach, const Settings& settings) {
   if (reach == UNISONO_ANY_HOST) {
     std::vector<Interface> interfaces = list_interfaces(settings.interfaces);
     auto server = std::make_unique<BootstrapServer>(listening_address(interfaces, !settings.interfaces.empty()),
-                                                  content.secret, settings.timeout, Log(settings.log, 0));
+                                                    content.secret, settings.timeout, Log(settings.log, 0));
     content.contact = Contact(interfaces, server->port());
     Servers::of_this_process().keep(content.name, std::move(server));
   }

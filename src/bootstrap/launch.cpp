@@ -1,9 +1,9 @@
 #include "bootstrap/launch.h"
 
 #include "base/text.h"
+#include "bootstrap/client.h"
 #include "bootstrap/id.h"
 #include "bootstrap/launchers/launcher.h"
-#include "bootstrap/client.h"
 #include "os/interfaces.h"
 #include "os/process.h"
 
@@ -50,7 +50,7 @@ std::unique_ptr<Exchange> bootstrap_by_hand(const Environment& environment, cons
   }
   if (settings.world_size == 1) return std::make_unique<SoloExchange>();
   return std::make_unique<BootstrapClient>(*settings.rank, *settings.world_size, place_at(*address, settings.token),
-                                   Patience(settings), Log(settings.log, *settings.rank));
+                                           Patience(settings), Log(settings.log, *settings.rank));
 }
 
 std::unique_ptr<Exchange> bootstrap_through(JobLauncher& launcher, const Settings& settings) {

@@ -75,8 +75,7 @@ void BootstrapServer::serve() {
 
 bool BootstrapServer::deserted() const {
   return (!listener_ || round_.elapsed() >= timeout_ + kLinger) &&
-         std::all_of(clients_.begin(), clients_.end(),
-                     [](const auto& entry) { return entry.second.stream.closed(); });
+         std::all_of(clients_.begin(), clients_.end(), [](const auto& entry) { return entry.second.stream.closed(); });
 }
 
 bool BootstrapServer::everyone_is_served() {

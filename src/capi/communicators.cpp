@@ -1,10 +1,10 @@
 
-#include "capi/submit.h"
-#include "comm/shrink.h"
 #include "bootstrap/callback_exchange.h"
 #include "bootstrap/id.h"
 #include "bootstrap/launch.h"
 #include "bootstrap/thread_exchange.h"
+#include "capi/submit.h"
+#include "comm/shrink.h"
 
 using namespace unisono::impl;
 
@@ -17,7 +17,7 @@ int ways_to_meet(const unisono_comm_options& options) {
 }
 
 std::unique_ptr<Exchange> bootstrap(const unisono_comm_options& options, const Environment& environment,
-                               const Settings& settings) {
+                                    const Settings& settings) {
   if (ways_to_meet(options) > 1) fail(UNISONO_INVALID_ARGUMENT, "give only one of an id, an all_gather and a store");
   if (ways_to_meet(options) == 0 && (options.rank != 0 || options.rank_count != 0)) {
     fail(UNISONO_INVALID_ARGUMENT, "rank and rank_count need an id, an all_gather or a store");
@@ -62,7 +62,8 @@ std::vector<std::unique_ptr<Communicator>> create_in_threads(int size, const Set
   std::vector<std::thread> threads;
   try {
     threads.reserve(size);
-    for (int rank = 1; rank < size; ++rank) threads.push_back(start_thread("unisono-boot", [&, rank] { create(rank); }));
+    for (int rank = 1; rank < size; ++rank)
+      threads.push_back(start_thread("unisono-boot", [&, rank] { create(rank); }));
     create(0);
   } catch (...) {
     board.give_up(errors[0].emplace(current_error()));

@@ -1,10 +1,10 @@
 // The entry points that need no communicator.
 
-#include "capi/boundary.h"
-#include "route/prediction.h"
 #include "bootstrap/launchers/launcher.h"
+#include "capi/boundary.h"
 #include "memory/heap.h"
 #include "reduce/reduce.h"
+#include "route/prediction.h"
 
 namespace unisono::impl {
 namespace {

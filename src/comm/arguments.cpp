@@ -157,7 +157,8 @@ void validate_varied_blocks(Call& call, size_t in_blocks, size_t out_blocks, int
         collective.in == Extent::block_per_rank ? call.in_blocks.counts : call.out_blocks.counts;
     call.count = counts[rank];
     call.signature.count = std::accumulate(counts, counts + ranks, size_t{0});
-    call.signature.lengths_digest = uint32_t(keyed_hash({}, {reinterpret_cast<const char*>(counts), ranks * sizeof(size_t)}));
+    call.signature.lengths_digest =
+        uint32_t(keyed_hash({}, {reinterpret_cast<const char*>(counts), ranks * sizeof(size_t)}));
   }
   validate_varied_blocks(call, in_blocks, out_blocks, rank);
 }

@@ -75,7 +75,8 @@ std::unique_ptr<Communicator> Communicator::create(Exchange& exchange, const Set
 std::unique_ptr<Communicator> Communicator::create_from(const Communicator& parent, std::span<const int> ranks,
                                                         Exchange& exchange, const Settings& settings,
                                                         std::string_view name) {
-  return set_up(exchange, settings, name, [&] { return assemble_from(parent.membership_, ranks, exchange, Layout::bytes_for); });
+  return set_up(exchange, settings, name,
+                [&] { return assemble_from(parent.membership_, ranks, exchange, Layout::bytes_for); });
 }
 
 Communicator::Communicator(Assembly assembly, const Layout& layout, Settings settings, std::string_view name)
@@ -88,7 +89,8 @@ Communicator::Communicator(Assembly assembly, const Layout& layout, Settings set
       tracer_(settings_.trace.empty() ? nullptr : std::make_unique<Tracer>(settings_.trace, membership_, log_)),
       scheduler_(
           membership_,
-          Rings(membership_.memory->base() + layout.rings, roster().local_size(), roster().local_rank, membership_.doorbells),
+          Rings(membership_.memory->base() + layout.rings, roster().local_size(), roster().local_rank,
+                membership_.doorbells),
           log_, [this](Rendezvous& rendezvous) { return gpu_.carry(rendezvous); }, tracer_.get()),
       wiring_{membership_, settings_, topology_, policy_, scheduler_.collective_links(), counters_},
       lockstep_(membership_.memory->base() + layout.lockstep, membership_),
@@ -134,7 +136,8 @@ void Communicator::check() const {
 }
 
 uint64_t Communicator::counter(unisono_counter which) {
-  return (which == UNISONO_CALLS ? finished_calls() : counters_.read(which)) + scheduler_.message_counters().read(which);
+  return (which == UNISONO_CALLS ? finished_calls() : counters_.read(which)) +
+         scheduler_.message_counters().read(which);
 }
 
 void Communicator::greet() const {
@@ -147,7 +150,8 @@ void Communicator::greet() const {
                         membership_.transport == NetworkTransport::ucx ? "UCX" : "TCP");
   }
   if (topology_.caches().count() > topology_.hosts().count()) {
-    where += fmt::format(" ({} NUMA nodes, {} shared caches)", topology_.numa_nodes().count(), topology_.caches().count());
+    where +=
+        fmt::format(" ({} NUMA nodes, {} shared caches)", topology_.numa_nodes().count(), topology_.caches().count());
   }
   log_.info("{} has {} ranks {}, and uses {} kernels{}", roster().quoted_name, size(), where, instruction_set(),
             roster().crowded ? "; ranks outnumber cores, so they do not spin" : "");
@@ -170,15 +174,8 @@ Settings Communicator::settings_for_offspring(Seconds timeout) const {
   return settings;
 }
 
-bool wants_gpu(const Call& call) {
-  if (call.stream != nullptr) return true;
-  const bool has_data = call.block_bytes() != 0 || info(call.collective).lengths != Lengths::equal;
-  if (!has_data || call.memory != UNISONO_MEMORY_DETECT) return has_data && call.memory == UNISONO_MEMORY_CUDA;
-  return cuda_is_loaded() && (is_gpu_memory(call.in) || (call.out != call.in && is_gpu_memory(call.out)));
-}
-
 // Messages have no path. The route of a call that may be for a GPU is known only once the ranks have told each other.
-inline Path* Communicator::prepare(Call& call, Route& chosen) {
+[[gnu::always_inline]] inline Path* Communicator::prepare(Call& call, Route& chosen) {
   membership_.throw_if_unusable();
   admit(call, rank(), topology_.size());
   const bool for_gpu = wants_gpu(call);
@@ -257,7 +254,8 @@ void Communicator::destroy(std::unique_ptr<Communicator> communicator) {
   while (failure.is_set() && gpu != nullptr && !gpu->release()) std::this_thread::sleep_for(1ms);
   // A rank that only sent may not have heard of a mismatch yet. Another rank's death after the last call is no fault of
   // ours.
-  if (failure.is_set() && (gpu_busy || !failed_before || failure.error().status() == UNISONO_MISMATCH)) throw failure.error();
+  if (failure.is_set() && (gpu_busy || !failed_before || failure.error().status() == UNISONO_MISMATCH))
+    throw failure.error();
 }
 
 }  // namespace unisono::impl

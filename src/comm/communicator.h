@@ -86,6 +86,11 @@ class Communicator final : private Endpoint {
 };
 
 // Whether the call is for the GPU, by its options and its buffers.
-bool wants_gpu(const Call& call);
+[[gnu::always_inline]] inline bool wants_gpu(const Call& call) {
+  if (call.stream != nullptr) return true;
+  const bool has_data = call.block_bytes() != 0 || info(call.collective).lengths != Lengths::equal;
+  if (!has_data || call.memory != UNISONO_MEMORY_DETECT) return has_data && call.memory == UNISONO_MEMORY_CUDA;
+  return cuda_is_loaded() && (is_gpu_memory(call.in) || (call.out != call.in && is_gpu_memory(call.out)));
+}
 
 }  // namespace unisono::impl

@@ -35,17 +35,20 @@ void run_step(Communicator& parent, const Call& whole, const Arguments& argument
 std::unique_ptr<Communicator> make(Communicator& parent, std::span<const int> ranks, const Call& whole,
                                    const Offspring& offspring, Request::OnStall on_stall = {}) {
   ParentExchange exchange(parent, ranks, whole, std::move(on_stall));
-  return Communicator::create_from(parent, ranks, exchange, parent.settings_for_offspring(offspring.timeout), offspring.name);
+  return Communicator::create_from(parent, ranks, exchange, parent.settings_for_offspring(offspring.timeout),
+                                   offspring.name);
 }
 
 }  // namespace
 
-std::unique_ptr<Communicator> make_subset(Communicator& parent, std::span<const int> ranks, const Offspring& offspring) {
+std::unique_ptr<Communicator> make_subset(Communicator& parent, std::span<const int> ranks,
+                                          const Offspring& offspring) {
   parent.check();
   validate_ranks(ranks, parent.size());
   if (std::ranges::find(ranks, parent.rank()) == ranks.end()) return nullptr;
   SubsetWatch watch(parent, ranks);
-  return make(parent, ranks, users_call(Collective::subset, offspring), offspring, [&](Seconds stalled) { watch.look(stalled); });
+  return make(parent, ranks, users_call(Collective::subset, offspring), offspring,
+              [&](Seconds stalled) { watch.look(stalled); });
 }
 
 std::unique_ptr<Communicator> make_split(Communicator& parent, int color, int key, const Offspring& offspring) {

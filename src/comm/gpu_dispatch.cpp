@@ -27,7 +27,8 @@ size_t pairwise_count(const Call& call, const Blocks& blocks, Extent extent, int
 
 }  // namespace
 
-GpuDispatch::GpuDispatch(HostPaths& host, const PathWiring& paths, const GpuWiring& wiring, std::function<void()> on_first_use)
+GpuDispatch::GpuDispatch(HostPaths& host, const PathWiring& paths, const GpuWiring& wiring,
+                         std::function<void()> on_first_use)
     : host_(host),
       topology_(paths.topology),
       policy_(paths.policy),
@@ -47,7 +48,8 @@ void GpuDispatch::admit(Call& call) {
   }
   if (call.placement != Placement::cuda_graph) return;
   const bool reachable = call.residence.reachable;
-  if (is_message(call.collective) ? !reachable : must_stage(call.signature, topology_, policy_, facts(reachable))) refuse_capture();
+  if (is_message(call.collective) ? !reachable : must_stage(call.signature, topology_, policy_, facts(reachable)))
+    refuse_capture();
 }
 
 // Staged in one chunk, a call looks like a host call to the others, so they need not be asked.
@@ -83,8 +85,8 @@ std::unique_ptr<Pipeline> GpuDispatch::make_pipeline(const Call& call, size_t lo
   const CollectiveInfo& collective = info(call.collective);
   const bool has_blocks = collective.in == Extent::block_per_rank || collective.out == Extent::block_per_rank;
   const size_t chunk = is_short_and_mixed(call)
-                            ? slot_bytes()
-                            : round_down(slot_bytes() / (has_blocks ? roster_.size() : 1), kCacheLine);
+                           ? slot_bytes()
+                           : round_down(slot_bytes() / (has_blocks ? roster_.size() : 1), kCacheLine);
   if (call.item_size() > chunk) {
     fail(UNISONO_UNSUPPORTED, "on GPU memory, the items of an operator can have at most {} bytes", chunk);
   }
@@ -105,7 +107,8 @@ void GpuDispatch::stage_ahead(Call& call, const std::function<void()>& start_hos
     start_host_half();
     pipeline->enqueue_all(first_chunk);
   } catch (const Error& error) {
-    wiring_.membership.failure.report({error.status(), fmt::format("{} failed: {}", roster_.describe(roster_.rank), error.what())});
+    wiring_.membership.failure.report(
+        {error.status(), fmt::format("{} failed: {}", roster_.describe(roster_.rank), error.what())});
     throw wiring_.membership.failure.error();
   }
 }

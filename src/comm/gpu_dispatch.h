@@ -47,7 +47,9 @@ class GpuDispatch final : public Path {
 
   [[nodiscard]] bool is_short_and_mixed(const Call& call) const;
   [[nodiscard]] bool is_surely_staged(const Call& call) const;
-  [[nodiscard]] Facts facts(bool kernels_reach) const { return {.on_gpu = true, .kernels_reach = kernels_reach, .gpus_are_joined = !join_failed_}; }
+  [[nodiscard]] Facts facts(bool kernels_reach) const {
+    return {.on_gpu = true, .kernels_reach = kernels_reach, .gpus_are_joined = !join_failed_};
+  }
   std::optional<uint64_t> take_chunk_staged_ahead();
   [[nodiscard]] size_t longest_block(const Call& call) const;
   [[nodiscard]] size_t slot_bytes() const;

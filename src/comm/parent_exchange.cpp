@@ -20,7 +20,8 @@ std::string ParentExchange::Text::whole() const {
 }
 
 // Users' tags are not negative. Taking it from the list keeps apart subsets that are made at the same time.
-ParentExchange::ParentExchange(Communicator& parent, std::span<const int> ranks, const Call& whole, Request::OnStall on_stall)
+ParentExchange::ParentExchange(Communicator& parent, std::span<const int> ranks, const Call& whole,
+                               Request::OnStall on_stall)
     : Exchange(int(std::ranges::find(ranks, parent.rank()) - ranks.begin()), int(ranks.size())),
       parent_(parent),
       ranks_(ranks),
@@ -30,7 +31,8 @@ ParentExchange::ParentExchange(Communicator& parent, std::span<const int> ranks,
 
 void ParentExchange::add(Request& request, Collective direction, int member, void* data, size_t bytes) const {
   auto* const buffer = static_cast<std::byte*>(data);
-  Call call({.collective = direction, .in = buffer, .out = buffer, .count = bytes, .peer = ranks_[member], .tag = tag_});
+  Call call(
+      {.collective = direction, .in = buffer, .out = buffer, .count = bytes, .peer = ranks_[member], .tag = tag_});
   call.memory = UNISONO_MEMORY_HOST;
   call.timeout = whole_.timeout;
   call.whole = &whole_;
@@ -47,7 +49,8 @@ void ParentExchange::receive_rests(std::span<Text> texts, int first_member) cons
   for (int member = first_member - 1; Text& text : texts) {
     ++member;
     if (text.head.length <= text.head.start.size()) continue;
-    if (text.head.length > longest_round(size())) fail(UNISONO_SYSTEM_ERROR, "rank {} sent a malformed message", ranks_[member]);
+    if (text.head.length > longest_round(size()))
+      fail(UNISONO_SYSTEM_ERROR, "rank {} sent a malformed message", ranks_[member]);
     text.rest.resize(text.head.length - text.head.start.size());
     if (!request) request = std::make_shared<Request>();
     add(*request, Collective::receive, member, text.rest.data(), text.rest.size());
@@ -66,7 +69,8 @@ std::vector<std::string> ParentExchange::trade(std::string_view mine) {
   std::string known = pack(rank(), uint64_t{mine.size()}).append(mine);
   if (!from_children.empty()) {
     run([&](Request& request) {
-      for (int child = first_child; Text& text : from_children) add(request, Collective::receive, child++, &text.head, sizeof(Head));
+      for (int child = first_child; Text& text : from_children)
+        add(request, Collective::receive, child++, &text.head, sizeof(Head));
     });
     receive_rests(from_children, first_child);
     for (const Text& text : from_children) known += text.whole();

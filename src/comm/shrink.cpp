@@ -73,8 +73,7 @@ class Shrinking {
 Shrinking::View Shrinking::look_at(int rank) {
   const PeerStatus status = old_.membership().status(rank, 5ms);
   const std::optional<ShrinkState>& state = status.shrink;
-  if (status.presence == Presence::dead ||
-      (status.is_gone() && state && state->stage == ShrinkState::Stage::unaware)) {
+  if (status.presence == Presence::dead || (status.is_gone() && state && state->stage == ShrinkState::Stage::unaware)) {
     own_.gone_for_good.set(rank);
   }
   if (state) own_.gone_for_good |= state->gone_for_good;
@@ -170,7 +169,8 @@ Survivors Shrinking::run() {
 Survivors shrink(Communicator& old, Seconds patience, const Offspring& offspring) {
   old.membership().throw_if_inherited();
   if (old.size() > kMostRanksToShrink) fail(UNISONO_UNSUPPORTED, "at most {} ranks can shrink", kMostRanksToShrink);
-  if (old.membership().local.own().has_shrink_state) fail(UNISONO_INVALID_ARGUMENT, "a communicator can shrink only once");
+  if (old.membership().local.own().has_shrink_state)
+    fail(UNISONO_INVALID_ARGUMENT, "a communicator can shrink only once");
   old.end_for_shrinking();
   return Shrinking(old, patience, offspring).run();
 }

@@ -13,7 +13,9 @@ constexpr Seconds kLongestDifference = 1s;
 
 std::string describe(const SubsetCall& call) {
   const auto shown = std::span(call.start).first(std::min<size_t>(call.length, call.start.size()));
-  const std::string rest = std::ssize(shown) < call.length ? fmt::format(", ... {} ranks with hash {:08x}", call.length, uint32_t(call.digest)) : "";
+  const std::string rest = std::ssize(shown) < call.length
+                               ? fmt::format(", ... {} ranks with hash {:08x}", call.length, uint32_t(call.digest))
+                               : "";
   return fmt::format("subset({}{})", fmt::join(shown, ", "), rest);
 }
 
@@ -60,8 +62,9 @@ void SubsetWatch::look(Seconds stalled) {
     texts[roster.rank] = describe(own_) + roster.whereabouts(roster.rank);
     texts[rank] = describe(*theirs) + roster.whereabouts(rank);
     return membership.failure.report(
-        {UNISONO_MISMATCH, fmt::format("a subset of {} differs between ranks{}\nEvery listed rank must give the same list.",
-                                       roster.quoted_name, tabulate_by_rank(texts))});
+        {UNISONO_MISMATCH,
+         fmt::format("a subset of {} differs between ranks{}\nEvery listed rank must give the same list.",
+                     roster.quoted_name, tabulate_by_rank(texts))});
   }
 }
 

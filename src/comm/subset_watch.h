@@ -4,8 +4,9 @@
 
 namespace unisono::impl {
 
-// Only the listed ranks make a subset, so it has no number by which to compare it. But two ranks that wait for each other
-// with different lists will wait for ever. While one of these exists, this rank shows its list, and looks for such a rank.
+// Only the listed ranks make a subset, so it has no number by which to compare it. But two ranks that wait for each
+// other with different lists will wait for ever. While one of these exists, this rank shows its list, and looks for
+// such a rank.
 class SubsetWatch {
  public:
   SubsetWatch(Communicator& parent, std::span<const int> ranks);

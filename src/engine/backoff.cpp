@@ -27,7 +27,8 @@ bool Backoff::rest() {
     if (hears_messages_) doorbells.arm(own, Lane::messages, Doorbells::Sleeper::caller);
   } else {
     const Seconds nap = nap_after(stalled);
-    doorbells.sleep(own, Lane::collectives, hears_messages_, hook.function != nullptr ? std::min<Seconds>(nap, 250us) : nap);
+    doorbells.sleep(own, Lane::collectives, hears_messages_,
+                    hook.function != nullptr ? std::min<Seconds>(nap, 250us) : nap);
   }
   return true;
 }

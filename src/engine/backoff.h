@@ -13,7 +13,9 @@ inline Seconds nap_after(Seconds stalled) { return std::min<Seconds>(stalled / 1
 class Backoff {
  public:
   explicit Backoff(const Membership& membership, bool hears_messages = true)
-      : membership_(membership), spins_allowed_(membership.roster.crowded ? 0 : kSpins), hears_messages_(hears_messages) {}
+      : membership_(membership),
+        spins_allowed_(membership.roster.crowded ? 0 : kSpins),
+        hears_messages_(hears_messages) {}
 
   void reset() {
     polls_ = 0;

@@ -11,7 +11,7 @@ class CollectiveQueue final : public Queue {
   explicit CollectiveQueue(const Membership& membership) : membership_(membership) {}
 
   // Also for a blocking call, which needs no place in an empty queue.
-  Progress begin(Call& call, Path& path, Route& taken) {
+  [[gnu::always_inline]] Progress begin(Call& call, Path& path, Route& taken) {
     call.number = ++calls_;
     call.stamp = number_in(calls_) | digest_;
     // The record for other ranks is written last, while they read what this one has just sent.
@@ -59,7 +59,8 @@ class CollectiveQueue final : public Queue {
   void examine(Watchdog& watchdog, Operations& finished) override {
     if (!begun_) return;
     if (!stalled_) stalled_.emplace();
-    const std::optional<Error> verdict = watchdog.examine(current_call(), waiting_.front()->path->awaited(), stalled_->elapsed());
+    const std::optional<Error> verdict =
+        watchdog.examine(current_call(), waiting_.front()->path->awaited(), stalled_->elapsed());
     if (verdict && !advance(finished)) throw Error(*verdict);
   }
 
@@ -78,7 +79,7 @@ class CollectiveQueue final : public Queue {
  private:
   // Ranks that differed in such a call differ in every later stamp. The factor is odd and the root fits, so one
   // difference never cancels out.
-  void fold_into_digest(const Call& call) {
+  [[gnu::noinline]] void fold_into_digest(const Call& call) {
     constexpr uint64_t kDigests = uint64_t{1} << (63 - kStampNumberBits);
     const uint64_t code = 2 * uint64_t(call.root) + uint64_t{call.collective == Collective::fan_in};
     digest_ = ((digest_ >> kStampNumberBits) * 12345 + code + 1) % kDigests << kStampNumberBits;

@@ -105,8 +105,8 @@ Error length_mismatch(const Membership& membership, const Call& call, int sender
   const Roster& roster = membership.roster;
   return {UNISONO_MISMATCH,
           fmt::format("{} differs between ranks: {}\n  {} sends {} elements to rank {}\n  {} expects {}",
-                      membership.roster.name_call(call.number), describe(call.announced()), roster.describe(sender), sent,
-                      roster.rank, roster.describe(roster.rank), expected)};
+                      membership.roster.name_call(call.number), describe(call.announced()), roster.describe(sender),
+                      sent, roster.rank, roster.describe(roster.rank), expected)};
 }
 
 bool Executor::send(Outflow& flow) {
@@ -128,7 +128,8 @@ bool Executor::receive(Inflow& flow) {
       link.post_receive(std::as_writable_bytes(std::span(&flow.header, 1)));
       flow.stage = Stage::header;
     }
-    if (const Progress progress = link.test_receive(); progress != Progress::done) return moved || progress == Progress::moved;
+    if (const Progress progress = link.test_receive(); progress != Progress::done)
+      return moved || progress == Progress::moved;
     if (flow.stage == Stage::header) check_header(flow);
     if (const Piece& piece = flow.pieces.front(); flow.stage == Stage::header && piece.bytes != 0) {
       link.post_receive({piece.data, piece.bytes});

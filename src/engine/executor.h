@@ -1,7 +1,7 @@
 #pragma once
 
-#include "engine/links.h"
 #include "engine/geometry.h"
+#include "engine/links.h"
 #include "engine/path.h"
 #include "reduce/combiner.h"
 

@@ -33,7 +33,8 @@ class Links {
   Link& open(int peer) {
     const Roster& roster = membership_.roster;
     links_.resize(roster.size());
-    if (const int local_rank = roster.local_rank_of(peer); local_rank >= 0) return *(links_[peer] = rings_.open(local_rank, lane_));
+    if (const int local_rank = roster.local_rank_of(peer); local_rank >= 0)
+      return *(links_[peer] = rings_.open(local_rank, lane_));
     const Connection::LinkEnds ends{roster.endpoints[roster.rank], roster.endpoints[peer], roster.rank, peer,
                                     Doorbell{&membership_.doorbells, roster.local_rank, lane_}};
     links_[peer] = membership_.network->open_link(roster.member(peer).peer, membership_.transport, ends);

@@ -43,7 +43,9 @@ class MessageClocks {
       check(operation, stalled, std::exchange(clock.last_stall, stalled));
       const Seconds timeout = operation.call.timeout;
       auto entry = due_.extract(due_.begin());
-      entry.key() = now + std::clamp<Seconds>(std::min(timeout / kSamplesPerTimeout, Watchdog::time_to_next_check(timeout, stalled)), 1ms, 1h);
+      entry.key() =
+          now + std::clamp<Seconds>(
+                    std::min(timeout / kSamplesPerTimeout, Watchdog::time_to_next_check(timeout, stalled)), 1ms, 1h);
       clock.place = due_.insert(std::move(entry));
     }
   }

@@ -47,7 +47,8 @@ void MessageQueue::examine_peer(PeerQueue& peer, const Watchdog& watchdog) {
 uint64_t MessageQueue::sample_progress(const Operation& operation) {
   const Call& call = operation.call;
   const PeerQueue& peer = peer_queue(call.peer);
-  const uint64_t ahead = first_ticket(call.collective == Collective::send ? peer.uncleared_sends : peer.unmatched_receives, call.tag);
+  const uint64_t ahead =
+      first_ticket(call.collective == Collective::send ? peer.uncleared_sends : peer.unmatched_receives, call.tag);
   return (progress_of(*operation.request) << 32) + (operation.message.is_matched ? ~peer.long_moves : ahead);
 }
 
@@ -66,11 +67,13 @@ void MessageQueue::examine(Watchdog& watchdog, Operations& finished) {
                     });
 }
 
-// All news for messages on host memory rings a doorbell, so their naps can grow long.
+// All news for messages on host memory rings a doorbell, so their naps can be long. The first of those ends when a rank
+// on another host is to be asked.
 Seconds MessageQueue::longest_nap(Seconds stalled) const {
-  if (!rendezvous_.empty() || std::ranges::any_of(busy_, [](const PeerQueue* peer) { return peer->since_plea.has_value(); }))
-    return nap_after(stalled);
-  return std::min({3 * stalled, Seconds(8s), clocks_.time_to_next()});
+  const auto is_pleading = [](const PeerQueue* peer) { return peer->since_plea.has_value(); };
+  if (!rendezvous_.empty() || std::ranges::any_of(busy_, is_pleading)) return nap_after(stalled);
+  if (has_unsent()) return std::min({stalled, Seconds(1s), clocks_.time_to_next()});
+  return std::min(std::clamp<Seconds>(16 * stalled, 250ms, 8s), clocks_.time_to_next());
 }
 
 }  // namespace unisono::impl

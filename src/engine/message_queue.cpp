@@ -58,12 +58,14 @@ void MessageQueue::begin_send(PeerQueue& peer, Operation& send) {
   if (is_short && peer.unreceived < kEagerLimit) return send_eagerly(peer, send, Envelope::Kind::eager);
   peer.uncleared_sends.emplace(std::pair(call.tag, send.message.ticket), &send);
   if (is_short) peer.awaiting_credit.emplace(send.message.ticket, call.tag);
-  peer.port.put({Envelope::Kind::ready_to_send, uint8_t(call.type), uint16_t{on_gpu}, call.tag, call.count, send.message.ticket});
+  peer.port.put(
+      {Envelope::Kind::ready_to_send, uint8_t(call.type), uint16_t{on_gpu}, call.tag, call.count, send.message.ticket});
 }
 
 void MessageQueue::send_eagerly(PeerQueue& peer, Operation& send, Envelope::Kind kind) {
   const Call& call = send.call;
-  peer.port.put({kind, uint8_t(call.type), 0, call.tag, call.count, send.message.ticket}, {call.in, call.block_bytes()});
+  peer.port.put({kind, uint8_t(call.type), 0, call.tag, call.count, send.message.ticket},
+                {call.in, call.block_bytes()});
   peer.unreceived += eager_cost(call.block_bytes());
   finish(peer, send);
 }
@@ -125,19 +127,21 @@ void MessageQueue::deliver(PeerQueue& peer, Operation& receive, std::span<const 
   finish(peer, receive);
 }
 
-void MessageQueue::match(PeerQueue& peer, Operation& receive, const Envelope& envelope, std::span<const std::byte> data) {
+void MessageQueue::match(PeerQueue& peer, Operation& receive, const Envelope& envelope,
+                         std::span<const std::byte> data) {
   const Call& call = receive.call;
   if (envelope.count != call.count || envelope.type != call.type) {
     const Roster& roster = membership_.roster;
     const Signature sent{.count = envelope.count, .collective = Collective::send, .type = envelope.type};
     fail(UNISONO_MISMATCH, "a message with tag {} on {} differs from its receive\n  rank {}: {}{}\n  rank {}: {}{}",
-         call.tag, roster.quoted_name, call.peer, describe(sent, roster.rank), roster.whereabouts(call.peer), roster.rank,
-         describe(call.signature, call.peer), roster.whereabouts(roster.rank));
+         call.tag, roster.quoted_name, call.peer, describe(sent, roster.rank), roster.whereabouts(call.peer),
+         roster.rank, describe(call.signature, call.peer), roster.whereabouts(roster.rank));
   }
   receive.message.is_matched = true;
   if (envelope.kind != Envelope::Kind::ready_to_send) return deliver(peer, receive, data);
   const bool on_gpu = call.placement != Placement::host;
-  peer.port.put({.kind = Envelope::Kind::clear_to_send, .on_gpu = uint16_t{on_gpu}, .tag = call.tag, .ticket = envelope.ticket});
+  peer.port.put(
+      {.kind = Envelope::Kind::clear_to_send, .on_gpu = uint16_t{on_gpu}, .tag = call.tag, .ticket = envelope.ticket});
   // A short message from host memory comes as it is, since it may be on its way already.
   if (envelope.on_gpu != 0 || (on_gpu && call.block_bytes() > kLongestEager)) {
     rendezvous_of(receive).ticket = envelope.ticket;
@@ -159,7 +163,9 @@ std::span<std::byte> MessageQueue::open_envelope(PeerQueue& peer, const Envelope
       const auto found = peer.cleared_receives.find(envelope.ticket);
       if (found == peer.cleared_receives.end()) break;
       const Operation& receive = *found->second;
-      if (receive.call.placement != Placement::host || envelope.count > receive.call.block_bytes() - receive.message.moved) break;
+      if (receive.call.placement != Placement::host ||
+          envelope.count > receive.call.block_bytes() - receive.message.moved)
+        break;
       return {receive.call.out + receive.message.moved, envelope.count};
     }
     case Envelope::Kind::ready_to_send:
@@ -174,7 +180,8 @@ void MessageQueue::take_credit(PeerQueue& peer, size_t bytes) {
   peer.unreceived -= bytes;
   while (!peer.awaiting_credit.empty() && peer.unreceived < kEagerLimit) {
     const auto first = peer.awaiting_credit.extract(peer.awaiting_credit.begin());
-    send_eagerly(peer, *peer.uncleared_sends.extract({first.mapped(), first.key()}).mapped(), Envelope::Kind::late_eager);
+    send_eagerly(peer, *peer.uncleared_sends.extract({first.mapped(), first.key()}).mapped(),
+                 Envelope::Kind::late_eager);
   }
 }
 
@@ -222,12 +229,13 @@ bool MessageQueue::exchange(PeerQueue& peer) {
     ++peer.long_moves;
     if (operation.request != nullptr) note_progress(*operation.request);
   };
-  const bool received = peer.port.receive(
-      [&] { return peer.listens(); }, [&](const Envelope& envelope) { return open_envelope(peer, envelope); },
-      [&](const Envelope& envelope) {
-        if (envelope.kind == Envelope::Kind::data) note_long_move(*peer.cleared_receives.at(envelope.ticket));
-      },
-      [&](const Envelope& envelope) { close_envelope(peer, envelope); });
+  const bool received = peer.port.receive([&] { return peer.listens(); },
+                                          [&](const Envelope& envelope) { return open_envelope(peer, envelope); },
+                                          [&](const Envelope& envelope) {
+                                            if (envelope.kind == Envelope::Kind::data)
+                                              note_long_move(*peer.cleared_receives.at(envelope.ticket));
+                                          },
+                                          [&](const Envelope& envelope) { close_envelope(peer, envelope); });
   const bool sent = peer.port.send([&](Operation& send, bool is_whole) {
     note_long_move(send);
     if (is_whole) finish(peer, send);
@@ -266,7 +274,8 @@ bool MessageQueue::advance(Operations& finished) {
 }
 
 bool MessageQueue::has_unsent() const {
-  return std::ranges::any_of(busy_, [](const PeerQueue* peer) { return peer->port.has_unsent_envelopes() && !peer->is_gone; });
+  return std::ranges::any_of(busy_,
+                             [](const PeerQueue* peer) { return peer->port.has_unsent_envelopes() && !peer->is_gone; });
 }
 
 bool MessageQueue::abandon(Operations& dropped) {

@@ -3,8 +3,8 @@
 #include <functional>
 #include <optional>
 
-#include "engine/queue.h"
 #include "base/steps.h"
+#include "engine/queue.h"
 
 namespace unisono::impl {
 

@@ -22,7 +22,7 @@ Scheduler::~Scheduler() {
   for (const LaneState& lane : lanes_) lane.links.cancel();
 }
 
-void Scheduler::run_now(Call& call, Path& chosen, Route taken) {
+void Scheduler::run_now(Call& call, Path& chosen, Route& taken) {
   // Clearing the flag is this thread's last use of the communicator, which another may be waiting to destroy.
   struct Running {
     explicit Running(std::atomic<bool>& own) : flag(own) { flag.store(true, std::memory_order_relaxed); }
@@ -34,7 +34,8 @@ void Scheduler::run_now(Call& call, Path& chosen, Route taken) {
   try {
     Backoff backoff(membership_, false);
     std::optional<Error> verdict;
-    for (Progress progress = collectives_.begin(call, path, taken); progress != Progress::done; progress = path.advance()) {
+    for (Progress progress = collectives_.begin(call, path, taken); progress != Progress::done;
+         progress = path.advance()) {
       if (progress == Progress::moved) {
         backoff.reset();
         verdict.reset();
@@ -177,8 +178,8 @@ void Scheduler::look_again() {
 void Scheduler::fail_calls_in_flight() {
   if (pending() == 0 && !runs_now_.load(std::memory_order_acquire)) return;
   const Roster& roster = membership_.roster;
-  membership_.failure.report(
-      {UNISONO_ABORTED, fmt::format("{} destroyed {} while calls were in flight", roster.describe(roster.rank), roster.quoted_name)});
+  membership_.failure.report({UNISONO_ABORTED, fmt::format("{} destroyed {} while calls were in flight",
+                                                           roster.describe(roster.rank), roster.quoted_name)});
   while (pending() != 0 || runs_now_.load(std::memory_order_acquire)) {
     if (!poll(true)) std::this_thread::sleep_for(50us);
   }
@@ -202,8 +203,9 @@ void Scheduler::drain(Seconds timeout) {
     examine = !moved && backoff.pause();
     if (backoff.is_drowsy()) arm_links();
     if (stopwatch.elapsed() < kLongestLinger && backoff.stalled() < timeout) continue;
-    membership_.failure.report({UNISONO_TIMED_OUT, fmt::format("rank {} destroyed {}, and nobody took the data that it had sent",
-                                                               membership_.roster.rank, membership_.roster.quoted_name)});
+    membership_.failure.report(
+        {UNISONO_TIMED_OUT, fmt::format("rank {} destroyed {}, and nobody took the data that it had sent",
+                                        membership_.roster.rank, membership_.roster.quoted_name)});
   }
 }
 

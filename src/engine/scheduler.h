@@ -51,7 +51,7 @@ class Scheduler final : public Task {
   [[nodiscard]] uint64_t finished_collectives() const { return collectives_.finished(); }
 
   // A blocking collective, when none is queued. On one host it takes no lock and allocates nothing.
-  void run_now(Call& call, Path& chosen, Route taken);
+  void run_now(Call& call, Path& chosen, Route& taken);
 
   // Both take those that are their own.
   void add(std::deque<Operation>& operations);

@@ -75,7 +75,8 @@ class Tracer::Follower final : public Path {
     tracer_.add(fmt::format(
         R"({{"name":"{}","ph":"X",{},"ts":{:.3f},"dur":{:.3f},"args":{{"call":{},"arguments":"{}","path":"{}","algorithm":"{}","bytes":{},"microseconds waited for":{{{}}}{}}}}})",
         info(call_->announced().collective).name, tracer_.track_, began_ / 1us, (now() - began_) / 1us, call_->number,
-        describe(call_->announced()), name_of(taken_->path), algorithm_name(*taken_), payload_bytes(*call_, tracer_.membership_.roster.size()), waits, outcome));
+        describe(call_->announced()), name_of(taken_->path), algorithm_name(*taken_),
+        payload_bytes(*call_, tracer_.membership_.roster.size()), waits, outcome));
   }
 
   Tracer& tracer_;
@@ -91,10 +92,13 @@ class Tracer::Follower final : public Path {
 
 // Process ids repeat across hosts, so tracks take their numbers from the ranks' random identities.
 Tracer::Tracer(const std::string& file, const Membership& membership, Log log)
-    : file_(membership.context->trace_files.find_or_make(file, [&] { return std::make_shared<JsonArrayFile>(file); })), membership_(membership), log_(log) {
+    : file_(membership.context->trace_files.find_or_make(file, [&] { return std::make_shared<JsonArrayFile>(file); })),
+      membership_(membership),
+      log_(log) {
   const Roster& roster = membership.roster;
   const Member& self = roster.member(roster.rank);
-  track_ = fmt::format(R"("pid":{},"tid":{})", self.process % INT32_MAX + 1, roster.endpoints[roster.rank] % INT32_MAX + 1);
+  track_ =
+      fmt::format(R"("pid":{},"tid":{})", self.process % INT32_MAX + 1, roster.endpoints[roster.rank] % INT32_MAX + 1);
   const auto name = [&](const char* kind, const std::string& text) {
     add(fmt::format(R"({{"name":"{}","ph":"M",{},"args":{{"name":{}}}}})", kind, track_, json_text(text)));
   };

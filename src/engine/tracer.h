@@ -3,8 +3,8 @@
 #include <map>
 #include <mutex>
 
-#include "membership/membership.h"
 #include "engine/path.h"
+#include "membership/membership.h"
 #include "os/json_array_file.h"
 
 namespace unisono::impl {

@@ -29,7 +29,8 @@ Seconds start_of_survey(Seconds message_time) { return std::max(message_time - k
 
 std::string Watchdog::name(const Call& call) const {
   const Roster& roster = membership_.roster;
-  if (!is_message(call.collective)) return fmt::format("{}: {}", roster.name_call(call.number), describe(call.announced()));
+  if (!is_message(call.collective))
+    return fmt::format("{}: {}", roster.name_call(call.number), describe(call.announced()));
   if (call.whole != nullptr) return fmt::format("{} on {}", describe(call.announced()), roster.quoted_name);
   return fmt::format("{} with tag {} on {}", describe(call.signature, call.peer), call.tag, roster.quoted_name);
 }
@@ -39,7 +40,8 @@ std::string Watchdog::name(const Call& call) const {
 std::optional<Error> Watchdog::judge(const Call& call, int rank, Seconds stalled) const {
   const Roster& roster = membership_.roster;
   if (roster.local_rank_of(rank) < 0 && stalled < kStallBeforeAsking) return std::nullopt;
-  const PeerStatus status = membership_.status(rank, is_message(call.collective) ? Membership::kAnyAge : kStallBeforeAsking);
+  const PeerStatus status =
+      membership_.status(rank, is_message(call.collective) ? Membership::kAnyAge : kStallBeforeAsking);
   if (!is_message(call.collective)) compare_calls(membership_, rank, status);
   if (status.presence == Presence::dead) return roster.death_of(rank);
   // A rank may leave while the GPU still finishes the call that it made.
@@ -85,7 +87,8 @@ std::optional<Error> Watchdog::check_time(const Call& call, const std::vector<in
                                           Seconds last_stall) {
   const Seconds warning = warning_delay(call.timeout);
   // Thousands of messages may be waiting, and one warning tells it all.
-  const bool warns = last_stall < warning && stalled >= warning && (!since_warning_ || since_warning_->elapsed() >= warning / 2);
+  const bool warns =
+      last_stall < warning && stalled >= warning && (!since_warning_ || since_warning_->elapsed() >= warning / 2);
   const bool is_over = stalled >= call.timeout;
   if (!warns && !is_over && stalled < start_of_survey(stalled < warning ? warning : call.timeout)) return std::nullopt;
   const std::vector<std::string> states = survey(call, awaited);
@@ -119,8 +122,8 @@ void Watchdog::give_up(const Call& call) {
     const Roster& roster = membership_.roster;
     membership_.failure.report(
         names_ranks ? error
-                    : Error(error.status(),
-                            fmt::format("{} failed in {}\n{}", roster.describe(roster.rank), name(call), error.what())));
+                    : Error(error.status(), fmt::format("{} failed in {}\n{}", roster.describe(roster.rank), name(call),
+                                                        error.what())));
   }
 }
 

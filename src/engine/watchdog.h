@@ -9,7 +9,8 @@ namespace unisono::impl {
 // Looks into a call that is stuck: ends it if it can never finish or is out of time, and says who is to blame.
 class Watchdog {
  public:
-  Watchdog(const Membership& membership, const Links& links, Log log) : membership_(membership), links_(links), log_(log) {}
+  Watchdog(const Membership& membership, const Links& links, Log log)
+      : membership_(membership), links_(links), log_(log) {}
 
   // Each returns the error that should end the call, if there is one.
   //
@@ -17,7 +18,8 @@ class Watchdog {
   // have done it just before it left or died.
   [[nodiscard]] std::optional<Error> judge(const Call& call, int rank, Seconds stalled) const;
   // Also gives the warning when that is due. `last_stall` is what `stalled` was at the call's last check.
-  std::optional<Error> check_time(const Call& call, const std::vector<int>& awaited, Seconds stalled, Seconds last_stall);
+  std::optional<Error> check_time(const Call& call, const std::vector<int>& awaited, Seconds stalled,
+                                  Seconds last_stall);
   // For a collective: a failure of the communicator, or either of the above.
   std::optional<Error> examine(const Call& call, const std::vector<int>& awaited, Seconds stalled);
 

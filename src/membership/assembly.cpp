@@ -23,11 +23,22 @@ struct TableEntry {
 
 struct FirstIntroduction : Introduction {
   MemberCard card;
-  CpuSet cpus;
   std::array<TableEntry, 4> tables;  // Of liveness, that its process is in.
+  CpuSet cpus;
 };
 
 using Introductions = std::vector<FirstIntroduction>;
+
+// Every rank gets every rank's, so the zeros at the end of the set of CPUs do not travel.
+Introductions introduce(Exchange& exchange, const FirstIntroduction& mine) {
+  const std::string_view bytes = bytes_of(mine);
+  Introductions all;
+  for (std::string& other : exchange.all_gather(bytes.substr(0, bytes.find_last_not_of('\0') + 1))) {
+    other.resize(bytes.size());
+    all.push_back(Reader(other).take<FirstIntroduction>());
+  }
+  return all;
+}
 
 bool is_crowded(const Introductions& all, const FirstIntroduction& mine) {
   CpuSet cpus;
@@ -81,7 +92,8 @@ class Handout {
     if (with_table_) files_[1] = create_shared_file(LivenessTable::bytes_for(ranks_));
   }
   [[nodiscard]] bool deliver(const DescriptorBox::Label& box) const {
-    return std::ranges::all_of(files_, [&](const Descriptor& file) { return !file || DescriptorBox::deliver(box, file); });
+    return std::ranges::all_of(files_,
+                               [&](const Descriptor& file) { return !file || DescriptorBox::deliver(box, file); });
   }
   void take(DescriptorBox& box) {
     files_[0] = box.take();
@@ -89,7 +101,8 @@ class Handout {
   }
 
   void map(Assembly& assembly, int own_entry) const {
-    assembly.memory = context_.regions.find_or_make(identity_, [&] { return std::make_shared<Region>(file(0), bytes_); });
+    assembly.memory =
+        context_.regions.find_or_make(identity_, [&] { return std::make_shared<Region>(file(0), bytes_); });
     if (!with_table_) return;
     assembly.liveness = context_.monitor.enter(identity_, [&] {
       return std::make_unique<LivenessTable>(std::make_unique<Region>(file(1), LivenessTable::bytes_for(ranks_)),
@@ -173,7 +186,8 @@ void require_agreement(Exchange& exchange, const std::string& settings) {
   }
 }
 
-Assembly assemble(std::shared_ptr<Context> context, Exchange& exchange, const Settings& settings, MemorySize memory_size) {
+Assembly assemble(std::shared_ptr<Context> context, Exchange& exchange, const Settings& settings,
+                  MemorySize memory_size) {
   Assembly assembly{std::move(context)};
   // The tables that this rank names are held until one is chosen.
   const std::vector<std::shared_ptr<LivenessTable>> tables = assembly.context->monitor.liveness_tables();
@@ -183,11 +197,11 @@ Assembly assemble(std::shared_ptr<Context> context, Exchange& exchange, const Se
   mine.endpoint = random_word();
   if (box) mine.box = box->label();
   mine.cpus = usable_cpus();
-  mine.card = {machine_identity(), network_identity(),          process_identity(),
+  mine.card = {machine_identity(), network_identity(),         process_identity(),
                getpid(),           FixedText<64>(host_name()), locate_cpus(mine.cpus)};
   for (size_t index = 0; index < std::min(tables.size(), mine.tables.size()); ++index)
     mine.tables[index] = {tables[index]->identity(), tables[index]->own_entry()};
-  const Introductions all = exchange.all_gather_values(mine);
+  const Introductions all = introduce(exchange, mine);
 
   Roster& roster = assembly.roster;
   roster.rank = exchange.rank();
@@ -231,7 +245,8 @@ Assembly assemble_from(const Assembly& parent, std::span<const int> ranks, Excha
     handout.create();
     handout.map(assembly, 0);
     // A rank that cannot be reached has died, which the next round shows.
-    for (const int other : roster.local_ranks) std::ignore = roster.is_in_this_process(other) || handout.deliver(all[other].box);
+    for (const int other : roster.local_ranks)
+      std::ignore = roster.is_in_this_process(other) || handout.deliver(all[other].box);
   }
   exchange.all_gather({});
   if (box) handout.take(*box);

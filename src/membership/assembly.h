@@ -24,7 +24,8 @@ using MemorySize = size_t (*)(int local_ranks);
 void require_agreement(Exchange& exchange, const std::string& settings);
 
 // Both are collective. The second is for the listed ranks of `parent`, which know each other already.
-Assembly assemble(std::shared_ptr<Context> context, Exchange& exchange, const Settings& settings, MemorySize memory_size);
+Assembly assemble(std::shared_ptr<Context> context, Exchange& exchange, const Settings& settings,
+                  MemorySize memory_size);
 Assembly assemble_from(const Assembly& parent, std::span<const int> ranks, Exchange& exchange, MemorySize memory_size);
 
 }  // namespace unisono::impl

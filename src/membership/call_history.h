@@ -10,7 +10,8 @@ struct RecentCalls {
   static constexpr uint64_t kLength = 32;
 
   [[nodiscard]] std::optional<Signature> find(uint64_t number) const {
-    const bool is_here = number != 0 && number <= begun && begun - number < kLength && (known >> number % kLength & 1) != 0;
+    const bool is_here =
+        number != 0 && number <= begun && begun - number < kLength && (known >> number % kLength & 1) != 0;
     return is_here ? std::optional(signatures[number % kLength]) : std::nullopt;
   }
 

@@ -47,7 +47,9 @@ class LocalRanks {
   [[nodiscard]] std::vector<int> take_pleas() const;
 
  private:
-  [[nodiscard]] int entry_of(int local_rank) const { return roster_.member(roster_.local_ranks[local_rank]).liveness_entry; }
+  [[nodiscard]] int entry_of(int local_rank) const {
+    return roster_.member(roster_.local_ranks[local_rank]).liveness_entry;
+  }
 
   State* states_;
   RareState* rare_;

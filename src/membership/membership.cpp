@@ -23,7 +23,8 @@ struct Membership::Layout {
 size_t Membership::bytes_for(int local_ranks) { return Layout(0, local_ranks).end; }
 
 Membership::Membership(Assembly assembly, size_t offset, IdleHook idle_hook)
-    : Membership(std::move(assembly), Layout(offset, assembly.roster.local_size()), idle_hook) {}  // NOLINT(bugprone-use-after-move): nothing is moved yet.
+    : Membership(std::move(assembly), Layout(offset, assembly.roster.local_size()), idle_hook) {
+}  // NOLINT(bugprone-use-after-move): nothing is moved yet.
 
 Membership::Membership(Assembly&& assembly, const Layout& layout, IdleHook idle_hook)
     : Assembly(std::move(assembly)),
@@ -39,8 +40,9 @@ Membership::Membership(Assembly&& assembly, const Layout& layout, IdleHook idle_
 
 // Where the socket is full, the other's monitor thread makes up for the lost word.
 void Membership::wake_progress_thread(int local_rank) const {
-  if (!context->progress.wake(local.wake_name(local_rank), roster.endpoints[roster.local_ranks[local_rank]]))
-    local.alert(local_rank);
+  const int rank = roster.local_ranks[local_rank];
+  if (roster.is_in_this_process(rank)) return context->progress.nudge(roster.endpoints[rank]);
+  if (!context->progress.wake(local.wake_name(local_rank), roster.endpoints[rank])) local.alert(local_rank);
 }
 
 void Membership::ring() const {

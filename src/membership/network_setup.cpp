@@ -44,8 +44,8 @@ void choose_transport(Assembly& assembly, const std::vector<Member>& members, Ex
 
 void join_network(Assembly& assembly, std::vector<Member>& members, Exchange& exchange, const Settings& settings) {
   const Roster& roster = assembly.roster;
-  const bool one_network =
-      std::ranges::all_of(members, [&](const Member& other) { return other.shares_network_with(members[roster.rank]); });
+  const bool one_network = std::ranges::all_of(
+      members, [&](const Member& other) { return other.shares_network_with(members[roster.rank]); });
   std::vector<Interface> interfaces = list_interfaces(settings.interfaces);
   if (one_network) interfaces.clear();
   const bool named = !one_network && !settings.interfaces.empty();

@@ -1,5 +1,7 @@
 #include "membership/remote_ranks.h"
 
+#include <cmath>
+
 namespace unisono::impl {
 namespace {
 
@@ -18,7 +20,7 @@ RemoteRanks::RemoteRanks(const Assembly& assembly, const LocalRanks& local, cons
     const int behind = (roster_.rank + roster_.size() - distance) % roster_.size();
     if (peer_of(ahead)) watched_.push_back(ahead);
     for (const int rank : {ahead, behind}) {
-      if (peer_of(rank)) in_touch_.try_emplace(rank);
+      if (peer_of(rank)) in_touch_[rank].will_say_goodbye = true;
     }
   }
   network_.add_endpoint(roster_.endpoints[roster_.rank]);
@@ -65,18 +67,20 @@ void RemoteRanks::connect_ucx(const Patience& patience) const {
 }
 
 void RemoteRanks::send(int rank, NoteHeader::Kind kind, std::string_view text) const {
-  network_.send_note(peer_of(rank), {kind, roster_.rank, rank, roster_.endpoints[roster_.rank], roster_.endpoints[rank]},
-                     text);
+  network_.send_note(peer_of(rank),
+                     {kind, roster_.rank, rank, roster_.endpoints[roster_.rank], roster_.endpoints[rank]}, text);
 }
 
 std::string RemoteRanks::own_statement() const {
-  return pack_statement({local_.status(roster_.local_rank), failure_.is_set() ? std::optional(failure_.error()) : std::nullopt});
+  return pack_statement(
+      {local_.status(roster_.local_rank), failure_.is_set() ? std::optional(failure_.error()) : std::nullopt});
 }
 
 void RemoteRanks::note_loss(int rank, Known& known) const {
   const Peer::State state = network_.state_of(*peer_of(rank));
   if (state == Peer::State::open || (known.status && known.status->is_gone())) return;
-  known = {.status = std::make_unique<PeerStatus>(PeerStatus{state == Peer::State::dead ? Presence::dead : Presence::left})};
+  known = {.status =
+               std::make_unique<PeerStatus>(PeerStatus{state == Peer::State::dead ? Presence::dead : Presence::left})};
   if (state != Peer::State::left) failure_.report(roster_.death_of(rank));
 }
 
@@ -86,7 +90,9 @@ PeerStatus RemoteRanks::status(int rank, Seconds longest_age) {
   note_loss(rank, known);
   PeerStatus status = known.status ? *known.status : PeerStatus{};
   if (status.is_gone()) return status;
-  if (!known.unanswered && (!known.since_answer || known.since_answer->elapsed() >= longest_age)) {
+  const bool knows_enough = known.since_answer ? known.since_answer->elapsed() < longest_age
+                                               : known.will_say_goodbye && std::isinf(longest_age.count());
+  if (!known.unanswered && !knows_enough) {
     known.unanswered.emplace();
     send(rank, NoteHeader::Kind::question, {});
   }

@@ -37,6 +37,7 @@ class RemoteRanks {
     std::optional<Stopwatch> unanswered;
     std::optional<Stopwatch> since_answer;
     std::unique_ptr<PeerStatus> status;
+    bool will_say_goodbye = false;  // Even if it is never asked.
   };
 
   [[nodiscard]] const std::shared_ptr<Peer>& peer_of(int rank) const { return roster_.member(rank).peer; }

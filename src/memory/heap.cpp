@@ -27,7 +27,9 @@ std::vector<const Heap*>& inherited() {
 }  // namespace
 
 // Twice the machine's memory leaves room for gaps.
-Heap::Heap() : region_(Region::create_sparse(uint32_t(2 * (physical_memory() >> 30) + 2))) { gaps_[0] = region_.bytes(); }
+Heap::Heap() : region_(Region::create_sparse(uint32_t(2 * (physical_memory() >> 30) + 2))) {
+  gaps_[0] = region_.bytes();
+}
 
 size_t Heap::take(size_t bytes, size_t alignment) {
   const std::scoped_lock lock(mutex_);

@@ -20,7 +20,9 @@ class Window {
   }
 
   [[nodiscard]] uintptr_t offset_of(int rank, const void* pointer) const { return uintptr_t(pointer) - bases_[rank]; }
-  [[nodiscard]] std::byte* at(int rank, uintptr_t offset) const { return std::bit_cast<std::byte*>(bases_[rank] + offset); }
+  [[nodiscard]] std::byte* at(int rank, uintptr_t offset) const {
+    return std::bit_cast<std::byte*>(bases_[rank] + offset);
+  }
 
  private:
   std::vector<uintptr_t> bases_;

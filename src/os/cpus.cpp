@@ -58,7 +58,8 @@ CpuPlace locate_cpus(const CpuSet& cpus, const std::string& system_folder) {
     if (nodes[node] && holds_all(read_set(fmt::format("{}/node/node{}/cpulist", system_folder, node))))
       place.numa_node = int32_t(node);
   }
-  const CpuSet cache = read_set(fmt::format("{}/cpu/cpu{}/cache/index3/shared_cpu_list", system_folder, lowest_of(cpus)));
+  const CpuSet cache =
+      read_set(fmt::format("{}/cpu/cpu{}/cache/index3/shared_cpu_list", system_folder, lowest_of(cpus)));
   if (holds_all(cache)) place.cache = lowest_of(cache);
   return place;
 }

@@ -2,8 +2,8 @@
 // the next free round, which is the same on all ranks.
 #pragma once
 
-#include "plans/team.h"
 #include "plans/plan.h"
+#include "plans/team.h"
 
 namespace unisono::impl {
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/call.h"
-#include "plans/team.h"
 #include "plans/plan.h"
+#include "plans/team.h"
 
 namespace unisono::impl {
 

@@ -98,9 +98,8 @@ int reduce_scatter_halving(Plan& plan, const Team& team, int round, Slice target
       const auto bring = [&](const Run& run) {
         const int holder = run.member(block);
         if (holder == team.rank && keeper != team.rank) plan.send(round, keeper, held[block]);
-        return keeper == team.rank && holder != team.rank
-                   ? plan.receive(round, holder, plan.scratch(block, run.form()))
-                   : held[block];
+        return keeper == team.rank && holder != team.rank ? plan.receive(round, holder, plan.scratch(block, run.form()))
+                                                          : held[block];
       };
       const std::array halves{bring(merge.left), bring(merge.right)};
       if (keeper != team.rank) continue;

@@ -63,7 +63,7 @@ struct Plan {
   void finish(int round, std::vector<Slice> sources, Slice target, int ranks);
 
   int blocks = 1;  // Into how many a buffer without a block per rank is cut.
-  int hops = 0;  // How many hosts pass each piece on, one after the other.
+  int hops = 0;    // How many hosts pass each piece on, one after the other.
   int slots = 0;
   std::vector<Transfer> sends;
   std::vector<Transfer> receives;

@@ -57,8 +57,7 @@ void for_each_edge(const Team& team, const Visit& visit) {
     const int lower = index | distance;
     if (index % distance != 0 || lower >= team.size) continue;
     std::vector<int> subtree;
-    for (int i = lower; i < std::min(lower + distance, team.size); ++i)
-      subtree.push_back((team.root + i) % team.size);
+    for (int i = lower; i < std::min(lower + distance, team.size); ++i) subtree.push_back((team.root + i) % team.size);
     visit(level, lower == index ? team.before(distance) : team.after(distance), lower == index, subtree);
   }
 }
@@ -118,9 +117,7 @@ int broadcast_chain(Plan& plan, const Team& team, int round) {
   plan.hops = std::max(0, team.domains.count() - 2);
   return spread(plan, team, round, spread_by_chain, output(0));
 }
-int fan_out_tree(Plan& plan, const Team& team, int round) {
-  return spread(plan, team, round, spread_by_tree, kSignal);
-}
+int fan_out_tree(Plan& plan, const Team& team, int round) { return spread(plan, team, round, spread_by_tree, kSignal); }
 
 int fan_in_tree(Plan& plan, const Team& team, int round) {
   for_each_edge(team, [&](int level, int peer, bool is_parent, const auto& /*subtree*/) {

@@ -41,7 +41,7 @@ Slice collect_segment(Plan& plan, const Team& team, int round, const Segment& se
   std::vector<Slice> operands;
   for (int rank = segment.first; rank < segment.end; ++rank) {
     operands.push_back(rank == team.rank ? operand(block)
-                                          : plan.receive(round, rank, plan.scratch(block, Form::operand)));
+                                         : plan.receive(round, rank, plan.scratch(block, Form::operand)));
   }
   return plan.combine(round, std::move(operands));
 }

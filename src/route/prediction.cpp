@@ -47,7 +47,8 @@ Topology topology_of(const unisono_scenario& scenario, const Settings& settings)
   const int ranks = scenario.rank_count;
   const int hosts = std::max(1, scenario.host_count);
   std::vector<Topology::Place> places;
-  for (const int host : spread_over(ranks, settings.allows(TransportKind::shm) ? hosts : ranks)) places.push_back({host});
+  for (const int host : spread_over(ranks, settings.allows(TransportKind::shm) ? hosts : ranks))
+    places.push_back({host});
   const Topology topology(places, {.one_network = hosts == 1});
   const int gpus = int(std::min<int64_t>(ranks, int64_t{hosts} * scenario.gpus_per_host));
   return gpus != 0 ? topology.with_gpus(spread_over(ranks, gpus)) : topology;
@@ -77,8 +78,8 @@ double traffic_of(Collective collective, size_t bytes) {
   return info(collective).in == Extent::none ? 0 : double(bytes) * (both_are_whole ? 2 : 1);
 }
 
-std::string list_plans(const unisono_scenario& scenario, Collective collective, const Route& chosen, const Chooser& chooser,
-                       const Machine& machine) {
+std::string list_plans(const unisono_scenario& scenario, Collective collective, const Route& chosen,
+                       const Chooser& chooser, const Machine& machine) {
   std::string text = fmt::format("Algorithm  {}{}\nPredicted  {}\n\n  {:<12}{:>12}{:>14}\n", chosen.plan->name,
                                  chosen.is_tuned ? ", from UNISONO_TUNE" : "",
                                  show(chooser.load_of(*chosen.plan, collective).predict(scenario.bytes, machine)),
@@ -101,7 +102,9 @@ std::string predict_on_gpus(const unisono_scenario& scenario, Collective collect
   if (chosen.method == Method::nccl_collective) return "Path       NCCL, with an algorithm of its own\n";
   const Machine machine{network.latency, network.link_rate, kGpuTimePerRank,
                         kGpuCopyRate / divide_up(ranks, topology.gpus()->count())};
-  return fmt::format("Path       {}\n", chosen.path == PathKind::shared_gpu ? "shared GPU" : "NCCL, with the link's figures between any two GPUs") +
+  return fmt::format("Path       {}\n", chosen.path == PathKind::shared_gpu
+                                            ? "shared GPU"
+                                            : "NCCL, with the link's figures between any two GPUs") +
          list_plans(scenario, collective, chosen, topology.gpu_plans(), machine);
 }
 
@@ -121,9 +124,11 @@ std::string predict_on_hosts(const unisono_scenario& scenario, const Signature& 
                                              Seconds(traffic_of(collective, scenario.bytes) / machine.copy_rate));
   }
   const Seconds by_multicast = time_by_multicast(scenario, collective, machine);
-  if (path == PathKind::multicast && policy.multicast == MulticastUse::force) return hand_written("multicast", by_multicast);
+  if (path == PathKind::multicast && policy.multicast == MulticastUse::force)
+    return hand_written("multicast", by_multicast);
   const Route unicast = route(signature, topology, policy, {.multicast_serves = false});
-  std::string plans = "Path       planned\n" + list_plans(scenario, collective, unicast, topology.host_plans(), machine);
+  std::string plans =
+      "Path       planned\n" + list_plans(scenario, collective, unicast, topology.host_plans(), machine);
   if (path != PathKind::multicast) return plans;
   return plans +
          fmt::format(
@@ -140,7 +145,8 @@ std::string predict(const unisono_scenario& scenario, const Settings& settings) 
   const Policy policy(settings);
   if (!topology.gpus()) return predict_on_hosts(scenario, signature, topology, policy, machine);
   const Route chosen = route(signature, topology, policy, {.on_gpu = true});
-  if (chosen.path != PathKind::staged) return predict_on_gpus(scenario, signature.collective, chosen, topology, machine);
+  if (chosen.path != PathKind::staged)
+    return predict_on_gpus(scenario, signature.collective, chosen, topology, machine);
   signature.placement = Placement::host;
   return "Staged through host memory, and then:\n" + predict_on_hosts(scenario, signature, topology, policy, machine);
 }

@@ -9,8 +9,10 @@ constexpr size_t kLeastMulticastBytes = 64 * kKiB;
 constexpr size_t kMostMulticastFlows = 64;
 
 bool suits_multicast(const Signature& signature, const Topology& topology, const Policy& policy) {
-  const bool gathers = signature.collective == Collective::all_gather || signature.collective == Collective::all_gatherv;
-  if (policy.multicast == MulticastUse::off || (!gathers && signature.collective != Collective::broadcast)) return false;
+  const bool gathers =
+      signature.collective == Collective::all_gather || signature.collective == Collective::all_gatherv;
+  if (policy.multicast == MulticastUse::off || (!gathers && signature.collective != Collective::broadcast))
+    return false;
   if (policy.multicast == MulticastUse::force) return topology.size() > 1;
   const size_t flows = gathers ? topology.size() : 1;
   return !topology.is_one_network() && topology.hosts().count() > 2 && flows <= kMostMulticastFlows &&
@@ -18,8 +20,9 @@ bool suits_multicast(const Signature& signature, const Topology& topology, const
 }
 
 bool has_one_kernel(const Signature& signature) {
-  return signature.op < kScaledSumCode && (is_basic(signature.collective) || signature.collective == Collective::reduce ||
-                                           signature.collective == Collective::gather);
+  return signature.op < kScaledSumCode &&
+         (is_basic(signature.collective) || signature.collective == Collective::reduce ||
+          signature.collective == Collective::gather);
 }
 
 Route route_on_gpus(const Signature& signature, const Topology& topology, const Policy& policy, const Facts& facts) {
@@ -33,7 +36,8 @@ Route route_on_gpus(const Signature& signature, const Topology& topology, const 
   if (const PlannedAlgorithm* const tuned = policy.tuning.find(signature, topology.size()))
     return {path, Method::plan, true, tuned};
   if (is_one_gpu && has_one_kernel(signature)) return {path, Method::one_kernel};
-  if (!is_one_gpu && has_one_each && nccl_can_do(signature, policy.reproducible)) return {path, Method::nccl_collective};
+  if (!is_one_gpu && has_one_each && nccl_can_do(signature, policy.reproducible))
+    return {path, Method::nccl_collective};
   // Pieces do not overlap in time there, so a chain would gain nothing.
   const size_t bytes = signature.collective == Collective::broadcast ? 0 : message_bytes(signature, topology.size());
   return {path, Method::plan, false, &topology.gpu_plans().choose(signature.collective, bytes)};

@@ -69,7 +69,8 @@ namespace routing {
 std::optional<Route> beyond_shared_memory(const Signature& signature, const Topology& topology, const Policy& policy,
                                           const Facts& facts);
 
-inline Method in_shared_memory(const Signature& signature, const Topology& topology, const Facts& facts) {
+[[gnu::always_inline]] inline Method in_shared_memory(const Signature& signature, const Topology& topology,
+                                                      const Facts& facts) {
   // Beyond these, reading every rank's whole input costs more than a second step, and two ranks gain more by halving
   // the work than by saving a step.
   constexpr size_t kMostReducedInOneStep = 8 * kKiB;
@@ -100,7 +101,8 @@ inline bool suits_shared_memory(const Signature& signature, const Topology& topo
 
 // It rests on its arguments alone, which are the same on all ranks, so they choose alike without a word. The commonest
 // case is inline, since a short call's time is mostly that of its instructions.
-inline Route route(const Signature& signature, const Topology& topology, const Policy& policy, const Facts& facts = {}) {
+[[gnu::always_inline]] inline Route route(const Signature& signature, const Topology& topology, const Policy& policy,
+                                          const Facts& facts = {}) {
   if (facts.on_gpu || !routing::suits_shared_memory(signature, topology) || !policy.tuning.empty() ||
       policy.multicast == MulticastUse::force) {
     if (const std::optional<Route> found = routing::beyond_shared_memory(signature, topology, policy, facts))

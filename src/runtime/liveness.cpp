@@ -34,7 +34,8 @@ bool LivenessTable::is_dead(int entry) const {
 
 bool LivenessTable::is_silent(int entry) const {
   constexpr Seconds kLongestSilence = 250ms;
-  return entry != own_ && Clock::now().time_since_epoch() - Clock::duration(entries_[entry].heartbeat) > kLongestSilence;
+  return entry != own_ &&
+         Clock::now().time_since_epoch() - Clock::duration(entries_[entry].heartbeat) > kLongestSilence;
 }
 
 // Whoever dies, some running process has a dead one next, so one look per process covers the host.

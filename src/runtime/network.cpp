@@ -75,7 +75,8 @@ std::shared_ptr<Peer> Network::meet(const PeerCard& card) {
   std::shared_ptr<Peer> peer = find_or_add(card.identity);
   const bool has_broken_data = peer->tcp && peer->tcp->is_broken();
   if (peer->state != Peer::State::open || has_broken_data) {
-    const std::shared_ptr<Connection> sound = peer->tcp && peer->tcp->is_attached() && !has_broken_data ? peer->tcp : nullptr;
+    const std::shared_ptr<Connection> sound =
+        peer->tcp && peer->tcp->is_attached() && !has_broken_data ? peer->tcp : nullptr;
     peers_.erase(card.identity);
     peer = find_or_add(card.identity);
     peer->tcp = sound;

@@ -25,7 +25,8 @@ class Network {
   struct Reach {
     Peer::State state;
     bool is_connected;
-    bool machine_answers;  // A stopped process's machine still acknowledges what is sent. Across a cut link nothing does.
+    bool machine_answers;  // A stopped process's machine still acknowledges what is sent. Across a cut link nothing
+                           // does.
     std::string problems;
   };
 

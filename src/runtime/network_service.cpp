@@ -55,7 +55,8 @@ void Network::make_connections() {
       const bool is_unwanted = (peer.use_count() == 1 || peer->state != Peer::State::open) && dialer.may_be_dropped();
       const bool is_over = socket || dialer.is_refused() || is_unwanted;
       // Where a control connection stands, its end will tell better what became of the process.
-      if (dialer.is_refused() && purpose == Purpose::control && peer->control.empty() && peer->state == Peer::State::open)
+      if (dialer.is_refused() && purpose == Purpose::control && peer->control.empty() &&
+          peer->state == Peer::State::open)
         peer->state = Peer::State::left;
       if (socket) {
         peer->proven_address = dialer.address();
@@ -105,7 +106,8 @@ bool Network::settle_losses() {
   for (const std::shared_ptr<Peer>& peer : connected_) {
     std::vector<MessageStream>& control = peer->control;
     if (control.empty() || !std::ranges::all_of(control, &MessageStream::is_exhausted)) continue;
-    const bool proven = std::ranges::any_of(control, [](const MessageStream& one) { return one.socket().error() == 0; });
+    const bool proven =
+        std::ranges::any_of(control, [](const MessageStream& one) { return one.socket().error() == 0; });
     peer->state = proven ? Peer::State::dead : Peer::State::reset;
     if (peer->has_said_farewell) peer->state = Peer::State::left;
     has_lost_a_peer_ |= !peer->has_said_farewell;
@@ -158,7 +160,8 @@ void Network::relieve_quiet_connections() {
   {
     const std::scoped_lock lock(mutex_);
     for (const std::shared_ptr<Peer>& peer : connected_) {
-      if (peer->tcp && peer->tcp->is_attached() && !peer->tcp->is_broken() && peer->tcp->has_been_quiet()) quiet.push_back(peer->tcp);
+      if (peer->tcp && peer->tcp->is_attached() && !peer->tcp->is_broken() && peer->tcp->has_been_quiet())
+        quiet.push_back(peer->tcp);
     }
   }
   std::vector<pollfd> interests;

@@ -32,14 +32,31 @@ void ProgressThread::start() {
   started_ = true;
 }
 
-// The thread says that it sleeps before its last look at `has_adopted_`, so either it sees this or it is rung.
-void ProgressThread::adopt(EndpointId endpoint, std::weak_ptr<Task> task) {
-  {
-    const std::scoped_lock lock(mutex_);
-    adopted_[endpoint] = std::move(task);
-    has_adopted_ = true;
-  }
+// The thread says that it sleeps before its last look at `has_news_`, so either it sees this or it is rung.
+void ProgressThread::announce_news() {
+  has_news_ = true;
   if (is_asleep_.exchange(false)) alarm_.ring();
+}
+
+void ProgressThread::adopt(EndpointId endpoint, std::weak_ptr<Task> task) {
+  std::unique_lock lock(mutex_);
+  adopted_[endpoint] = std::move(task);
+  lock.unlock();
+  announce_news();
+}
+
+void ProgressThread::nudge(EndpointId endpoint) {
+  std::unique_lock lock(mutex_);
+  nudged_.push_back(endpoint);
+  lock.unlock();
+  announce_news();
+}
+
+void ProgressThread::wake_entry(EndpointId endpoint) {
+  const auto found = entries_.find(endpoint);
+  if (found == entries_.end()) return;
+  found->second.is_first_nap = true;
+  unpark(endpoint, found->second);
 }
 
 void ProgressThread::unpark(EndpointId endpoint, Entry& entry) {
@@ -48,9 +65,9 @@ void ProgressThread::unpark(EndpointId endpoint, Entry& entry) {
 
 void ProgressThread::collect_news(Seconds now) {
   constexpr int kMostWakesAtOnce = 1024;
-  if (has_adopted_) {
+  if (has_news_) {
     const std::scoped_lock lock(mutex_);
-    has_adopted_ = false;
+    has_news_ = false;
     for (auto& [endpoint, task] : adopted_) {
       Entry& entry = entries_[endpoint];
       entry.task = std::move(task);
@@ -59,14 +76,13 @@ void ProgressThread::collect_news(Seconds now) {
       unpark(endpoint, entry);
     }
     adopted_.clear();
+    for (const EndpointId endpoint : nudged_) wake_entry(endpoint);
+    nudged_.clear();
   }
   for (int count = 0; count < kMostWakesAtOnce && (polled_.empty() || polled_.size() != entries_.size()); ++count) {
     const std::optional<EndpointId> endpoint = socket_.receive();
     if (!endpoint) break;
-    const auto found = entries_.find(*endpoint);
-    if (found == entries_.end()) continue;
-    found->second.is_first_nap = true;
-    unpark(*endpoint, found->second);
+    wake_entry(*endpoint);
   }
   if (now < earliest_due_) return;
   earliest_due_ = now + kLongestSleep;
@@ -113,7 +129,7 @@ void ProgressThread::run() {
       }
       std::array interests{alarm_.interest(), socket_.interest()};
       is_asleep_ = true;
-      if (!has_adopted_) wait_for_any(interests, entries_.empty() ? kLongestSleep : earliest_due_ - running_time());
+      if (!has_news_) wait_for_any(interests, entries_.empty() ? kLongestSleep : earliest_due_ - running_time());
       is_asleep_ = false;
       if (interests.front().revents != 0) alarm_.clear();
     } catch (const std::exception&) {

@@ -38,7 +38,9 @@ class ProgressThread {
   // It keeps the task for as long as that needs progress.
   void adopt(EndpointId endpoint, std::weak_ptr<Task> task);
 
-  // For a doorbell: has the thread whose socket has that name look at a task. False if that was lost.
+  // Has it look at a task, if that is parked.
+  void nudge(EndpointId endpoint);
+  // The same in another process: the one whose socket has that name. False if that was lost.
   [[nodiscard]] bool wake(uint64_t name, EndpointId endpoint) const { return socket_.send(name, endpoint); }
   [[nodiscard]] uint64_t wake_name() const { return socket_.name(); }
 
@@ -52,6 +54,8 @@ class ProgressThread {
   };
 
   void run();
+  void announce_news();
+  void wake_entry(EndpointId endpoint);
   void unpark(EndpointId endpoint, Entry& entry);
   void collect_news(Seconds now);
   enum class Next { keep_polling, park, drop };
@@ -62,9 +66,10 @@ class ProgressThread {
   std::atomic<bool> started_ = false;
   std::atomic<bool> stopping_ = false;
   std::atomic<bool> is_asleep_ = false;
-  std::atomic<bool> has_adopted_ = false;
+  std::atomic<bool> has_news_ = false;
   std::mutex mutex_;
   std::unordered_map<EndpointId, std::weak_ptr<Task>> adopted_;
+  std::vector<EndpointId> nudged_;
   std::thread thread_;
 
   // The thread's own.

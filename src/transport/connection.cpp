@@ -151,7 +151,9 @@ void Connection::attach(std::unique_ptr<Wire> wire) {
   attached_ = true;
 }
 
-std::unique_ptr<Link> Connection::open(const LinkEnds& ends) { return std::make_unique<SharedLink>(shared_from_this(), ends); }
+std::unique_ptr<Link> Connection::open(const LinkEnds& ends) {
+  return std::make_unique<SharedLink>(shared_from_this(), ends);
+}
 
 void Connection::forget(EndpointId endpoint) {
   const auto lock = lock_fairly();
@@ -261,9 +263,10 @@ bool Connection::read_header(const SharedLink* caller) {
   if (in_inbox_ == nullptr && owner_.has_endpoint(in_header_.to)) in_inbox_ = &inboxes_[key];
   if (in_inbox_ == nullptr) return true;
 
+  // Credit can also come for a link that has just been closed, while its endpoint is still there.
   SharedLink* const link = in_inbox_->link;
   if ((in_inbox_->uncredited += in_left_) > kCredit ||
-      in_header_.credit > (link != nullptr ? kCredit - link->credit_ : 0)) {
+      (link != nullptr && in_header_.credit > kCredit - link->credit_)) {
     problem_ = "the peer sent a malformed frame";
     broken_ = true;
     wire_.reset();

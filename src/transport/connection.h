@@ -57,7 +57,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   // The rest is for the monitor thread.
   enum class Watch {
     none,
-    later,       // Some link sleeps, but a caller is moving data, and rings for it too.
+    later,      // Some link sleeps, but a caller is moving data, and rings for it too.
     descriptor  // Serve it when interest() is ready.
   };
   Watch watch();
@@ -124,7 +124,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::map<std::pair<EndpointId, uint32_t>, Inbox> inboxes_;
   FrameHeader in_header_{};
   size_t in_header_bytes_ = 0;
-  size_t in_left_ = 0;  // Of the frame's payload.
+  size_t in_left_ = 0;         // Of the frame's payload.
   Inbox* in_inbox_ = nullptr;  // None if the frame is for nobody.
   std::vector<std::byte> read_buffer_;
   std::span<std::byte> unread_;

@@ -29,7 +29,8 @@ class Doorbells {
   // Returns at once unless the caller is still armed for `lane`, and for the other too if `both_lanes`.
   void sleep(int local_rank, Lane lane, bool both_lanes, Seconds longest) const {
     const uint32_t needed = both_lanes ? kCallerFlags : flag(lane, Sleeper::caller);
-    if (const uint32_t seen = flags(local_rank); (seen & needed) == needed) futex_wait(flags(local_rank), seen, longest);
+    if (const uint32_t seen = flags(local_rank); (seen & needed) == needed)
+      futex_wait(flags(local_rank), seen, longest);
   }
 
   void ring(int local_rank, Lane lane) const {

@@ -49,7 +49,7 @@ class Link {
   [[nodiscard]] virtual std::optional<Error> problem() const { return std::nullopt; }
 
  protected:
-  std::span<iovec> unsent_;          // NOLINT(readability-identifier-naming)
+  std::span<iovec> unsent_;        // NOLINT(readability-identifier-naming)
   std::span<std::byte> unfilled_;  // NOLINT(readability-identifier-naming)
 };
 

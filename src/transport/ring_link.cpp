@@ -23,7 +23,8 @@ size_t ring_stride(int local_ranks) { return ring_capacity(local_ranks) + kPage;
 
 class RingLink final : public Link {
  public:
-  RingLink(Ring& out, Ring& in, size_t capacity, Doorbell peer) : out_(out), in_(in), capacity_(capacity), peer_(peer) {}
+  RingLink(Ring& out, Ring& in, size_t capacity, Doorbell peer)
+      : out_(out), in_(in), capacity_(capacity), peer_(peer) {}
 
   // At most a quarter of the ring at a time, so that the two ends copy side by side.
   Progress test_send() override {

@@ -10,7 +10,18 @@ class TcpWire final : public Wire {
   TcpWire(Socket socket, Socket other_end)
       : out_(std::move(socket)), other_end_(std::move(other_end)), in_(other_end_ ? other_end_ : out_) {}
 
-  size_t send(std::span<const iovec> parts) override { return out_.send(parts); }
+  // The system takes longer over a list of short parts than it takes to join them here.
+  size_t send(std::span<const iovec> parts) override {
+    std::array<char, 2 * kKiB> joined;
+    size_t bytes = 0;
+    for (const iovec& part : parts) {
+      if (part.iov_len > joined.size() - bytes) return out_.send(parts);
+      std::memcpy(joined.data() + bytes, part.iov_base, part.iov_len);
+      bytes += part.iov_len;
+    }
+    return out_.send(std::string_view(joined.data(), bytes));
+  }
+
   size_t receive(std::byte* data, size_t capacity) override { return in_.receive(data, capacity); }
 
   // Closing a socket with unread data resets it, which drops whatever the peer has not acknowledged.

@@ -148,7 +148,7 @@ class UcxWire final : public Wire {
     }
     const ucp_request_param_t defaults{};
     remote_.begin(transfer, api().ucp_tag_send_sync_nbx(remote_.endpoint, transfer.storage.data(), transfer.bytes,
-                                                    ucp_tag_t(owner_.identity_), &defaults));
+                                                        ucp_tag_t(owner_.identity_), &defaults));
     return transfer.bytes;
   }
 
@@ -166,7 +166,7 @@ class UcxWire final : public Wire {
       const ucp_request_param_t defaults{};
       const ucs_status_t before = remote_.status;
       remote_.begin(received_, api().ucp_tag_msg_recv_nbx(owner_.worker_.get(), received_.storage.data(), found.length,
-                                                        message, &defaults));
+                                                          message, &defaults));
       lost_ |= remote_.status != before;
     }
     const ucs_status_t result =
@@ -199,7 +199,8 @@ class UcxWire final : public Wire {
   void retire() {
     owner_.used_ = true;
     api().ucp_worker_progress(owner_.worker_.get());
-    for (; !sent_.empty() && remote_.is_over(sent_.front()); sent_.pop_front()) spare_ = std::move(sent_.front().storage);
+    for (; !sent_.empty() && remote_.is_over(sent_.front()); sent_.pop_front())
+      spare_ = std::move(sent_.front().storage);
   }
 
   Worker& owner_;
@@ -263,13 +264,14 @@ std::string Worker::own_address() const {
 std::unique_ptr<Wire> Worker::open(int64_t peer, const std::string& address) {
   const std::scoped_lock lock(mutex_);
   UcxPeer& remote = peers_[peer];
-  const ucp_ep_params_t params{
-      .field_mask =
-          UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER,
-      .address = reinterpret_cast<const ucp_address_t*>(address.data()),
-      .err_mode = UCP_ERR_HANDLING_MODE_PEER,
-      .err_handler = {
-          [](void* broken, ucp_ep_h, ucs_status_t status) { static_cast<UcxPeer*>(broken)->status = status; }, &remote}};
+  const ucp_ep_params_t params{.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
+                                             UCP_EP_PARAM_FIELD_ERR_HANDLER,
+                               .address = reinterpret_cast<const ucp_address_t*>(address.data()),
+                               .err_mode = UCP_ERR_HANDLING_MODE_PEER,
+                               .err_handler = {[](void* broken, ucp_ep_h, ucs_status_t status) {
+                                                 static_cast<UcxPeer*>(broken)->status = status;
+                                               },
+                                               &remote}};
   remote.status = api().ucp_ep_create(worker_.get(), &params, &remote.endpoint);
   return std::make_unique<UcxWire>(*this, remote, peer);
 }
@@ -315,7 +317,9 @@ bool Worker::progress() {
 
 }  // namespace
 
-std::unique_ptr<Ucx> Ucx::create(int64_t identity, const std::string& device) { return std::make_unique<Worker>(identity, device); }
+std::unique_ptr<Ucx> Ucx::create(int64_t identity, const std::string& device) {
+  return std::make_unique<Worker>(identity, device);
+}
 
 std::string Ucx::describe() {
   try {

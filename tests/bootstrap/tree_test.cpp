@@ -37,10 +37,10 @@ TEST_F(Tree, CallsAgainAfterAHangUp) {
   Socket first_call = next_caller(listener, testing::kPatience);
   ASSERT_TRUE(first_call);
   listener = {};
-  Listener listener(address, kSecret, kParent);
+  Listener parent(address, kSecret, kParent);
   first_call = {};
   size_t admitted = 0;
-  while (linked.wait_for(1ms) != std::future_status::ready) admitted += listener.admit().size();
+  while (linked.wait_for(1ms) != std::future_status::ready) admitted += parent.admit().size();
   EXPECT_NO_THROW(linked.get());
   EXPECT_EQ(admitted, 1);
 }

@@ -83,7 +83,9 @@ Assembly assemble_pair(size_t bytes) {
 
 // Rank 0 of two, whose peer has put `bytes` into the lane.
 struct Victim {
-  Victim(std::string_view bytes, Lane lane) : links(membership, rings(0), lane) { send_all(*rings(1).open(0, lane), bytes); }
+  Victim(std::string_view bytes, Lane lane) : links(membership, rings(0), lane) {
+    send_all(*rings(1).open(0, lane), bytes);
+  }
 
   [[nodiscard]] Rings rings(int local_rank) const {
     return {membership.memory->base() + 64 * kKiB, 2, local_rank, membership.doorbells};
@@ -107,7 +109,8 @@ void fuzz_connection(std::string_view bytes) {
     peer.send(start + std::string(bytes));
     const auto connection = std::make_shared<Connection>(owner);
     connection->attach(make_tcp_wire(listener.accept()));
-    const std::unique_ptr<Link> link = connection->open({1, 2, 0, 0, {&victim.membership.doorbells, 0, Lane::collectives}});
+    const std::unique_ptr<Link> link =
+        connection->open({1, 2, 0, 0, {&victim.membership.doorbells, 0, Lane::collectives}});
     std::array<std::byte, 40> room{};
     link->post_receive(room);
     link->test_receive();
@@ -172,8 +175,9 @@ void fuzz_multicast(std::string_view bytes) {
 // NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name.
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using namespace unisono::impl;
-  constexpr std::array kParsers{fuzz_settings, fuzz_tuning,   fuzz_round,  fuzz_statement, fuzz_connection,     fuzz_contact,
-                                fuzz_gate,     fuzz_listener, fuzz_frames, fuzz_messages, fuzz_multicast};
+  constexpr std::array kParsers{fuzz_settings,   fuzz_tuning,   fuzz_round,    fuzz_statement,
+                                fuzz_connection, fuzz_contact,  fuzz_gate,     fuzz_listener,
+                                fuzz_frames,     fuzz_messages, fuzz_multicast};
   try {
     if (size != 0) kParsers[data[0] % kParsers.size()]({reinterpret_cast<const char*>(data) + 1, size - 1});
   } catch (const Error&) {

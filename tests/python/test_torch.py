@@ -6,7 +6,7 @@ import pytest
 
 
 def test_every_call_works_without_an_import(torchrun, device):
-    assert len(torchrun(3, "tests/python/torch_calls.py", device).split()) == 11
+    assert len(torchrun(3, "tests/python/torch_calls.py", device).split()) == 12
 
 
 def test_pytorch_may_be_imported_second(run):

@@ -222,6 +222,20 @@ def check_timeouts_name_the_missing_rank():
     dist.barrier()
 
 
+def check_a_receive_times_out_only_once_it_is_awaited():
+    patient, through_future = (dist.new_group(timeout=timedelta(seconds=2)) for _ in range(2))
+    arrived = torch.zeros(1)
+    work = dist.irecv(arrived, PREVIOUS, group=patient)
+    time.sleep(2.5)
+    dist.send(torch.ones(1), NEXT, group=patient)
+    work.wait()
+    assert arrived.item() == 1
+    if RANK == 0:
+        future = dist.irecv(arrived, PREVIOUS, group=through_future).get_future()
+        expect_error(RuntimeError, "has not made the matching call", future.wait)
+    dist.barrier()
+
+
 for name, check in list(globals().items()):
     if name.startswith("check_"):
         check()

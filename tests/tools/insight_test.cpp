@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <fstream>
 #include <nlohmann/json.hpp>
+#include <set>
 #include <thread>
 
 #include "support/hosts.h"
@@ -46,6 +47,29 @@ TEST(Trace, ShowsEveryRanksCallsAndWhoWasAwaited) {
   EXPECT_THAT(events_named(file, "broadcast").at(0)["args"]["error"].get<std::string>(),
               HasSubstr("differs between ranks"));
   EXPECT_THAT(nlohmann::json(events_named(file, "send")).dump(), HasSubstr(R"("bytes":4000,"failed":false,"peer":2)"));
+  std::filesystem::remove(file);
+}
+
+TEST(Trace, NamesTheAlgorithmThatThePlanForetells) {
+  const std::string file = ::testing::TempDir() + "unisono-routes-" + std::to_string(getpid());
+  const ScopedVariable transports("UNISONO_TRANSPORTS", "tcp");
+  const std::array<size_t, 3> sizes{8, 100000, 4 * kMiB};
+  {
+    const ScopedVariable trace("UNISONO_TRACE", file);
+    run_processes(6, [&](Communicator& world) {
+      for (const size_t bytes : sizes) {
+        std::vector<float> data(bytes / sizeof(float));
+        world.all_reduce(data, Op::sum);
+      }
+    });
+  }
+  std::set<std::pair<size_t, std::string>> taken;
+  for (const nlohmann::json& event : events_named(file, "all_reduce"))
+    taken.emplace(event["args"]["bytes"], event["args"]["algorithm"]);
+  ASSERT_EQ(taken.size(), sizes.size());
+  EXPECT_NE(taken.begin()->second, taken.rbegin()->second);
+  for (const auto& [bytes, algorithm] : taken)
+    EXPECT_THAT(shell("unisono plan -n 6 -s " + std::to_string(bytes)).output, HasSubstr("Algorithm  " + algorithm));
   std::filesystem::remove(file);
 }
 

@@ -40,19 +40,19 @@ BootstrapClient meet_at(const Listener& listener, Seconds timeout) {
 TEST(LateListener, FindsARankStillWaitingToMeet) {
   Listener listener(Address(kLoopback, 0), kJobSecret, 0);
   std::optional<Admitted> caller;
-  std::jthread listener([&] {
+  std::jthread server([&] {
     challenge_first_caller(listener);
     std::this_thread::sleep_for(1500ms);  // Past the time that one address gets.
     caller = first_caller(listener);
   });
   const BootstrapClient meeting = meet_at(listener, 10s);
-  listener.join();
+  server.join();
   EXPECT_TRUE(caller && !has_hung_up(*caller));
 }
 
 TEST(LateListener, ThatNeverComesIsATimeout) {
   Listener listener(Address(kLoopback, 0), kJobSecret, 0);
-  const std::jthread listener([&] { challenge_first_caller(listener); });
+  const std::jthread server([&] { challenge_first_caller(listener); });
   EXPECT_THAT([&] { meet_at(listener, 1500ms); },
               ::testing::ThrowsMessage<Error>(::testing::HasSubstr("could not reach rank 0")));
 }
@@ -62,7 +62,8 @@ TEST(LateListener, FindsAPeerStillWaitingToConnect) {
   Dialer dialer({listener.address()}, kJobSecret, {Purpose::data, 0, 1, 0});
   EXPECT_FALSE(dialer.advance());
   challenge_first_caller(listener);
-  for (const Stopwatch stopwatch; stopwatch.elapsed() < Dialer::kTimeToChallenge + 200ms; std::this_thread::sleep_for(20ms))
+  for (const Stopwatch stopwatch; stopwatch.elapsed() < Dialer::kTimeToChallenge + 200ms;
+       std::this_thread::sleep_for(20ms))
     EXPECT_FALSE(dialer.advance());
   std::optional<Admitted> caller = first_caller(listener);
   EXPECT_TRUE(caller && !has_hung_up(*caller));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <set>
 
 #include "work.h"
 
@@ -33,9 +34,20 @@ class Completer : public std::enable_shared_from_this<Completer> {
     self->changed_.notify_all();
   }
 
+  // Once the work has its request, and before the ticket's arrival for that.
+  void track(const c10::intrusive_ptr<Work>& work) {
+    const std::scoped_lock lock(mutex_);
+    in_flight_.insert(work);
+  }
+
   // Returns once no work is in flight and no callback runs.
   void drain() {
     std::unique_lock lock(mutex_);
+    auto awaited = in_flight_;
+    lock.unlock();
+    for (const c10::intrusive_ptr<Work>& work : awaited) work->count_as_awaited();
+    awaited.clear();
+    lock.lock();
     changed_.wait(lock, [&] { return unfinished_ == 0 || is_this_thread; });
   }
 
@@ -47,6 +59,7 @@ class Completer : public std::enable_shared_from_this<Completer> {
     while (changed_.wait_for(lock, std::chrono::seconds(5), [&] { return !due_.empty(); })) {
       std::unique_ptr<Ticket> ticket = std::move(due_.front());
       due_.pop_front();
+      in_flight_.erase(ticket->work);
       lock.unlock();
       ticket->work->settle();
       ticket->work->fulfil();
@@ -61,6 +74,7 @@ class Completer : public std::enable_shared_from_this<Completer> {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<std::unique_ptr<Ticket>> due_;
+  std::set<c10::intrusive_ptr<Work>> in_flight_;
   size_t unfinished_ = 0;
   bool running_ = false;
 };

@@ -139,7 +139,7 @@ class Group : public c10d::Backend {
     const bool in_background = is_message || (is_async && !on_gpu && !Completer::is_this_thread);
     const std::optional<c10::Stream> stream = on_gpu ? std::optional(stream_for(batch, is_async)) : std::nullopt;
     unisono_options options{.size = sizeof options,
-                            .timeout = Seconds(timeout > kNoTimeout ? timeout : options_->timeout).count(),
+                            .timeout = own_timeout(timeout),
                             .memory = on_gpu ? UNISONO_MEMORY_CUDA : UNISONO_MEMORY_HOST};
     if (stream) options.stream = std::max(stream->native_handle(), kLegacyStream, std::less());
 
@@ -154,6 +154,12 @@ class Group : public c10d::Backend {
       work->settle();
     }
     return work;
+  }
+
+  // Zero leaves it to the communicator, under which a receive that nobody waits for yet does not time out.
+  [[nodiscard]] double own_timeout(Milliseconds given) const {
+    if (given > kNoTimeout) return Seconds(given).count();
+    return options_->timeout != first_timeout_ ? Seconds(options_->timeout).count() : 0;
   }
 
   // NCCL's barrier also waits for the GPU, and programs rely on that.
@@ -214,10 +220,12 @@ class Group : public c10d::Backend {
         .size = sizeof whole, .request = &request, .callback = Completer::arrive, .context = ticket.get()};
     throw_if_failed(unisono_group_end(&whole));
     work->request().reset(request);
+    completer_->track(work);
     Completer::arrive(UNISONO_OK, ticket.release());
   }
 
   c10::intrusive_ptr<GroupOptions> options_;
+  Milliseconds first_timeout_ = options_->timeout;  // The communicator's.
   std::shared_ptr<Completer> completer_ = std::make_shared<Completer>();
   std::optional<Batch> coalesced_;
   std::mutex collectives_mutex_;

@@ -48,6 +48,12 @@ class Work final : public c10d::Work {
     future_->markCompleted(c10::IValue(batch_.results));
   }
 
+  // A message can time out only once its request has been waited for or polled. This is for who waits in another way.
+  void count_as_awaited() {
+    int complete = 0;
+    if (request_.get() != nullptr) unisono_request_test(request_.get(), &complete);
+  }
+
   bool isCompleted() override {
     int complete = 1;
     if (request_.get() != nullptr) unisono_request_test(request_.get(), &complete);
@@ -88,6 +94,7 @@ class Work final : public c10d::Work {
       const std::vector devices = stream_ ? std::vector{stream_->device()} : std::vector<at::Device>();
       if (!future_) future_ = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors(), devices);
     }
+    count_as_awaited();
     fulfil();
     return future_;
   }

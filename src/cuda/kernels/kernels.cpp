@@ -105,7 +105,7 @@ void Kernels::compare_tokens(KernelArguments& arguments, CUstream stream) const 
 }
 
 void Kernels::launch(CUfunction function, Pattern pattern, int tasks, KernelArguments& arguments,
-                      CUstream stream) const {
+                     CUstream stream) const {
   arguments.pattern = pattern;
   arguments.alignment = common_alignment(arguments);
   // One wave of blocks, which loop: a second, partial wave would leave most of the GPU idle.

@@ -5,7 +5,7 @@
 namespace unisono::impl {
 
 BufferHandle ExportTable::share(const Allocation& allocation, DeviceMemory& bounce, size_t bounce_bytes, bool kept,
-                               ExportChanges& changes) {
+                                ExportChanges& changes) {
   if (const auto slot = slot_for(allocation, kept, changes)) return {*slot, allocation.address - allocation.base};
   if (!bounce) bounce = allocate_device_memory(bounce_bytes);
   const auto slot = slot_for(find_allocation(bounce.get()), kept, changes);

@@ -38,10 +38,10 @@ struct BufferHandle {
 
 class ExportTable {
  public:
-  // Exports `allocation`, or else `bounce`, which it allocates if need be. At most twice per `changes`. A graph needs the
-  // buffer to be `kept` until it is freed.
+  // Exports `allocation`, or else `bounce`, which it allocates if need be. At most twice per `changes`. A graph needs
+  // the buffer to be `kept` until it is freed.
   BufferHandle share(const Allocation& allocation, DeviceMemory& bounce, size_t bounce_bytes, bool kept,
-                    ExportChanges& changes);
+                     ExportChanges& changes);
 
   // Looks at one slot per call. Freed memory stays in use until the leader has closed it.
   void retire_freed(ExportChanges& changes);

@@ -16,7 +16,8 @@ auto arrays_of(SomeCall& call) {
 
 }  // namespace
 
-GpuCollectives::GpuCollectives(const GpuWiring& wiring, GpuLayout layout, const CUuuid& device, Nccl& nccl, NcclComm* comm)
+GpuCollectives::GpuCollectives(const GpuWiring& wiring, GpuLayout layout, const CUuuid& device, Nccl& nccl,
+                               NcclComm* comm)
     : wiring_(wiring),
       roster_(wiring.membership.roster),
       layout_(std::move(layout)),
@@ -101,7 +102,8 @@ void GpuCollectives::post_submission(bool context_changed) {
     if (*array != nullptr) numbers = std::copy_n(*array, roster_.size(), numbers);
   }
 
-  // The flags, the scratch and the bounce buffer serve one call at a time, also when the calls are on different streams.
+  // The flags, the scratch and the bounce buffer serve one call at a time, also when the calls are on different
+  // streams.
   if (is_delegate() || submission.buffers[0].bounced || submission.buffers[1].bounced) {
     wait_on(stream_, line.finished.get(), is_captured());
   }
@@ -280,7 +282,8 @@ Steps GpuCollectives::work(size_t first, size_t end) {
   }
 }
 
-Steps GpuCollectives::run(const Call& call, const Route& route, const Topology& topology, size_t longest_block, Workspaces& workspaces, const HostGather& gather) {
+Steps GpuCollectives::run(const Call& call, const Route& route, const Topology& topology, size_t longest_block,
+                          Workspaces& workspaces, const HostGather& gather) {
   call_ = &call;
   wiring_.counters.add(layout_.count() == 1 ? UNISONO_SHARED_GPU_BYTES : UNISONO_NCCL_BYTES,
                        payload_bytes(call, roster_.size()));

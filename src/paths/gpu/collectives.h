@@ -1,7 +1,7 @@
 #pragma once
 
-#include "paths/gpu/gpu.h"
 #include "cuda/memory/imports.h"
+#include "paths/gpu/gpu.h"
 #include "paths/gpu/plan_runner.h"
 #include "paths/gpu/workspace.h"
 
@@ -24,7 +24,8 @@ class GpuCollectives {
   GpuCollectives(const GpuWiring& wiring, GpuLayout layout, const CUuuid& device, Nccl& nccl, NcclComm* comm);
 
   // In the call's context.
-  Steps run(const Call& call, const Route& route, const Topology& topology, size_t longest_block, Workspaces& workspaces, const HostGather& gather);
+  Steps run(const Call& call, const Route& route, const Topology& topology, size_t longest_block,
+            Workspaces& workspaces, const HostGather& gather);
   [[nodiscard]] bool waits_for_others() const { return synchronizing_ && !wiring_.lockstep.all_posted(); }
   [[nodiscard]] std::vector<int> awaited() const;
   [[nodiscard]] const GpuLayout& layout() const { return layout_; }
@@ -58,7 +59,9 @@ class GpuCollectives {
   [[nodiscard]] std::span<const int> followers() const {
     return std::span(is_captured() ? layout_.mates : delegates_).subspan(1);
   }
-  [[nodiscard]] FlagPage::RankFlags& flags_of(int rank) const { return wiring_.flag_page.ranks[roster_.local_rank_of(rank)]; }
+  [[nodiscard]] FlagPage::RankFlags& flags_of(int rank) const {
+    return wiring_.flag_page.ranks[roster_.local_rank_of(rank)];
+  }
   [[nodiscard]] const Submission& submission_of(int rank) const { return submissions_[roster_.local_rank_of(rank)]; }
 
   bool switch_to(std::shared_ptr<Workspace> workspace);

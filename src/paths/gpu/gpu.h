@@ -50,7 +50,8 @@ class Gpu {
   // For each rank, a number for its GPU. Empty unless they are joined.
   [[nodiscard]] virtual std::span<const int> gpu_of_ranks() const = 0;
   // Once joined, and only if all ranks make this same call on buffers that kernels reach.
-  virtual Steps run(const Call& call, const Route& route, const Topology& topology, size_t longest_block, const HostGather& gather) = 0;
+  virtual Steps run(const Call& call, const Route& route, const Topology& topology, size_t longest_block,
+                    const HostGather& gather) = 0;
   [[nodiscard]] virtual std::vector<int> awaited() const = 0;
 
   // Waits for the match, and moves the message unless it must be staged.

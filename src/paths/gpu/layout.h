@@ -1,8 +1,8 @@
 #pragma once
 
 #include <span>
-#include "membership/roster.h"
 #include "cuda/driver/driver.h"
+#include "membership/roster.h"
 
 namespace unisono::impl {
 

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <map>
-#include "paths/gpu/gpu.h"
 #include "cuda/memory/imports.h"
+#include "paths/gpu/gpu.h"
 #include "paths/gpu/workspace.h"
 
 namespace unisono::impl {
@@ -24,7 +24,9 @@ class LocalMessages {
     ExportChanges changes;
   };
 
-  [[nodiscard]] FlagPage::RankFlags& flags_of(int rank) const { return wiring_.flag_page.ranks[roster_.local_rank_of(rank)]; }
+  [[nodiscard]] FlagPage::RankFlags& flags_of(int rank) const {
+    return wiring_.flag_page.ranks[roster_.local_rank_of(rank)];
+  }
   Steps send_part(Rendezvous& rendezvous, Workspace& workspace, CUstream stream, size_t& done);
   Steps receive_part(Rendezvous& rendezvous, Workspace& workspace, CUstream stream, size_t& done);
 

@@ -1,7 +1,7 @@
 // Where a call's buffers and stream live.
 
-#include "engine/geometry.h"
 #include "cuda/memory/allocation.h"
+#include "engine/geometry.h"
 #include "paths/gpu/gpu.h"
 
 namespace unisono::impl {

@@ -2,8 +2,8 @@
 
 #include <list>
 #include <map>
-#include "paths/gpu/gpu.h"
 #include "cuda/nccl/nccl.h"
+#include "paths/gpu/gpu.h"
 #include "paths/gpu/workspace.h"
 
 namespace unisono::impl {

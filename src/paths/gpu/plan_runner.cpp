@@ -124,7 +124,8 @@ class PlanRunner::Piece {
 };
 
 // Both ends of a transfer must cut it alike, so the pieces suit the rank that needs the most scratch.
-Steps PlanRunner::prepare(const Call& call, const PlannedAlgorithm& algorithm, const Domains& domains, const HostGather& gather) {
+Steps PlanRunner::prepare(const Call& call, const PlannedAlgorithm& algorithm, const Domains& domains,
+                          const HostGather& gather) {
   domains_ = &domains;
   const bool scaled = call.signature.op == kScaledSumCode;
   key_ = {&algorithm, call.root, scaled};

@@ -1,18 +1,19 @@
 #pragma once
 
 #include <map>
-#include "engine/geometry.h"
-#include "paths/gpu/layout.h"
-#include "paths/gpu/gpu.h"
 #include "cuda/kernels/kernels.h"
 #include "cuda/nccl/nccl.h"
+#include "engine/geometry.h"
+#include "paths/gpu/gpu.h"
+#include "paths/gpu/layout.h"
 #include "plans/model.h"
 
 namespace unisono::impl {
 
 // A rank's call, as its leader sees it.
 struct Party {
-  // Where the chunk of `slice` that begins at element `first` lies. A bounce buffer holds `piece` elements of each block.
+  // Where the chunk of `slice` that begins at element `first` lies. A bounce buffer holds `piece` elements of each
+  // block.
   [[nodiscard]] CUdeviceptr address(const Slice& slice, size_t first, size_t piece) const;
 
   Call call{Arguments{}};         // With the leader's addresses.

@@ -25,7 +25,8 @@ class RankGpu final : public Gpu {
     return path_ ? std::span(path_->layout().gpu_of) : std::span<const int>();
   }
 
-  Steps run(const Call& call, const Route& route, const Topology& topology, size_t longest_block, const HostGather& gather) override {
+  Steps run(const Call& call, const Route& route, const Topology& topology, size_t longest_block,
+            const HostGather& gather) override {
     return in_context(call.residence.context, path_->run(call, route, topology, longest_block, workspaces_, gather),
                       [this] { return path_->waits_for_others(); });
   }
@@ -45,7 +46,8 @@ class RankGpu final : public Gpu {
   Steps transfer(Rendezvous& rendezvous, bool& carried);
   void watch_stream(FlagPage::RankFlags& own);
   [[nodiscard]] std::string name_token(uint32_t token) const {
-    return token == kMessageToken ? "a message on " + wiring_.membership.roster.quoted_name : wiring_.membership.roster.name_call(token);
+    return token == kMessageToken ? "a message on " + wiring_.membership.roster.quoted_name
+                                  : wiring_.membership.roster.name_call(token);
   }
 
   GpuWiring wiring_;
@@ -217,7 +219,8 @@ bool RankGpu::release() noexcept {
     if (path->kernel_may_be_running() && since_cancelled_->elapsed() < kLongestKernel) return false;
     path->release_streams();
   }
-  for (FlagPage::RankFlags& local : std::span(page.ranks).first(std::min<size_t>(roster_.local_ranks.size(), kMostGpuLocalRanks))) {
+  for (FlagPage::RankFlags& local :
+       std::span(page.ranks).first(std::min<size_t>(roster_.local_ranks.size(), kMostGpuLocalRanks))) {
     for (FlagPage::Handshake& handshake : local.messages) handshake.release();
   }
   return streams_released_ = true;

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <vector>
-#include "os/pages.h"
 #include "cuda/driver/driver.h"
+#include "os/pages.h"
 #include "paths/gpu/flag_page.h"
 
 namespace unisono::impl {

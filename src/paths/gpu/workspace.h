@@ -24,7 +24,7 @@ class Workspace {
     Stream own_stream = create_stream();
     Event handover = create_event();  // Recorded and waited for at once.
     Event finished = create_event();  // After this rank's latest work.
-    DeviceMemory bounce;               // Memory that cannot be exported passes through here.
+    DeviceMemory bounce;              // Memory that cannot be exported passes through here.
   };
 
   Workspace(FlagPage& flag_page, int local_ranks);

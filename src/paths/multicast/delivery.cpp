@@ -98,7 +98,8 @@ void Delivery::write_notes(int host, Neighbour& neighbour) {
   }
   const Progress progress = link.test_send();
   moved_ |= progress != Progress::stuck;
-  for (; progress == Progress::done && neighbour.posted_notes != 0; --neighbour.posted_notes) neighbour.outgoing.pop_front();
+  for (; progress == Progress::done && neighbour.posted_notes != 0; --neighbour.posted_notes)
+    neighbour.outgoing.pop_front();
 }
 
 Progress Delivery::advance(Seconds now) {

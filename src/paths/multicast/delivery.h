@@ -4,8 +4,8 @@
 
 #include "paths/multicast/flow.h"
 #include "paths/multicast/packet.h"
-#include "transport/link.h"
 #include "transport/datagrams.h"
+#include "transport/link.h"
 
 namespace unisono::impl {
 

@@ -27,7 +27,9 @@ class LocalForwarding {
     }
     for (Stream& stream : outgoing_) {
       Link& link = links_.to(stream.rank);
-      const auto post = [&](std::span<std::byte> data) { link.post_send({&(stream.part = {data.data(), data.size()}), 1}); };
+      const auto post = [&](std::span<std::byte> data) {
+        link.post_send({&(stream.part = {data.data(), data.size()}), 1});
+      };
       moved |= stream.step(ready, post, [&] { return link.test_send(); });
     }
     return moved;

@@ -55,7 +55,8 @@ Steps MulticastPath::take_maximum(const Call& call, std::span<uint64_t> values) 
 
 void MulticastPath::give_up(const std::string& why) {
   if (is_forced()) fail(UNISONO_UNSUPPORTED, "UNISONO_MULTICAST is force, but {}", why);
-  if (roster_.rank == 0) Log(wiring_.settings.log, 0).info("{} does not use multicast, since {}", roster_.quoted_name, why);
+  if (roster_.rank == 0)
+    Log(wiring_.settings.log, 0).info("{} does not use multicast, since {}", roster_.quoted_name, why);
   given_up_ = true;
   datagrams_.reset();
 }
@@ -65,9 +66,11 @@ void MulticastPath::join_group() {
   int members_here = 0;
   for (int host = 0; host < domains_.count(); ++host)
     members_here += int{roster_.member(leader_of(host)).shares_network_with(self)};
-  const auto far = std::ranges::find_if_not(roster_.members, [&](const auto& other) { return other->shares_network_with(self); });
-  const Interface interface = far == roster_.members.end() ? Interface{"lo", kLoopback, {}}
-                                                           : wiring_.membership.network->interface_towards(*(*far)->peer);
+  const auto far =
+      std::ranges::find_if_not(roster_.members, [&](const auto& other) { return other->shares_network_with(self); });
+  const Interface interface = far == roster_.members.end()
+                                  ? Interface{"lo", kLoopback, {}}
+                                  : wiring_.membership.network->interface_towards(*(*far)->peer);
   try {
     datagrams_ = join_udp_group({interface, identity_, wiring_.settings.multicast_ttl, members_here > 1});
   } catch (const Error& error) {
@@ -159,9 +162,9 @@ Steps MulticastPath::spread(const Call& call, std::vector<Delivery::Block> block
   if (++round_ == 0) ++round_;
   const auto link_to = [this](int host) -> Link& { return wiring_.links.to(leader_of(host)); };
   if (is_leader()) {
-    delivery_.emplace(Delivery::Setting{*datagrams_, link_to, pace_, identity_, round_, payload_bytes_,
-                                        domains_.count(), own_host()},
-                      std::move(blocks));
+    delivery_.emplace(
+        Delivery::Setting{*datagrams_, link_to, pace_, identity_, round_, payload_bytes_, domains_.count(), own_host()},
+        std::move(blocks));
   }
   for (;;) {
     const Progress progress = delivery_ ? delivery_->advance(clock_.elapsed()) : Progress::stuck;

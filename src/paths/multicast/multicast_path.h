@@ -1,15 +1,15 @@
 #pragma once
 
-#include "engine/path.h"
 #include "base/steps.h"
+#include "engine/path.h"
 #include "paths/multicast/delivery.h"
 #include "paths/multicast/local_forwarding.h"
 #include "plans/team.h"
 
 namespace unisono::impl {
 
-// Broadcast and all-gather that put each block on the wire once. The lowest rank of each host takes part, and forwards to
-// the others. Every call opens with a short all-reduce, which proves that all ranks make the same call and are
+// Broadcast and all-gather that put each block on the wire once. The lowest rank of each host takes part, and forwards
+// to the others. Every call opens with a short all-reduce, which proves that all ranks make the same call and are
 // listening, and lets them decide alike whether to fall back on `unicast`.
 class MulticastPath final : public Path {
  public:

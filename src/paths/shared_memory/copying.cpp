@@ -22,7 +22,8 @@ void copy_outbox(const LocalCall& local, std::byte* to, const std::byte* from, s
 void deal_out(const LocalCall& local, Span piece, size_t block_distance) {
   for (int distance = 1; distance < local.size && piece.bytes != 0; ++distance) {
     const int to = nth_after_me(local, distance);
-    local.copy_through_cache(local.lockstep.slot_to(to), local.call->in + to * block_distance + piece.offset, piece.bytes);
+    local.copy_through_cache(local.lockstep.slot_to(to), local.call->in + to * block_distance + piece.offset,
+                             piece.bytes);
   }
 }
 
@@ -62,7 +63,7 @@ Outcome trade_blocks(const LocalCall& local, size_t step, size_t block_distance)
   const Outcome posted = local.post();
   // The rank's own piece, while the posts travel.
   local.deliver(local.call->out + local.rank * local.block + next.offset,
-              local.call->in + local.rank * block_distance + next.offset, next.bytes);
+                local.call->in + local.rank * block_distance + next.offset, next.bytes);
   return posted;
 }
 
@@ -129,7 +130,8 @@ Outcome all_reduce(LocalCall& local, size_t step) {
   if (const Span mine = piece_of(local.rank, 1); mine.bytes != 0) {
     for (int distance = 1; distance < local.size; ++distance) {
       const int from = nth_after_me(local, distance);
-      local.sources[from] = local.targets[distance - 1] = local.lockstep.inbox(from, outbox_bytes) + local.rank * local.piece;
+      local.sources[from] = local.targets[distance - 1] =
+          local.lockstep.inbox(from, outbox_bytes) + local.rank * local.piece;
     }
     local.sources[local.rank] = local.call->in + mine.offset;
     local.targets.back() = local.call->out + mine.offset;
@@ -160,7 +162,8 @@ Outcome all_gather(LocalCall& local, size_t step) {
   const Span posted = piece_of_block(local, step, 1);
   for (int distance = 1; distance < local.size && posted.bytes != 0; ++distance) {
     const int from = nth_after_me(local, distance);
-    local.deliver(local.call->out + from * local.block + posted.offset, local.lockstep.inbox(from, local.block), posted.bytes);
+    local.deliver(local.call->out + from * local.block + posted.offset, local.lockstep.inbox(from, local.block),
+                  posted.bytes);
   }
   const Span next = piece_of_block(local, step, 0);
   if (next.bytes == 0) return Outcome::complete;

@@ -65,7 +65,7 @@ struct LocalCall {
   int size;
   std::vector<const std::byte*> sources;
   std::vector<std::byte*> targets;
-  Window window;  // Of the ranks' heaps.
+  Window window;                   // Of the ranks' heaps.
   StreamingTrial streaming_trial;  // Of this rank as the root of broadcasts.
 
   const Call* call = nullptr;

@@ -20,8 +20,7 @@ std::vector<int> Lockstep::missing() const {
 void Lockstep::examine(int from) {
   const Post& post = post_of(from, step_);
   marks_differed_ = post.is_for(stamp_ ^ kMark, signature_);
-  if (!marks_differed_)
-    throw Disagreement(membership_.roster.local_ranks[from], post.stamp, post.signature);
+  if (!marks_differed_) throw Disagreement(membership_.roster.local_ranks[from], post.stamp, post.signature);
 }
 
 }  // namespace unisono::impl

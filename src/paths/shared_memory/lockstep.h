@@ -3,8 +3,8 @@
 #include <atomic>
 #include <vector>
 
-#include "membership/membership.h"
 #include "cpu/caches.h"
+#include "membership/membership.h"
 #include "paths/shared_memory/post.h"
 
 namespace unisono::impl {
@@ -30,8 +30,8 @@ class Lockstep {
     signature_ = call.announced();
   }
 
-  // A payload of `bytes` that fits rides in the same cache line as the post. The size chooses the box, so readers pass the
-  // same `bytes`.
+  // A payload of `bytes` that fits rides in the same cache line as the post. The size chooses the box, so readers pass
+  // the same `bytes`.
   [[nodiscard]] std::byte* outbox(size_t bytes) const { return box(rank_, step_ + 1, bytes); }
   [[nodiscard]] std::byte* inbox(int from, size_t bytes) const { return box(from, step_, bytes); }
 
@@ -91,11 +91,15 @@ class Lockstep {
 
   // All ranks' posts and short boxes lie together, so that a communicator which moves little touches few pages. Odd and
   // even steps have pages of their own: a processor that fetches ahead must not take the lines that are written next.
-  static size_t short_bytes(int local_ranks) { return round_up(local_ranks * (sizeof(Post) + kShortBoxBytes), 4 * kKiB); }
+  static size_t short_bytes(int local_ranks) {
+    return round_up(local_ranks * (sizeof(Post) + kShortBoxBytes), 4 * kKiB);
+  }
   // The odd lines keep the areas that one reduction reads side by side in different cache sets.
   static constexpr size_t kRankBytes = 2 * kAreaBytes + kSlotsBytes + 6 * kCacheLine;
 
-  [[nodiscard]] Post& post_of(int rank, uint64_t step) const { return reinterpret_cast<Post*>(short_parts_[step % 2])[rank]; }
+  [[nodiscard]] Post& post_of(int rank, uint64_t step) const {
+    return reinterpret_cast<Post*>(short_parts_[step % 2])[rank];
+  }
   static std::atomic_ref<size_t> filled(Post& post) {
     return std::atomic_ref(*reinterpret_cast<size_t*>(post.note.data()));
   }

@@ -15,8 +15,7 @@ struct Buffers {
 
 Buffers buffers_of(const LocalCall& local, int rank) {
   const auto& places = *reinterpret_cast<const BufferPlaces*>(local.lockstep.inbox(rank, sizeof(BufferPlaces)));
-  return {local.window.at(rank, places.in),
-          local.window.at(rank, places.out)};
+  return {local.window.at(rank, places.in), local.window.at(rank, places.out)};
 }
 
 Span share_of(size_t bytes, int shares, int index) {
@@ -44,7 +43,8 @@ void all_reduce(LocalCall& local) {
 }
 
 void reduce_scatter(LocalCall& local) {
-  for (int rank = 0; rank < local.size; ++rank) local.sources[rank] = buffers_of(local, rank).in + local.rank * local.block;
+  for (int rank = 0; rank < local.size; ++rank)
+    local.sources[rank] = buffers_of(local, rank).in + local.rank * local.block;
   local.targets[0] = local.call->out;
   local.reduce_into_targets(1, local.block);
 }
@@ -110,9 +110,9 @@ void work_in_buffers(LocalCall& local) {
 Outcome run_in_peer_buffers(LocalCall& local, size_t step) {
   if (step == 0) {
     const Heap* const heap = Heap::holding(local.call->in);
-    new (local.lockstep.outbox(sizeof(BufferPlaces)))
-        BufferPlaces{local.window.offset_of(local.rank, local.call->in), local.window.offset_of(local.rank, local.call->out),
-                     heap != nullptr ? heap->region().handle() : Region::Handle{}};
+    new (local.lockstep.outbox(sizeof(BufferPlaces))) BufferPlaces{
+        local.window.offset_of(local.rank, local.call->in), local.window.offset_of(local.rank, local.call->out),
+        heap != nullptr ? heap->region().handle() : Region::Handle{}};
   }
   if (step == 1) work_in_buffers(local);
   return step < 2 ? local.post() : Outcome::complete;

@@ -65,7 +65,8 @@ void SharedMemoryPath::follow_route() {
     case Collective::all_reduce:
       algorithm_ = of_two ? copying::all_reduce_of_two : copying::all_reduce;
       if (!of_two)
-        local_.piece = std::min(longest_reduced_piece(local_.size), round_up(divide_up(local_.block, local_.size), kCacheLine));
+        local_.piece =
+            std::min(longest_reduced_piece(local_.size), round_up(divide_up(local_.block, local_.size), kCacheLine));
       break;
     case Collective::reduce_scatter: algorithm_ = copying::reduce_scatter; break;
     case Collective::all_to_all: algorithm_ = copying::all_to_all; break;
@@ -73,13 +74,12 @@ void SharedMemoryPath::follow_route() {
       algorithm_ = of_two ? copying::all_gather_of_two : copying::all_gather;
       if (!of_two) local_.piece = kBytesPerStep;
       break;
-    default:
-      algorithm_ = copying::broadcast;
-      local_.piece = kBytesPerStep;
+    default: algorithm_ = copying::broadcast; local_.piece = kBytesPerStep;
   }
 }
 
-// A rank knows only of its own buffers whether they are in its heap. If so, it begins as if all were, and marks its post.
+// A rank knows only of its own buffers whether they are in its heap. If so, it begins as if all were, and marks its
+// post.
 bool SharedMemoryPath::shares_heap() {
   const bool copies = taken_->method == Method::slots || taken_->method == Method::slots_of_two;
   if (!copies || local_.block < kLeastPeerBufferBytes || window_state_ == WindowState::unreachable) return false;
@@ -100,8 +100,8 @@ bool SharedMemoryPath::open_window() {
     }
     const Member& owner = roster.member(rank);
     const auto& places = *reinterpret_cast<const BufferPlaces*>(local_.lockstep.inbox(rank, sizeof(BufferPlaces)));
-    std::shared_ptr<const Region> heap =
-        wiring_.membership.context->regions.find_or_make(owner.process, [&] { return Region::import(owner.pid, places.heap); });
+    std::shared_ptr<const Region> heap = wiring_.membership.context->regions.find_or_make(
+        owner.process, [&] { return Region::import(owner.pid, places.heap); });
     if (!heap) return false;
     local_.window.attach(rank, std::move(heap));
   }

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "base/counters.h"
-#include "membership/membership.h"
 #include "engine/path.h"
+#include "membership/membership.h"
 #include "paths/shared_memory/post.h"
 
 namespace unisono::impl {

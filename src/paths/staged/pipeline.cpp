@@ -99,8 +99,7 @@ Arguments Pipeline::describe_chunk(uint64_t chunk) {
   part.in = copier_->slot(Direction::to_host, first_ + chunk);
   part.out = copier_->slot(Direction::to_device, first_ + chunk);
   if (call_.collective == Collective::broadcast) {
-    part.in = part.out =
-        copier_->slot(rank_ == call_.root ? Direction::to_host : Direction::to_device, first_ + chunk);
+    part.in = part.out = copier_->slot(rank_ == call_.root ? Direction::to_host : Direction::to_device, first_ + chunk);
   }
   const size_t most = chunk_items_ * call_.item_size() / call_.element_size();
   const auto cut = [&](size_t count) { return std::min(most, count - std::min(count, chunk * most)); };

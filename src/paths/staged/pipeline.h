@@ -3,8 +3,8 @@
 #include <functional>
 
 #include "base/counters.h"
-#include "engine/geometry.h"
 #include "base/steps.h"
+#include "engine/geometry.h"
 #include "paths/staged/copier.h"
 
 namespace unisono::impl {

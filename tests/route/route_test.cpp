@@ -1,0 +1,116 @@
+#include "route/route.h"
+
+#include <gmock/gmock.h>
+#include <unistd.h>
+
+#include <filesystem>
+#include <fstream>
+
+#include "os/cpus.h"
+
+namespace unisono::impl {
+namespace {
+
+using ::testing::ElementsAre;
+
+Topology on_hosts(const std::vector<int>& hosts, Topology::Closeness closeness = {}) {
+  std::vector<Topology::Place> places(hosts.size());
+  for (size_t rank = 0; rank < hosts.size(); ++rank) places[rank].host = hosts[rank];
+  return {places, closeness};
+}
+
+Signature floats(Collective collective, size_t bytes, uint8_t op = UNISONO_SUM) {
+  return {.count = bytes / 4, .collective = collective, .type = UNISONO_FLOAT32, .op = op};
+}
+
+std::string way(const Signature& signature, const Topology& topology, const Environment& environment = {},
+                const Facts& facts = {}) {
+  const Route chosen = route(signature, topology, Policy(read_settings(environment)), facts);
+  return fmt::format("{}: {}", name_of(chosen.path), algorithm_name(chosen));
+}
+
+TEST(Route, OnOneHostItChangesAtTheStatedSizes) {
+  const Topology two = on_hosts({0, 0});
+  EXPECT_EQ(way(floats(Collective::all_reduce, 2044), two), "shared memory: one_step");
+  EXPECT_EQ(way(floats(Collective::all_reduce, 2048), two), "shared memory: slots_of_two");
+  EXPECT_EQ(way(floats(Collective::all_reduce, 32 * kKiB + 4), two), "shared memory: slots");
+  EXPECT_EQ(way(floats(Collective::broadcast, 4096), two), "shared memory: short_broadcast");
+  EXPECT_EQ(way(floats(Collective::broadcast, 4100), two), "shared memory: slots");
+  EXPECT_EQ(way(floats(Collective::all_reduce, 2048), two, {}, {.buffers_are_mapped = true}),
+            "shared memory: peer_buffers");
+  EXPECT_EQ(way(floats(Collective::all_reduce, 2048), on_hosts({0, 0}, {.one_process = true})),
+            "shared memory: peer_buffers");
+  EXPECT_EQ(way(floats(Collective::scan, 8), two), "planned: doubling");
+  EXPECT_EQ(way(floats(Collective::all_reduce, 8, kFunctionCode), two), "planned: doubling");
+  EXPECT_EQ(way(floats(Collective::all_reduce, 8), two, {{"UNISONO_TUNE", "all_reduce:halving"}}), "planned: halving");
+}
+
+TEST(Route, MulticastNeedsThreeHostsAndLongBlocksUnlessForced) {
+  const Topology three = on_hosts({0, 1, 2});
+  const Signature broadcast = floats(Collective::broadcast, 64 * kKiB);
+  const auto is_planned = ::testing::StartsWith("planned");
+  EXPECT_EQ(way(broadcast, three), "multicast: multicast");
+  EXPECT_THAT(way(floats(Collective::broadcast, 64 * kKiB - 4), three), is_planned);
+  EXPECT_THAT(way(broadcast, on_hosts({0, 1, 1})), is_planned);
+  EXPECT_THAT(way(broadcast, on_hosts({0, 1, 2}, {.one_network = true})), is_planned);
+  EXPECT_THAT(way(broadcast, three, {}, {.multicast_serves = false}), is_planned);
+  EXPECT_THAT(way(broadcast, three, {{"UNISONO_MULTICAST", "off"}}), is_planned);
+  EXPECT_EQ(way(floats(Collective::broadcast, 8), on_hosts({0, 0}), {{"UNISONO_MULTICAST", "force"}}),
+            "multicast: multicast");
+}
+
+TEST(Route, OnGpusItFollowsWhoSharesOne) {
+  const Topology host = on_hosts({0, 0, 0, 0});
+  const Topology shared = host.with_gpus(std::array{0, 0, 0, 0});
+  const Topology separate = host.with_gpus(std::array{0, 1, 2, 3});
+  const Signature sum = floats(Collective::all_reduce, 8);
+  const Facts on_gpu{.on_gpu = true};
+  const Environment fast{{"UNISONO_REPRODUCIBLE", "0"}};
+  EXPECT_EQ(way(sum, shared, {}, on_gpu), "shared GPU: one_kernel");
+  EXPECT_EQ(way(floats(Collective::scan, 8), shared, {}, on_gpu), "shared GPU: doubling");
+  EXPECT_THAT(way(sum, separate, {}, on_gpu), ::testing::AnyOf("NCCL: doubling", "NCCL: direct"));
+  EXPECT_EQ(way(sum, separate, fast, on_gpu), "NCCL: nccl");
+  EXPECT_NE(way(sum, host.with_gpus(std::array{0, 0, 1, 1}), fast, on_gpu), "NCCL: nccl");
+  for (const std::string& staged : {way(sum, shared, {}, {.on_gpu = true, .kernels_reach = false}),
+                                    way(sum, separate, {}, {.on_gpu = true, .gpus_are_joined = false}),
+                                    way(floats(Collective::all_reduce, 8, kFunctionCode), shared, {}, on_gpu),
+                                    way(sum, shared, {{"UNISONO_TRANSPORTS", "shm,nccl"}}, on_gpu),
+                                    way(sum, separate, {{"UNISONO_TRANSPORTS", "shm,cuda"}}, on_gpu)}) {
+    EXPECT_EQ(staged, "staged: host_chunks");
+  }
+}
+
+TEST(Topology, EachLevelDividesTheOneAboveWhereAllRanksAreConfined) {
+  // The hosts number their parts alike, and one rank of the second may run anywhere.
+  const std::vector<Topology::Place> places{{0, 0, 0}, {7, 0, 0},   {0, 0, 4}, {0, 1, 8},
+                                            {7, 1, 8}, {7, -1, -1}, {0, 0, 0}};
+  const Topology topology(places, {});
+  EXPECT_THAT(topology.hosts().ranks_of(0), ElementsAre(0, 2, 3, 6));
+  EXPECT_THAT(topology.numa_nodes().ranks_of(0), ElementsAre(0, 2, 6));
+  EXPECT_THAT(topology.numa_nodes().ranks_of(1), ElementsAre(1, 4, 5));
+  EXPECT_THAT(topology.caches().ranks_of(0), ElementsAre(0, 6));
+  EXPECT_EQ(topology.caches().count(), 4);
+}
+
+TEST(Topology, CpusAreLocatedInAMadeUpMachine) {
+  const std::filesystem::path system = ::testing::TempDir() + "unisono-system-" + std::to_string(getpid());
+  const auto write = [&](const std::string& file, const char* text) {
+    std::filesystem::create_directories((system / file).parent_path());
+    std::ofstream(system / file) << text << '\n';
+  };
+  write("node/online", "0,2");
+  write("node/node0/cpulist", "0-3");
+  write("node/node2/cpulist", "4-7,12");
+  for (const char* cpu : {"4", "5"}) write(fmt::format("cpu/cpu{}/cache/index3/shared_cpu_list", cpu), "4-5,12");
+  const auto place_of = [&](uint64_t cpus) {
+    const CpuPlace place = locate_cpus(cpus, system);
+    return std::pair(place.numa_node, place.cache);
+  };
+  EXPECT_EQ(place_of(0b1'0000'0010'0000), std::pair(2, 4));
+  EXPECT_EQ(place_of(0b1111'0000), std::pair(2, -1));
+  EXPECT_EQ(place_of(0b0001'1000), std::pair(-1, -1));
+  std::filesystem::remove_all(system);
+}
+
+}  // namespace
+}  // namespace unisono::impl
