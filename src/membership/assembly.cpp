@@ -84,8 +84,8 @@ uint64_t common_table(const Introductions& all, std::span<const int> ranks) {
 // the same process get no files, but find them in the context.
 class Handout {
  public:
-  Handout(Context& context, EndpointId leader, int ranks, MemorySize memory_size, bool with_table)
-      : context_(context), identity_(leader), ranks_(ranks), bytes_(memory_size(ranks)), with_table_(with_table) {}
+  Handout(Context& context, int ranks, MemorySize memory_size, bool with_table)
+      : context_(context), ranks_(ranks), bytes_(memory_size(ranks)), with_table_(with_table) {}
 
   void create() {
     files_[0] = create_shared_file(bytes_);
@@ -100,13 +100,14 @@ class Handout {
     if (with_table_) files_[1] = box.take();
   }
 
-  void map(Assembly& assembly, int own_entry) const {
+  // Both are known by the endpoint of the lowest rank.
+  void map(Assembly& assembly, EndpointId identity, int own_entry) const {
     assembly.memory =
-        context_.regions.find_or_make(identity_, [&] { return std::make_shared<Region>(file(0), bytes_); });
+        context_.regions.find_or_make(identity, [&] { return std::make_shared<Region>(file(0), bytes_); });
     if (!with_table_) return;
-    assembly.liveness = context_.monitor.enter(identity_, [&] {
+    assembly.liveness = context_.monitor.enter(identity, [&] {
       return std::make_unique<LivenessTable>(std::make_unique<Region>(file(1), LivenessTable::bytes_for(ranks_)),
-                                             identity_, own_entry, context_.progress.wake_name());
+                                             identity, own_entry, context_.progress.wake_name());
     });
   }
 
@@ -117,7 +118,6 @@ class Handout {
   }
 
   Context& context_;
-  uint64_t identity_;
   int ranks_;
   size_t bytes_;
   bool with_table_;
@@ -149,11 +149,11 @@ std::map<int, int> share_memory(Assembly& assembly, Exchange& exchange, const In
     entries[rank] = table != 0 ? entry_in(all[rank], table) : new_entry;
   }
 
-  Handout handout(*assembly.context, all[leader].endpoint, int(likely.size()), memory_size, table == 0);
+  Handout handout(*assembly.context, int(likely.size()), memory_size, table == 0);
   std::string reached;
   if (roster.rank == leader) {
     handout.create();
-    handout.map(assembly, entries[leader]);
+    handout.map(assembly, all[leader].endpoint, entries[leader]);
     for (const int other : std::span(likely).subspan(1)) {
       if (is_beside_leader(other) || handout.deliver(all[other].box)) reached += pack(other);
     }
@@ -167,13 +167,13 @@ std::map<int, int> share_memory(Assembly& assembly, Exchange& exchange, const In
   find_local_ranks(roster);
 
   if (roster.host_of[roster.rank] != leader) {
-    Handout own(*assembly.context, all[roster.rank].endpoint, 1, memory_size, true);
+    Handout own(*assembly.context, 1, memory_size, true);
     own.create();
-    own.map(assembly, 0);
+    own.map(assembly, all[roster.rank].endpoint, 0);
     return {{roster.rank, 0}};
   }
   if (!is_beside_leader(roster.rank)) handout.take(*box);
-  handout.map(assembly, entries[roster.rank]);
+  handout.map(assembly, all[leader].endpoint, entries[roster.rank]);
   return entries;
 }
 
@@ -233,24 +233,26 @@ Assembly assemble_from(const Assembly& parent, std::span<const int> ranks, Excha
   find_local_ranks(roster);
   if (roster.on_one_host()) assembly.network = nullptr;
 
+  // The lowest rank makes the memory while the others make their boxes.
   const int leader = roster.local_ranks.front();
+  Introduction mine{random_word(), {}};
+  Handout handout(*assembly.context, roster.local_size(), memory_size, false);
   std::optional<DescriptorBox> box;
-  if (!roster.is_in_this_process(leader)) box.emplace();
-  const std::vector<Introduction> all =
-      exchange.all_gather_values(Introduction{random_word(), box ? box->label() : DescriptorBox::Label{}});
-  for (const Introduction& other : all) roster.endpoints.push_back(other.endpoint);
-
-  Handout handout(*assembly.context, all[leader].endpoint, roster.local_size(), memory_size, false);
   if (roster.rank == leader) {
     handout.create();
-    handout.map(assembly, 0);
+    handout.map(assembly, mine.endpoint, 0);
+  } else if (!roster.is_in_this_process(leader)) {
+    mine.box = box.emplace().label();
+  }
+  const std::vector<Introduction> all = exchange.all_gather_values(mine);
+  for (const Introduction& other : all) roster.endpoints.push_back(other.endpoint);
+  for (const int other : roster.local_ranks) {
     // A rank that cannot be reached has died, which the next round shows.
-    for (const int other : roster.local_ranks)
-      std::ignore = roster.is_in_this_process(other) || handout.deliver(all[other].box);
+    if (roster.rank == leader && !roster.is_in_this_process(other)) std::ignore = handout.deliver(all[other].box);
   }
   exchange.all_gather({});
   if (box) handout.take(*box);
-  handout.map(assembly, 0);
+  handout.map(assembly, all[leader].endpoint, 0);
   return assembly;
 }
 

@@ -50,7 +50,7 @@ class Connection::SharedLink final : public Link {
     receiving_ = !unfilled_.empty();
     if (receiving_ && !inbox_->backlog.empty()) fill(inbox_->backlog.take(unfilled_), this);
     connection_.read(this, [&] { return receiving_; });
-    if (is_queued_) connection_.write(this);
+    if (is_queued_ || connection_.out_link_ == this) connection_.write(this);  // The credit.
     return progress_of(!receiving_, std::exchange(has_received_, false));
   }
 

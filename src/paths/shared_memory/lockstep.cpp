@@ -6,8 +6,8 @@ Lockstep::Lockstep(std::byte* memory, const Membership& membership)
     : membership_(membership),
       rank_(membership.roster.local_rank),
       size_(membership.roster.local_size()),
-      short_parts_{memory, memory + short_bytes(size_)},
-      long_parts_(memory + 2 * short_bytes(size_)) {}
+      packed_(reinterpret_cast<PackedPost*>(memory)),
+      parts_(memory + packed_bytes(size_)) {}
 
 std::vector<int> Lockstep::missing() const {
   std::vector<int> ranks;

@@ -19,7 +19,7 @@ class Lockstep {
   static constexpr size_t kNoteBytes = Post::kNoteBytes;
   static constexpr size_t kAreaBytes = 512 * kKiB;
 
-  static size_t bytes_for(int local_ranks) { return 2 * short_bytes(local_ranks) + size_t(local_ranks) * kRankBytes; }
+  static size_t bytes_for(int local_ranks) { return packed_bytes(local_ranks) + size_t(local_ranks) * kRankBytes; }
   Lockstep(std::byte* memory, const Membership& membership);
 
   [[nodiscard]] int rank() const { return rank_; }
@@ -87,18 +87,22 @@ class Lockstep {
   static constexpr size_t kSlotsBytes = 256 * kKiB;
   static constexpr uint64_t kMark = uint64_t{1} << 63;
 
-  static constexpr size_t kShortBoxBytes = 256;
+  static constexpr size_t kPackedBoxBytes = 128;
+  // The odd lines keep the ranks' posts, and the areas that one reduction reads side by side, in different cache sets.
+  static constexpr size_t kRankBytes = 2 * sizeof(Post) + 2 * kAreaBytes + kSlotsBytes + 2 * kCacheLine;
 
-  // All ranks' posts and short boxes lie together, so that a communicator which moves little touches few pages. Odd and
-  // even steps have pages of their own: a processor that fetches ahead must not take the lines that are written next.
-  static size_t short_bytes(int local_ranks) {
-    return round_up(local_ranks * (sizeof(Post) + kShortBoxBytes), 4 * kKiB);
-  }
-  // The odd lines keep the areas that one reduction reads side by side in different cache sets.
-  static constexpr size_t kRankBytes = 2 * kAreaBytes + kSlotsBytes + 6 * kCacheLine;
+  struct PackedPost {
+    Post post;
+    std::array<std::byte, kPackedBoxBytes> box;
+  };
 
+  static size_t packed_bytes(int local_ranks) { return round_up(2 * local_ranks * sizeof(PackedPost), 4 * kKiB); }
+  [[nodiscard]] PackedPost& packed(int rank, uint64_t step) const { return packed_[2 * rank + step % 2]; }
+  [[nodiscard]] std::byte* part_of(int rank) const { return parts_ + size_t(rank) * kRankBytes; }
   [[nodiscard]] Post& post_of(int rank, uint64_t step) const {
-    return reinterpret_cast<Post*>(short_parts_[step % 2])[rank];
+    if (step < kStepsWithPackedPosts) [[unlikely]]
+      return packed(rank, step).post;
+    return reinterpret_cast<Post*>(part_of(rank))[step % 2];
   }
   static std::atomic_ref<size_t> filled(Post& post) {
     return std::atomic_ref(*reinterpret_cast<size_t*>(post.note.data()));
@@ -108,19 +112,20 @@ class Lockstep {
   }
   [[nodiscard]] std::byte* box(int rank, uint64_t step, size_t bytes) const {
     if (bytes <= kNoteBytes) return post_of(rank, step).note.data();
-    if (bytes <= kShortBoxBytes) return short_parts_[step % 2] + size_ * sizeof(Post) + rank * kShortBoxBytes;
-    return long_parts_ + size_t(rank) * kRankBytes + step % 2 * kAreaBytes;
+    if (step < kStepsWithPackedPosts && bytes <= kPackedBoxBytes) [[unlikely]]
+      return packed(rank, step).box.data();
+    return part_of(rank) + 2 * sizeof(Post) + step % 2 * kAreaBytes;
   }
   [[nodiscard]] std::byte* slot(int rank, int index) const {
-    return long_parts_ + size_t(rank) * kRankBytes + 2 * kAreaBytes + index * slot_bytes_;
+    return part_of(rank) + 2 * sizeof(Post) + 2 * kAreaBytes + index * slot_bytes_;
   }
   void examine(int from);
 
   const Membership& membership_;
   int rank_;
   int size_;
-  std::array<std::byte*, 2> short_parts_;  // By the step's parity.
-  std::byte* long_parts_;
+  PackedPost* packed_;
+  std::byte* parts_;
   size_t slot_bytes_ = round_down(kSlotsBytes / size_, kCacheLine);
   bool swapped_ = false;
   uint64_t step_ = 0;

@@ -8,6 +8,12 @@
 
 namespace unisono::impl {
 
+// For a communicator's first steps all ranks' posts lie together, so that one which is little used touches few pages.
+// From then on each rank's have pages of their own: processors fetch ahead within a page, and so take lines from ranks
+// that are about to write them, which costs a short call a sixth of its time. The step alone decides, so all ranks
+// move at once.
+inline constexpr uint64_t kStepsWithPackedPosts = 128;
+
 // What a rank shows the others for one step of a call. Processors fetch lines in pairs.
 struct alignas(2 * kCacheLine) Post {
   static constexpr size_t kNoteBytes = kBytesInPost;

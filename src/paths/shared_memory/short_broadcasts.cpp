@@ -8,7 +8,8 @@
 namespace unisono::impl {
 
 ShortBroadcasts::ShortBroadcasts(std::byte* memory, const Membership& membership, Counters& counters)
-    : posts_(reinterpret_cast<Post*>(memory)),
+    : packed_(reinterpret_cast<Post*>(memory)),
+      parts_(memory + packed_bytes(membership.roster.local_size())),
       membership_(membership),
       counters_(counters),
       rank_(membership.roster.local_rank),
@@ -27,7 +28,7 @@ void ShortBroadcasts::start(const Call& call, Route& /*taken*/) {
 std::byte* ShortBroadcasts::payload(uint64_t turn) const {
   const size_t bytes = call_->block_bytes();
   if (bytes <= Post::kNoteBytes) return post_of(call_->root, turn).note.data();
-  std::byte* ring = reinterpret_cast<std::byte*>(posts_ + size_ * kTurns) + call_->root * kPayloadsBytes;
+  auto* ring = reinterpret_cast<std::byte*>(part_of(call_->root) + kTurns);
   const size_t* length = kPayloadLengths.data();
   for (; *length < bytes; ++length) ring += kTurns * *length;
   return ring + turn % kTurns * *length;

@@ -12,7 +12,7 @@ namespace unisono::impl {
 // waits too, unless it was also the root of the turn before; so of two ranks that both claim that role, one finds out.
 class ShortBroadcasts final : public Path {
  public:
-  static size_t bytes_for(int local_ranks) { return local_ranks * (kTurns * sizeof(Post) + kPayloadsBytes); }
+  static size_t bytes_for(int local_ranks) { return packed_bytes(local_ranks) + local_ranks * kRankBytes; }
   ShortBroadcasts(std::byte* memory, const Membership& membership, Counters& counters);
 
   void start(const Call& call, Route& taken) override;
@@ -25,9 +25,17 @@ class ShortBroadcasts final : public Path {
   static constexpr uint64_t kTurns = 16;
   // A root has a ring of payloads for each of these lengths, so that shorter ones touch fewer pages.
   static constexpr std::array<size_t, 3> kPayloadLengths{256, kKiB, kLongestShortBroadcast};
-  static constexpr size_t kPayloadsBytes = kTurns * (kPayloadLengths[0] + kPayloadLengths[1] + kPayloadLengths[2]);
+  static constexpr size_t kRankBytes =
+      kTurns * (sizeof(Post) + kPayloadLengths[0] + kPayloadLengths[1] + kPayloadLengths[2]);
 
-  [[nodiscard]] Post& post_of(int rank, uint64_t turn) const { return posts_[rank * kTurns + turn % kTurns]; }
+  static size_t packed_bytes(int local_ranks) { return round_up(local_ranks * kTurns * sizeof(Post), 4 * kKiB); }
+  // A rank's posts, and behind them its payloads.
+  [[nodiscard]] Post* part_of(int rank) const { return reinterpret_cast<Post*>(parts_ + rank * kRankBytes); }
+  [[nodiscard]] Post& post_of(int rank, uint64_t turn) const {
+    if (turn < kStepsWithPackedPosts) [[unlikely]]
+      return packed_[turn % kTurns * size_ + rank];
+    return part_of(rank)[turn % kTurns];
+  }
   [[nodiscard]] bool has_posted(int rank) const {
     return post_of(rank, awaited_turn_).step.load(std::memory_order_acquire) >= awaited_turn_;
   }
@@ -35,7 +43,8 @@ class ShortBroadcasts final : public Path {
   bool all_posted();
   void post();
 
-  Post* posts_;
+  Post* packed_;
+  std::byte* parts_;
   const Membership& membership_;
   Counters& counters_;
   int rank_;
