@@ -1,4 +1,4 @@
-// Every environment variable that the library reads as a setting. Launchers' own variables are in control/.
+// Every environment variable that the library reads as a setting. Launchers' own variables are in bootstrap/.
 #pragma once
 
 #include <bitset>
@@ -39,7 +39,7 @@ struct Settings {
   std::string token;
   std::bitset<6> transports;
   std::vector<std::string> interfaces;
-  std::string tune;  // Read by schedule/tuning.h, which knows the algorithms.
+  std::string tune;  // Read by plans/tuning.h, which knows the algorithms.
   Seconds timeout{};
   LogLevel log = LogLevel::warn;
   bool reproducible = true;

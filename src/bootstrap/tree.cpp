@@ -56,6 +56,11 @@ void BootstrapTree::call_parent(Connector& connector, const Address& address) {
   }
 }
 
+void BootstrapTree::admit_children(Listener& listener) {
+  for (Admitted& caller : listener.admit()) children_.emplace_back(std::move(caller.socket), 0);
+  if (const std::optional<Error>& obstacle = listener.obstacle()) throw Error(*obstacle);
+}
+
 void BootstrapTree::link(const TreePosition& position) {
   parent_rank_ = position.parent;
   const Address parent(position.parent_address.ip, position.parent_address.port);
@@ -65,9 +70,7 @@ void BootstrapTree::link(const TreePosition& position) {
     // No round can be complete before this rank is linked, so the server has only a failure to tell.
     if (const std::optional<std::string> failure = server_.receive()) unpack_round(*failure, 0);
     if (server_.closed()) fail(UNISONO_RANK_LOST, "rank 0 died or gave up during set-up");
-    for (Admitted& caller : listener_ ? listener_->admit() : std::vector<Admitted>())
-      children_.emplace_back(std::move(caller.socket), 0);
-    if (listener_ && listener_->obstacle()) throw Error(*listener_->obstacle());
+    if (listener_) admit_children(*listener_);
     if (connector && !parent_) call_parent(*connector, parent);
     if (std::ssize(children_) >= position.children && (!connector || parent_)) break;
     std::vector interests{server_.interest()};

@@ -39,6 +39,7 @@ class BootstrapTree {
  private:
   [[nodiscard]] Connector dial_parent(const Address& address) const;
   void call_parent(Connector& connector, const Address& address);
+  void admit_children(Listener& listener);
   // Throws once the timeout has passed.
   void wait(std::vector<pollfd> interests, const Stopwatch& stopwatch) const;
 

@@ -122,7 +122,8 @@ class MessagePort {
       return false;
     }
     Operation& send = *long_sends_.front();
-    if ((send.message.moved += piece_.count) < send.call.block_bytes()) return false;
+    send.message.moved += piece_.count;
+    if (send.message.moved < send.call.block_bytes()) return false;
     long_sends_.pop_front();
     return true;
   }

@@ -211,7 +211,8 @@ void MessageQueue::close_envelope(PeerQueue& peer, const Envelope& envelope) {
     case Envelope::Kind::late_eager: return take_late_eager(peer, envelope);
     case Envelope::Kind::data: {
       Operation& receive = *peer.cleared_receives.at(envelope.ticket);
-      if ((receive.message.moved += envelope.count) < receive.call.block_bytes()) return;
+      receive.message.moved += envelope.count;
+      if (receive.message.moved < receive.call.block_bytes()) return;
       peer.cleared_receives.erase(envelope.ticket);
       return finish(peer, receive);
     }

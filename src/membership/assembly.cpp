@@ -67,7 +67,7 @@ std::vector<int> likely_local_ranks(const Introductions& all, int rank, const Se
 }
 
 int entry_in(const FirstIntroduction& rank, uint64_t table) {
-  const auto found = std::ranges::find(rank.tables, table, &TableEntry::table);
+  const auto* const found = std::ranges::find(rank.tables, table, &TableEntry::table);
   return table != 0 && found != rank.tables.end() ? int(found->entry) : -1;
 }
 

@@ -87,6 +87,8 @@ class Network {
   void dial(const std::shared_ptr<Peer>& peer, Purpose purpose);
   std::shared_ptr<Connection> connection_to(const std::shared_ptr<Peer>& peer, NetworkTransport transport);
   void adopt(const std::shared_ptr<Peer>& peer, Purpose purpose, Socket socket, bool is_dialed);
+  bool advance_dialer(const std::shared_ptr<Peer>& peer, Purpose purpose, Dialer& dialer,
+                      std::optional<Error>& obstacle);
   void make_connections();
   std::vector<std::string> read_notes(std::span<const pollfd> interests);
   bool settle_losses();

@@ -36,6 +36,30 @@ void Network::adopt(const std::shared_ptr<Peer>& peer, Purpose purpose, Socket s
   if (!is_dialed) dial(peer, Purpose::data);
 }
 
+// Returns whether the dialer is done with.
+bool Network::advance_dialer(const std::shared_ptr<Peer>& peer, Purpose purpose, Dialer& dialer,
+                             std::optional<Error>& obstacle) {
+  Socket socket;
+  try {
+    socket = dialer.advance();
+  } catch (const Error& error) {
+    obstacle = error;
+  }
+  peer->dial_problems = dialer.problems();
+  const bool is_unwanted = (peer.use_count() == 1 || peer->state != Peer::State::open) && dialer.may_be_dropped();
+  const bool is_over = socket || dialer.is_refused() || is_unwanted;
+  // Where a control connection stands, its end will tell better what became of the process.
+  if (dialer.is_refused() && purpose == Purpose::control && peer->control.empty() && peer->state == Peer::State::open)
+    peer->state = Peer::State::left;
+  if (socket) {
+    peer->proven_address = dialer.address();
+    adopt(peer, purpose, std::move(socket), true);
+  } else if (is_unwanted) {
+    (purpose == Purpose::control ? peer->has_dialed_control : peer->has_dialed_data) = false;
+  }
+  return is_over;
+}
+
 void Network::make_connections() {
   for (Admitted& caller : listener_.admit()) {
     if (caller.greeting.purpose != Purpose::control && caller.greeting.purpose != Purpose::data) continue;
@@ -45,26 +69,7 @@ void Network::make_connections() {
   for (const std::shared_ptr<Peer>& peer : connected_) {
     for (auto entry = peer->dialers.begin(); entry != peer->dialers.end();) {
       auto& [purpose, dialer] = *entry;
-      Socket socket;
-      try {
-        socket = dialer.advance();
-      } catch (const Error& error) {
-        obstacle = error;
-      }
-      peer->dial_problems = dialer.problems();
-      const bool is_unwanted = (peer.use_count() == 1 || peer->state != Peer::State::open) && dialer.may_be_dropped();
-      const bool is_over = socket || dialer.is_refused() || is_unwanted;
-      // Where a control connection stands, its end will tell better what became of the process.
-      if (dialer.is_refused() && purpose == Purpose::control && peer->control.empty() &&
-          peer->state == Peer::State::open)
-        peer->state = Peer::State::left;
-      if (socket) {
-        peer->proven_address = dialer.address();
-        adopt(peer, purpose, std::move(socket), true);
-      } else if (is_unwanted) {
-        (purpose == Purpose::control ? peer->has_dialed_control : peer->has_dialed_data) = false;
-      }
-      entry = is_over ? peer->dialers.erase(entry) : std::next(entry);
+      entry = advance_dialer(peer, purpose, dialer, obstacle) ? peer->dialers.erase(entry) : std::next(entry);
     }
   }
   owner_.set_obstacle(obstacle);

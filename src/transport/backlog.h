@@ -36,7 +36,8 @@ class Backlog {
       const size_t bytes = std::min(total - done, chunk.filled - chunk.taken);
       copy_plain(&room[done], &chunk.data[chunk.taken], bytes);
       done += bytes;
-      if ((chunk.taken += bytes) == chunk.filled) chunks_.pop_front();
+      chunk.taken += bytes;
+      if (chunk.taken == chunk.filled) chunks_.pop_front();
     }
     bytes_ -= total;
     return total;

@@ -252,7 +252,8 @@ size_t Connection::read_wire(std::span<std::byte> room) {
 // Returns whether anything was there.
 bool Connection::read_header(const SharedLink* caller) {
   const size_t bytes = read_wire(std::as_writable_bytes(std::span(&in_header_, 1)).subspan(in_header_bytes_));
-  if ((in_header_bytes_ += bytes) < sizeof in_header_) return bytes != 0;
+  in_header_bytes_ += bytes;
+  if (in_header_bytes_ < sizeof in_header_) return bytes != 0;
   in_header_bytes_ = 0;
   in_left_ = in_header_.bytes;
 
@@ -265,8 +266,8 @@ bool Connection::read_header(const SharedLink* caller) {
 
   // Credit can also come for a link that has just been closed, while its endpoint is still there.
   SharedLink* const link = in_inbox_->link;
-  if ((in_inbox_->uncredited += in_left_) > kCredit ||
-      (link != nullptr && in_header_.credit > kCredit - link->credit_)) {
+  in_inbox_->uncredited += in_left_;
+  if (in_inbox_->uncredited > kCredit || (link != nullptr && in_header_.credit > kCredit - link->credit_)) {
     problem_ = "the peer sent a malformed frame";
     broken_ = true;
     wire_.reset();

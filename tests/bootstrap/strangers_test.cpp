@@ -53,7 +53,7 @@ TEST(Strangers, DisturbNeitherSetUpNorARunningJob) {
         EXPECT_LT(open_descriptors(), descriptors + 70);
         EXPECT_LT(proportional_memory(), memory + (size_t{2} << 20));
       }
-      // The channels for messages are new, and must get past the strangers.
+      // The connections for messages are new, and must get past the strangers.
       std::array value{rank};
       rank == 1 ? world.send(value, 0) : world.receive(value, 1);
       EXPECT_EQ(value[0], 1);
