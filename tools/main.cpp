@@ -69,7 +69,7 @@ int run_command(std::span<char*> arguments) {
   BenchCommand bench(*app.add_subcommand("bench", "Time collectives and check their results"));
   const CLI::App* doctor = app.add_subcommand("doctor", "Try each path between the ranks, and say what to change");
   CLI::App* plan = app.add_subcommand("plan", "Show the path, the algorithm and the predicted time of a call");
-  PlanCommand forecast(*plan);
+  PlanCommand planning(*plan);
   const CLI::App* info = app.add_subcommand("info", "Show what was found on this host, and every setting");
   for (CLI::App* command : app.get_subcommands({})) read_integers_as_decimal(*command);
 
@@ -78,7 +78,7 @@ int run_command(std::span<char*> arguments) {
     const auto program = std::find(arguments.begin(), arguments.end(), std::string_view("--"));
     app.parse(int(program - arguments.begin()), arguments.data());
     if (doctor->parsed()) return run_doctor();
-    if (plan->parsed()) return forecast.run();
+    if (plan->parsed()) return planning.run();
     if (!run->parsed()) return info->parsed() ? print_info() : bench.run();
     std::vector<std::string> words = run->remaining();
     if (!words.empty() && words.front().starts_with('-')) throw CLI::ExtrasError({words.front()});

@@ -28,7 +28,7 @@ std::vector<Plan> plans_of(const Claim& claim, const PlannedAlgorithm& algorithm
 }
 
 class Plans : public ::testing::TestWithParam<int> {};
-INSTANTIATE_TEST_SUITE_P(, Plans, ::testing::Range(0, int(Collective::send)),
+INSTANTIATE_TEST_SUITE_P(, Plans, ::testing::Range(0, int(Collective::split)),
                          [](const auto& test) { return std::string(kCollectives[test.param].name); });
 
 // Every root of every size meets one variant, in turn. Root 0 meets all.

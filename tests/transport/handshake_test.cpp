@@ -45,7 +45,7 @@ TEST(LateListener, FindsARankStillWaitingToMeet) {
     std::this_thread::sleep_for(1500ms);  // Past the time that one address gets.
     caller = first_caller(listener);
   });
-  const BootstrapClient meeting = meet_at(listener, 10s);
+  const BootstrapClient client = meet_at(listener, 10s);
   server.join();
   EXPECT_TRUE(caller && !has_hung_up(*caller));
 }
