@@ -12,7 +12,7 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
-from compare import SIZES, Case, name_size
+from compare import SIZES, Case, name_size, name_time, numbers
 from figures import GROUPS, ON_ONE_HOST, Choices, Measurement
 from programs import Build, RunError
 
@@ -82,7 +82,7 @@ def report(comparisons: list[Comparison], limit: float) -> bool:
             verdict = "not measured"
             if pairs := each.pairs[case]:
                 ratios = [new / old for old, new in pairs if old] or [math.nan]
-                cells = [f"{value:,.0f}" if value >= 100 else f"{value:.3g}" for value in each.medians(case)]
+                cells = [name_time(value) for value in each.medians(case)]
                 cells += [f"{each.ratio(case):.3f}", f"{min(ratios):.2f} to {max(ratios):.2f}"]
                 verdict = "WORSE" if each.ratio(case) > limit else ""
             verdicts.append("FAILED" if each.failed else verdict)
@@ -90,10 +90,6 @@ def report(comparisons: list[Comparison], limit: float) -> bool:
     counts = ", ".join(f"{verdicts.count(word)} {word.lower()}" for word in ("WORSE", "FAILED", "not measured"))
     print(f"\nOf {len(verdicts)} figures: {counts}.")
     return not any(verdicts)
-
-
-def numbers(text: str) -> list[int]:
-    return [int(word) for word in text.split(",")]
 
 
 def main() -> None:

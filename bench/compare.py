@@ -5,8 +5,6 @@ import argparse
 import importlib
 import os
 import statistics
-import subprocess
-import sys
 from collections import defaultdict
 from pathlib import Path
 
@@ -26,26 +24,11 @@ def read_times(output: str, cases: list[str]) -> dict[Case, float]:
     return {(collective, int(size)): float(time) for collective, size, time in rows}
 
 
-def run_once(contender: Contender, cases: list[str]) -> dict[Case, float]:
-    result = subprocess.run(
-        contender.command + cases,
-        env=os.environ | contender.environment,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        timeout=900,
-        check=False,
-    )
-    if result.returncode != 0:
-        sys.exit(f"{contender.name} failed:\n{result.stdout}{result.stderr}")
-    return read_times(result.stdout, cases)
-
-
 def measure(contenders: list[Contender], cases: list[str], runs: int) -> Times:
     samples: dict[str, dict[Case, list[float]]] = {contender.name: defaultdict(list) for contender in contenders}
     for _ in range(runs):
         for contender in contenders:
-            for case, time in run_once(contender, cases).items():
+            for case, time in read_times(contender.run(cases).stdout, cases).items():
                 samples[contender.name][case].append(time)
     return {name: {case: statistics.median(times) for case, times in own.items()} for name, own in samples.items()}
 
@@ -57,27 +40,48 @@ def name_size(size: int) -> str:
     return f"{size} B"
 
 
+def name_time(microseconds: float) -> str:
+    return f"{microseconds:,.0f}" if microseconds >= 100 else f"{microseconds:.3g}"
+
+
+def print_rows(rows: list[list[str]]) -> None:
+    """As a Markdown table, whose heading is the first row."""
+    for row in [rows[0], ["---"] * len(rows[0]), *rows[1:]]:
+        print("| " + " | ".join(row) + " |")
+    print()
+
+
+def numbers(text: str) -> list[int]:
+    return [int(word) for word in text.split(",")]
+
+
+def add_folder_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--build", type=Path, default=Path("build"), help="Unisono's build folder")
+    parser.add_argument("--peers", type=Path, help="where the peers are, or will be installed (default: BUILD/peers)")
+
+
+def peers_folder(options: argparse.Namespace) -> Path:
+    return Path(options.peers or options.build / "peers").resolve()
+
+
 def print_table(collective: str, times: Times) -> None:
     cases = [case for case in times["unisono"] if case[0] == collective]
     fastest = {case: min(own[case] for name, own in times.items() if name in PEERS) for case in cases}
-    rows = [[f"{collective}, µs"] + [name_size(size) for _, size in cases], ["---"] * (len(cases) + 1)]
+    rows = [[f"{collective}, µs"] + [name_size(size) for _, size in cases]]
     for name, own in times.items():
-        rows.append([name] + [f"{own[case]:,.0f}" if own[case] >= 100 else f"{own[case]:.3g}" for case in cases])
+        rows.append([name] + [name_time(own[case]) for case in cases])
     for name in [name for name in times if name not in PEERS]:
         ratios = [fastest[case] / times[name][case] for case in cases]
         title = f"fastest peer / {name} (geometric mean {statistics.geometric_mean(ratios):.2f})"
         rows.append([title] + [f"{ratio:.2f}" for ratio in ratios])
-    for row in rows:
-        print("| " + " | ".join(row) + " |")
-    print()
+    print_rows(rows)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=ALL_CASES, help="such as all_reduce:8,1024 (default: all)")
     parser.add_argument("-n", "--ranks", type=int, default=2)
-    parser.add_argument("--build", type=Path, default=Path("build"), help="Unisono's build folder")
-    parser.add_argument("--peers", type=Path, help="where the peers are, or will be installed (default: BUILD/peers)")
+    add_folder_flags(parser)
     parser.add_argument("--against", action="append", choices=PEERS, help="may be repeated (default: all)")
     parser.add_argument("--tcp", action="store_true", help="compare over TCP on loopback, with Open MPI")
     parser.add_argument("--preload", action="store_true", help="compare Open MPI with and without the drop-in")
@@ -86,14 +90,13 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=5)
     options = parser.parse_args()
 
-    folder = (options.peers or options.build / "peers").resolve()
-    crowded = options.ranks > len(os.sched_getaffinity(0))
+    folder = peers_folder(options)
     programs = options.build.resolve() / "bin"
     ours = Contender("unisono", [str(programs / "unisono"), "run", f"-n{options.ranks}", str(programs / "yardstick")])
     if options.tcp:
         ours.environment["UNISONO_TRANSPORTS"] = "tcp"
     names = ["openmpi"] if options.tcp or options.preload else options.against or PEERS
-    peers = [peer(folder, name, options.ranks, crowded, options.tcp) for name in names]
+    peers = [peer(folder, name, options.ranks, options.tcp) for name in names]
     if options.preload:
         *launcher, program = peers[0].command
         drop_in = programs.parent / "lib/libunisono_mpi.so"

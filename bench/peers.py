@@ -1,11 +1,14 @@
 """Finds or installs the MPI libraries to compare with, and says how to start each one."""
 
+import hashlib
+import os
 import shutil
 import subprocess
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
+ROOT = Path(__file__).resolve().parents[1]
 PACKAGES = {"intel": ["impi_rt"], "mpich": ["mpich"], "openmpi": ["openmpi", "ucc"]}
 PEERS = ["intel", "mpich", "openmpi", "ucc"]
 
@@ -28,6 +31,23 @@ class Contender:
     command: list[str]
     environment: dict[str, str] = field(default_factory=dict)
 
+    def followed_by(self, *words: str | Path) -> "Contender":
+        return Contender(self.name, self.command + [str(word) for word in words], self.environment)
+
+    def run(self, arguments: list[str], seconds: float = 900) -> subprocess.CompletedProcess[str]:
+        """Ends this script if the program fails. A launcher that is late gets time to end its ranks."""
+        result = subprocess.run(
+            ["timeout", "-k3", str(seconds), *self.command, *arguments],
+            env=os.environ | self.environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        if result.returncode != 0:
+            sys.exit(f"{self.name} failed with status {result.returncode}:\n{result.stdout[-3000:]}{result.stderr}")
+        return result
+
 
 def install(folder: Path, name: str) -> Path:
     prefix = folder / name
@@ -40,16 +60,36 @@ def install(folder: Path, name: str) -> Path:
     return prefix
 
 
-def build_yardstick(folder: Path, name: str) -> Path:
-    program = folder / f"yardstick-{name}"
-    if not program.exists():
+def compile_if_stale(folder: Path, name: str, result: Path, sources: list[Path], flags: list[str]) -> Path:
+    """Compiles against a peer. It compares contents, since a copy to another machine changes the files' times."""
+    digest = hashlib.sha256(b"".join(source.read_bytes() for source in sorted(sources))).hexdigest()
+    stamp = result.with_name(result.name + ".sha256")
+    if not (result.exists() and stamp.exists() and stamp.read_text() == digest):
+        print(f"Compiling {result}", file=sys.stderr)
         library = install(folder, name) / "lib"
         # Intel's package has no headers, and keeps to MPICH's ABI.
         headers = install(folder, "mpich" if name == "intel" else name) / "include"
-        source = Path(__file__).with_name("yardstick.cpp")
-        flags = ["-O2", "-std=c++20", "-DYARDSTICK_MPI", f"-I{headers}", f"-Wl,-rpath-link,{library}"]
-        subprocess.run(["g++", *flags, source, min(library.glob("libmpi.so*")), "-o", program], check=True)
-    return program
+        mpi = [f"-I{headers}", f"-Wl,-rpath-link,{library}", str(min(library.glob("libmpi.so*")))]
+        unity = "".join(f'#include "{source}"\n' for source in sources if source.suffix == ".cpp")
+        command = ["g++", "-std=c++20", "-xc++", "-", "-xnone", *flags, *mpi, "-o", str(result)]
+        subprocess.run(command, input=unity, text=True, check=True)
+        stamp.write_text(digest)
+    return result
+
+
+def build_program(folder: Path, name: str, program: str) -> Path:
+    source = ROOT / f"bench/{program}.cpp"
+    return compile_if_stale(folder, name, folder / f"{program}-{name}", [source], ["-O2", "-DYARDSTICK_MPI"])
+
+
+def build_intel_drop_in(folder: Path, build: Path) -> Path:
+    """CMake's drop-ins are tied to the system's MPIs. This one lies beside them, and needs only Intel's."""
+    patterns = ["dropin/mpi/*.cpp", "dropin/mpi/*.h", "dropin/*.h", "include/unisono/*"]
+    sources = sorted(source for pattern in patterns for source in ROOT.glob(pattern))
+    flags = ["-O3", "-DNDEBUG", "-DMPICH_SKIP_MPICXX", "-Wno-subobject-linkage", "-shared", "-fPIC", "-pthread"]
+    flags += [f"-I{ROOT}/include", f"-I{ROOT}/dropin", f"-L{build}/lib", "-lunisono", "-ldl", "-Wl,-rpath,$ORIGIN"]
+    flags += [f"-Wl,--version-script={ROOT}/dropin/mpi/exports.map,-Bsymbolic-functions,-z,nodelete"]
+    return compile_if_stale(folder, "intel", build / "lib/libunisono_intel.so", sources, flags)
 
 
 def open_mpi_flags(crowded: bool, tcp: bool) -> list[str]:
@@ -58,11 +98,15 @@ def open_mpi_flags(crowded: bool, tcp: bool) -> list[str]:
     return flags + ["--mca", "pml", "ob1", "--mca", "btl", "self,tcp" if tcp else "self,vader"]
 
 
-def peer(folder: Path, name: str, ranks: int, crowded: bool, tcp: bool) -> Contender:
-    """`crowded` means more ranks than cores: the peer then yields, and is not pinned."""
-    package = "openmpi" if name == "ucc" else name
-    program = build_yardstick(folder, package)
-    prefix = folder / package
+def package_of(name: str) -> str:
+    return "openmpi" if name == "ucc" else name
+
+
+def launcher(folder: Path, name: str, ranks: int, tcp: bool = False) -> Contender:
+    """With more ranks than cores, the peer yields and is not pinned."""
+    crowded = ranks > len(os.sched_getaffinity(0))
+    package = package_of(name)
+    prefix = install(folder, package)
     environment = LOOPBACK | {"LD_LIBRARY_PATH": str(prefix / "lib")}
     flags = ["-bind-to", "none" if crowded else "core"]
     if name == "intel":
@@ -74,5 +118,9 @@ def peer(folder: Path, name: str, ranks: int, crowded: bool, tcp: bool) -> Conte
         flags = open_mpi_flags(crowded, tcp)
         if name == "ucc":
             flags += ["--mca", "coll_ucc_enable", "1", "--mca", "coll_ucc_priority", "100"]
-    command = [str(prefix / "bin/mpiexec"), "-n", str(ranks), *flags, str(program)]
+    command = [str(prefix / "bin/mpiexec"), "-n", str(ranks), *flags]
     return Contender(name, (PRIVATE_NETWORK if package == "openmpi" else []) + command, environment)
+
+
+def peer(folder: Path, name: str, ranks: int, tcp: bool, program: str = "yardstick") -> Contender:
+    return launcher(folder, name, ranks, tcp).followed_by(build_program(folder, package_of(name), program))
