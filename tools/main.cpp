@@ -66,7 +66,7 @@ int run_command(std::span<char*> arguments) {
   run->add_flag("--keep-going", launch_options.keep_going, "Let the other ranks go on when one fails");
   run->prefix_command()->footer("Example: unisono run -n 4 -- ./program argument");
 
-  BenchCommand bench(*app.add_subcommand("bench", "Time collectives and check their results"));
+  BenchCommand bench(*app.add_subcommand("bench", "Time collectives and messages, and check their results"));
   const CLI::App* doctor = app.add_subcommand("doctor", "Try each path between the ranks, and say what to change");
   CLI::App* plan = app.add_subcommand("plan", "Show the path, the algorithm and the predicted time of a call");
   PlanCommand planning(*plan);

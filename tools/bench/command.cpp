@@ -28,6 +28,7 @@ std::vector<std::string> type_names() {
 std::vector<std::string> op_names() {
   return names_of(kBenchOps, [](size_t i) { return unisono_op_name(unisono_op(i)); });
 }
+std::vector<std::string> calls_names() { return {kCallsNames.begin(), kCallsNames.end()}; }
 
 size_t index_of(const std::vector<std::string>& names, const std::string& name) {
   return std::find(names.begin(), names.end(), name) - names.begin();
@@ -48,7 +49,9 @@ CLI::Validator byte_size() {
 
 BenchCommand::BenchCommand(CLI::App& command) {
   command.option_defaults()->always_capture_default();
-  command.add_option("collective", collectives_, "What to time")->delimiter(',')->transform(one_of(collective_names()));
+  std::vector<std::string> choices = collective_names();
+  choices.emplace_back("all");
+  command.add_option("collective", collectives_, "What to time")->delimiter(',')->transform(one_of(choices));
   command.add_option("-n,--ranks", ranks_, "How many ranks to start. Default: the launcher's, or else 2")
       ->default_str("")
       ->check(CLI::Range(1, kMostLocalRanks));
@@ -68,6 +71,8 @@ BenchCommand::BenchCommand(CLI::App& command) {
   command.add_option("-i,--iterations", common_.iterations, "Calls per round. Default: about 30 ms of them")
       ->default_str("")
       ->check(CLI::Range(1, 1 << 30));
+  command.add_option("--calls", calls_, "How calls are made. Each is waited for at once")
+      ->transform(one_of(calls_names()));
   command.add_flag("--compute", common_.compute,
                    "Before each call, run a kernel or write to the input, and time that too");
   command.add_flag("--json", json_, "Print JSON instead of a table");
@@ -85,7 +90,7 @@ std::vector<Workload> BenchCommand::workloads() const {
   workload.op = unisono_op(index_of(op_names(), op_));
   for (const std::string& name : collectives_) {
     workload.collective = &collectives()[index_of(collective_names(), name)];
-    for (const size_t size : workload.collective->traffic(1) == 0 ? std::vector<size_t>{0} : sizes) {
+    for (const size_t size : workload.collective->input == BlockCount::none ? std::vector<size_t>{0} : sizes) {
       workload.bytes = size;
       all.push_back(workload);
     }
@@ -97,7 +102,7 @@ int BenchCommand::run_rank(const std::function<Communicator()>& join) const {
   try {
     Communicator world = join();
     const std::unique_ptr<Device> device = memory_ == "cuda" ? make_cuda_device(world.rank()) : make_host_device();
-    Setup setup{world.size(), threads_, device->name(), std::nullopt};
+    Setup setup{world.size(), threads_, device->name(), common_.calls, std::nullopt};
     if (memory_ == "cuda") setup.copy_rate = measure_copy_rate(world, *device);
     std::optional<Report> report;
     if (world.rank() == 0) report.emplace(setup, json_);
@@ -137,6 +142,8 @@ int BenchCommand::run_threads() const {
 
 int BenchCommand::run() {
   if (min_bytes_ > max_bytes_) throw CLI::ValidationError("--min-bytes is above --max-bytes");
+  if (index_of(collectives_, "all") < collectives_.size()) collectives_ = collective_names();
+  common_.calls = Calls(index_of(calls_names(), calls_));
   if (ranks_ == 0 && !threads_) {
     Communicator world;
     if (world.size() > 1) return run_rank([&] { return std::move(world); });

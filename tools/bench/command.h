@@ -26,6 +26,7 @@ class BenchCommand {
   std::string memory_ = "host";
   std::string type_ = "float32";
   std::string op_ = "sum";
+  std::string calls_ = "blocking";
   size_t min_bytes_ = 8;
   size_t max_bytes_ = size_t{128} << 20;
   size_t factor_ = 4;

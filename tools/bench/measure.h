@@ -1,11 +1,16 @@
 #pragma once
 
+#include <array>
 #include <unisono/unisono.hpp>
 
 #include "bench/collective.h"
 #include "bench/device.h"
 
 namespace unisono::tools {
+
+// A call that does not block is waited for at once.
+enum class Calls { blocking, nonblocking, persistent };
+inline constexpr std::array kCallsNames{"blocking", "nonblocking", "persistent"};
 
 struct Workload {
   const Collective* collective = nullptr;
@@ -15,6 +20,7 @@ struct Workload {
   int root = 0;
   int iterations = 0;  // Zero: as many as fill a short round.
   bool compute = false;
+  Calls calls = Calls::blocking;
 };
 
 struct Timing {

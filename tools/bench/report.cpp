@@ -24,7 +24,7 @@ double limit_microseconds(const Measurement& measurement, const Setup& setup) {
 }
 
 const char* op_name(const Workload& workload) {
-  return workload.collective->reduces ? unisono_op_name(workload.op) : "none";
+  return workload.collective->reduction != Reduction::none ? unisono_op_name(workload.op) : "none";
 }
 int root_of(const Workload& workload) { return workload.collective->rooted ? workload.root : -1; }
 
@@ -34,6 +34,9 @@ Report::Report(Setup setup, bool json) : setup_(std::move(setup)), json_(json) {
   if (json_) return;
   fmt::print("# Unisono {}: {} ranks as {}, on {}\n", unisono_version(), setup_.ranks,
              setup_.threads ? "threads" : "processes", setup_.device);
+  if (setup_.calls != Calls::blocking) {
+    fmt::print("# Calls are {}, and waited for at once.\n", kCallsNames.at(size_t(setup_.calls)));
+  }
   if (setup_.copy_rate) {
     fmt::print(
         "# The limit is the time to read and write all buffers once, at the measured copy rate of {:.0f} GB/s.\n",
@@ -80,7 +83,8 @@ void Report::print_json() const {
   Json document{{"version", unisono_version()},
                 {"ranks", setup_.ranks},
                 {"ranks_are", setup_.threads ? "threads" : "processes"},
-                {"device", setup_.device}};
+                {"device", setup_.device},
+                {"calls", kCallsNames.at(size_t(setup_.calls))}};
   if (setup_.copy_rate) document["copy_gb_per_s"] = *setup_.copy_rate / 1e9;
   for (const Measurement& measurement : measurements_) {
     const auto describe = [&](const Timing& timing) {

@@ -12,6 +12,7 @@ struct Setup {
   int ranks;
   bool threads;
   std::string device;
+  Calls calls;
   std::optional<double> copy_rate;  // Bytes per second, on a GPU.
 };
 

@@ -47,10 +47,15 @@ int reduction_input(unisono_op op, int rank, int ranks, size_t index) {
   return op == UNISONO_PRODUCT ? 1 : 0;
 }
 
-int reduction_result(unisono_op op, int ranks, size_t index) {
-  int result = reduction_input(op, 0, ranks, index);
+int scan_input(unisono_op op, int rank, int ranks, size_t index) {
+  if (op != UNISONO_AVERAGE) return reduction_input(op, rank, ranks, index);
+  return rank < 2 ? reduction_input(op, rank, 2, index) : 1;
+}
+
+int reduction_result(unisono_op op, int ranks, const std::function<int(int rank)>& input_of) {
+  int result = input_of(0);
   for (int rank = 1; rank < ranks; ++rank) {
-    const int input = reduction_input(op, rank, ranks, index);
+    const int input = input_of(rank);
     switch (op) {
       case UNISONO_PRODUCT: result *= input; break;
       case UNISONO_MIN: result = std::min(result, input); break;
