@@ -10,11 +10,15 @@ target_link_libraries(yardstick PRIVATE yardstick_loop)
 target_link_libraries(yardstick_alloc PRIVATE yardstick_loop)
 target_link_libraries(yardstick_threads PRIVATE yardstick_loop -Wl,--wrap=main,--wrap=unisono_comm_create)
 
+add_executable(messages messages.cpp)
+target_link_libraries(messages PRIVATE unisono::unisono)
+target_compile_options(messages PRIVATE -O2)
+
 add_executable(communicators communicators.cpp)
 target_link_libraries(communicators PRIVATE unisono::unisono Threads::Threads)
 
 if(MPI_C_FOUND)
-  foreach(program communicators yardstick)
+  foreach(program communicators messages yardstick)
     add_executable(${program}_mpi ${program}.cpp)
     target_link_libraries(${program}_mpi PRIVATE MPI::MPI_C Threads::Threads)
     target_compile_definitions(${program}_mpi PRIVATE YARDSTICK_MPI OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs the yardstick on Unisono and on MPI libraries in turn, and prints the medians as a Markdown table."""
+"""Runs the yardstick or messages.cpp on Unisono and on MPI libraries in turn, and prints the medians as tables."""
 
 import argparse
 import importlib
@@ -8,14 +8,23 @@ import statistics
 from collections import defaultdict
 from pathlib import Path
 
-from peers import PEERS, Contender, peer
+from peers import PEERS, Contender, on_hosts, open_mpi_on_hosts, peer, rank_count
 
 SIZES = "8,1024,65536,1048576,16777216,134217728"
 ALL_CASES = [f"{name}:{SIZES}" for name in ("all_reduce", "broadcast", "all_gather", "reduce_scatter", "all_to_all")]
 ALL_CASES.append("barrier:0")
+MESSAGE_SIZES = ",".join(str(1 << power) for power in range(3, 23))
+MESSAGE_CASES = [f"ping_pong:{MESSAGE_SIZES}", f"halo:{MESSAGE_SIZES}", "blocking:24,1024", "nonblocking:24,1024"]
+MOST_COLUMNS = 12
 
 Case = tuple[str, int]
 Times = dict[str, dict[Case, float]]
+
+
+def dense_case(per_doubling: int) -> str:
+    """Sizes of whole floats from 8 B to 128 MiB, evenly spread between the powers of two."""
+    sizes = {4 * round(2 ** (1 + (step + 0.5) / per_doubling)) for step in range(24 * per_doubling)}
+    return "all_reduce:" + ",".join(str(size) for size in sorted(sizes) if size.bit_count() > 1)
 
 
 def read_times(output: str, cases: list[str]) -> dict[Case, float]:
@@ -72,15 +81,55 @@ def print_table(collective: str, times: Times) -> None:
         rows.append([name] + [name_time(own[case]) for case in cases])
     for name in [name for name in times if name not in PEERS]:
         ratios = [fastest[case] / times[name][case] for case in cases]
-        title = f"fastest peer / {name} (geometric mean {statistics.geometric_mean(ratios):.2f})"
+        mean = statistics.geometric_mean(ratios)
+        title = f"fastest peer / {name} (geometric mean {mean:.2f}, least {min(ratios):.2f})"
         rows.append([title] + [f"{ratio:.2f}" for ratio in ratios])
-    print_rows(rows)
+    print_rows(rows if len(cases) <= MOST_COLUMNS else [list(column) for column in zip(*rows, strict=True)])
+
+
+def print_cost_of_not_blocking(times: Times) -> None:
+    sizes = [
+        size for name, size in times["unisono"] if name == "nonblocking" and ("blocking", size) in times["unisono"]
+    ]
+    rows = [["nonblocking less blocking, µs", *map(name_size, sizes)]]
+    for name, own in times.items():
+        rows.append([name] + [f"{own['nonblocking', size] - own['blocking', size]:.2f}" for size in sizes])
+    if sizes:
+        print_rows(rows)
+
+
+def contenders_of(options: argparse.Namespace) -> list[Contender]:
+    folder = peers_folder(options)
+    programs = options.build.resolve() / "bin"
+    program = "messages" if options.messages else "yardstick"
+    if options.hosts:
+        return [
+            on_hosts(options.hosts).followed_by(programs / program),
+            open_mpi_on_hosts(folder, options.hosts, program),
+        ]
+    run = [str(programs / "unisono"), "run", f"-n{options.ranks}"]
+    ours = Contender("unisono", [*run, str(programs / program)], {"UNISONO_TRANSPORTS": "tcp"} if options.tcp else {})
+    names = ["openmpi"] if options.tcp or options.preload else options.against or PEERS
+    peers = [peer(folder, name, options.ranks, options.tcp, program) for name in names]
+    if options.preload:
+        *launcher, mpi_program = peers[0].command
+        drop_in = programs.parent / "lib/libunisono_mpi.so"
+        ours = Contender("unisono", [*launcher, "-x", f"LD_PRELOAD={drop_in}", mpi_program], peers[0].environment)
+    variants = [
+        Contender("unisono_alloc", [*run, str(programs / "yardstick_alloc")]),
+        Contender("threads", [str(programs / "yardstick_threads"), str(options.ranks)]),
+    ]
+    return [ours, *(variants if options.no_copy else []), *peers]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=ALL_CASES, help="such as all_reduce:8,1024 (default: all)")
+    parser.add_argument("cases", nargs="*", help="such as all_reduce:8,1024 (default: all)")
     parser.add_argument("-n", "--ranks", type=int, default=2)
+    parser.add_argument("--hosts", metavar="HOSTSxRANKS", help="compare in network namespaces, with Open MPI: 2x8")
+    parser.add_argument("--dense", type=int, metavar="N", help="all_reduce at N sizes between each two powers of two")
+    parser.add_argument("--messages", action="store_true", help="the cases ping_pong, halo, blocking and nonblocking")
+    parser.add_argument("--one-core", action="store_true", help="with --messages: bind each rank to one CPU")
     add_folder_flags(parser)
     parser.add_argument("--against", action="append", choices=PEERS, help="may be repeated (default: all)")
     parser.add_argument("--tcp", action="store_true", help="compare over TCP on loopback, with Open MPI")
@@ -89,28 +138,23 @@ def main() -> None:
     parser.add_argument("--plot", type=Path, metavar="FILE.svg", help="draw latency against size (needs matplotlib)")
     parser.add_argument("--runs", type=int, default=5)
     options = parser.parse_args()
+    if options.hosts and (options.tcp or options.preload or options.no_copy or options.one_core or options.against):
+        parser.error("--hosts excludes --tcp, --preload, --no-copy, --one-core and --against")
+    if options.messages and (options.dense or options.no_copy):
+        parser.error("--messages excludes --dense and --no-copy")
+    if options.one_core and not options.messages:
+        parser.error("--one-core needs --messages")
 
-    folder = peers_folder(options)
-    programs = options.build.resolve() / "bin"
-    ours = Contender("unisono", [str(programs / "unisono"), "run", f"-n{options.ranks}", str(programs / "yardstick")])
-    if options.tcp:
-        ours.environment["UNISONO_TRANSPORTS"] = "tcp"
-    names = ["openmpi"] if options.tcp or options.preload else options.against or PEERS
-    peers = [peer(folder, name, options.ranks, options.tcp) for name in names]
-    if options.preload:
-        *launcher, program = peers[0].command
-        drop_in = programs.parent / "lib/libunisono_mpi.so"
-        ours = Contender("unisono", [*launcher, "-x", f"LD_PRELOAD={drop_in}", program], peers[0].environment)
-    variants = [
-        Contender("unisono_alloc", [*ours.command[:-1], str(programs / "yardstick_alloc")]),
-        Contender("threads", [str(programs / "yardstick_threads"), str(options.ranks)]),
-    ]
+    cases = options.cases + ([dense_case(options.dense)] if options.dense else [])
+    cases = cases or (MESSAGE_CASES if options.messages else ALL_CASES)
     draw = importlib.import_module("plot").draw if options.plot else None
-    times = measure([ours, *(variants if options.no_copy else []), *peers], options.cases, options.runs)
+    times = measure(contenders_of(options), ["--one-core", *cases] if options.one_core else cases, options.runs)
     for collective in dict.fromkeys(collective for collective, _ in times["unisono"]):
         print_table(collective, times)
+    print_cost_of_not_blocking(times)
     if draw:
-        draw(times, f"{options.ranks} ranks on {len(os.sched_getaffinity(0))} cores", options.plot)
+        ranks = rank_count(options.hosts) if options.hosts else options.ranks
+        draw(times, f"{ranks} ranks on {len(os.sched_getaffinity(0))} cores", options.plot)
 
 
 if __name__ == "__main__":

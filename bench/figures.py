@@ -8,12 +8,11 @@ from pathlib import Path
 
 import programs
 from compare import Case
-from peers import LOOPBACK, PRIVATE_NETWORK, open_mpi_flags
+from peers import LOOPBACK, ON_HOSTS, PRIVATE_NETWORK, open_mpi_flags
 from programs import Build, Times, Words
 
 KIB, MIB = 1 << 10, 1 << 20
 COLLECTIVES = ["all_reduce", "broadcast", "all_gather", "reduce_scatter", "all_to_all"]
-ON_HOSTS = Path(__file__).resolve().with_name("on_hosts")
 
 
 @dataclass(frozen=True)

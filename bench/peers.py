@@ -1,6 +1,7 @@
 """Finds or installs the MPI libraries to compare with, and says how to start each one."""
 
 import hashlib
+import math
 import os
 import shutil
 import subprocess
@@ -9,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
+ON_HOSTS = ROOT / "bench/on_hosts"
 PACKAGES = {"intel": ["impi_rt"], "mpich": ["mpich"], "openmpi": ["openmpi", "ucc"]}
 PEERS = ["intel", "mpich", "openmpi", "ucc"]
 
@@ -124,3 +126,20 @@ def launcher(folder: Path, name: str, ranks: int, tcp: bool = False) -> Contende
 
 def peer(folder: Path, name: str, ranks: int, tcp: bool, program: str = "yardstick") -> Contender:
     return launcher(folder, name, ranks, tcp).followed_by(build_program(folder, package_of(name), program))
+
+
+def rank_count(shape: str) -> int:
+    """Of hosts x ranks, such as 2x8."""
+    return math.prod(int(word) for word in shape.split("x"))
+
+
+def on_hosts(shape: str) -> Contender:
+    return Contender("unisono", [str(ON_HOSTS), shape, "any"], {"MPIRUN": ""})
+
+
+def open_mpi_on_hosts(folder: Path, shape: str, program: str) -> Contender:
+    prefix = install(folder, "openmpi")
+    environment = {"MPIRUN": str(prefix / "bin/mpiexec"), "LD_LIBRARY_PATH": str(prefix / "lib")}
+    return Contender("openmpi", on_hosts(shape).command, environment).followed_by(
+        build_program(folder, "openmpi", program)
+    )
