@@ -19,7 +19,8 @@ class LifeLock {
     pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
     int error = pthread_mutex_init(&mutex_, &attributes);
     pthread_mutexattr_destroy(&attributes);
-    if (error == 0) error = pthread_mutex_lock(&mutex_);
+    // It is free. A lock that could wait would seem to ThreadSanitizer to be part of an order with all others.
+    if (error == 0) error = pthread_mutex_trylock(&mutex_);
     if (error != 0) fail_system("create a robust mutex", error);
   }
 
