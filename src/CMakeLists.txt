@@ -84,7 +84,8 @@ endif()
 unisono_layer(paths/planned USES engine SOURCES planned_path.cpp)
 
 unisono_layer(paths/shared_memory USES engine
-  SOURCES copying.cpp lockstep.cpp one_step.cpp peer_buffers.cpp shared_memory_path.cpp short_broadcasts.cpp)
+  SOURCES copying.cpp lengths.cpp local_call.cpp lockstep.cpp one_step.cpp peer_block.cpp peer_buffers.cpp pipes.cpp
+          reducer.cpp shared_memory_path.cpp short_broadcasts.cpp)
 
 unisono_layer(paths/multicast USES engine SOURCES delivery.cpp flow.cpp multicast_path.cpp)
 

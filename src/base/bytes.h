@@ -19,6 +19,14 @@ constexpr size_t divide_up(size_t value, size_t divisor) { return (value + divis
 constexpr size_t round_up(size_t value, size_t step) { return divide_up(value, step) * step; }
 constexpr size_t round_down(size_t value, size_t step) { return value / step * step; }
 
+// Each bit of the result depends on all of `word`, and no two words give the same. It guards against accident only.
+constexpr uint64_t scramble(uint64_t word) {
+  constexpr uint64_t kOdd = 0x9e3779b97f4a7c15;
+  word = (word ^ word >> 32) * kOdd;
+  word = (word ^ word >> 29) * kOdd;
+  return word ^ word >> 32;
+}
+
 // At least `bytes` inside `storage`, from the start of a cache line. It only ever grows, and keeps no content.
 inline std::byte* aligned_room(std::vector<std::byte>& storage, size_t bytes) {
   if (storage.size() < bytes + kCacheLine) storage = std::vector<std::byte>(bytes + kCacheLine);

@@ -9,9 +9,12 @@ namespace unisono::impl {
 
 namespace {
 
-std::string_view name_op(uint8_t code) {
+std::string name_op(uint8_t code) {
   if (code == kScaledSumCode) return "scaled sum";
-  return code < kOpNames.size() ? kOpNames[code] : "the user's operator";
+  if (code < kOpNames.size()) return std::string(kOpNames[code]);
+  const bool has_short_items = item_elements(code) > 1 && code != kFunctionOfLongItems;
+  return has_short_items ? fmt::format("the user's operator on items of {} elements", item_elements(code))
+                         : "the user's operator";
 }
 
 }  // namespace

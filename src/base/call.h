@@ -45,7 +45,7 @@ enum class Collective : uint8_t {
   receive,
 };
 
-// Those with hand-written paths.
+// Those that have kernels and NCCL calls of their own, and the shortest way through shared memory.
 constexpr bool is_basic(Collective collective) { return collective <= Collective::barrier; }
 constexpr bool is_message(Collective collective) { return collective >= Collective::send; }
 
@@ -130,10 +130,12 @@ static_assert(sizeof(Signature) == 16);
 std::string describe(const Signature& signature, std::optional<int> peer = std::nullopt);
 
 // What ranks compare besides the signature: the call's number, and above it a digest of the unconfirmed calls so far.
-// The top bit is left to the paths.
+// The top two bits are left to the paths.
 using Stamp = uint64_t;
-inline constexpr int kStampNumberBits = 48;
+inline constexpr int kStampNumberBits = 47;
 constexpr uint64_t number_in(Stamp stamp) { return stamp % (uint64_t{1} << kStampNumberBits); }
+
+using Factor = std::array<std::byte, 16>;
 
 // An operator that the user made: a function, or else a scaled sum.
 struct CustomOp {
@@ -141,12 +143,18 @@ struct CustomOp {
   void* context = nullptr;
   size_t item_size = 0;
   unisono_type factor_type = UNISONO_FLOAT32;
-  std::array<std::byte, 16> factor{};
+  Factor factor{};
 };
 
-// How they appear in a signature.
-inline constexpr uint8_t kScaledSumCode = 254;
-inline constexpr uint8_t kFunctionCode = 255;
+// How they appear in a signature. A function's code also tells the elements in each of its items, unless those are too
+// many: ranks cut a message only between items, and must cut it alike.
+inline constexpr uint8_t kScaledSumCode = 128;
+inline constexpr uint8_t kFunctionOfLongItems = 255;
+constexpr uint8_t function_code(size_t item_elements) {
+  return uint8_t(std::min<size_t>(kScaledSumCode + item_elements, kFunctionOfLongItems));
+}
+constexpr bool is_function(uint8_t code) { return code > kScaledSumCode; }
+constexpr size_t item_elements(uint8_t code) { return is_function(code) ? code - kScaledSumCode : 1; }
 
 // The blocks of a buffer whose lengths vary, in elements. No offsets means that they follow each other.
 struct Blocks {
@@ -187,7 +195,8 @@ struct Call : Arguments {
   void* stream = nullptr;
   Seconds timeout{};
   bool has_own_timeout = false;
-  bool in_place = false;  // Each block of the output is the same block of the input.
+  bool in_place = false;      // Each block of the output is the same block of the input.
+  bool may_meet_gpu = false;  // Another rank may turn out to have a GPU buffer, and then the call begins again.
   Signature signature{};
   uint64_t number = 0;  // Its place among the communicator's collectives, from 1.
   Stamp stamp = 0;

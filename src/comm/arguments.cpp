@@ -3,8 +3,8 @@
 #include <functional>
 #include <numeric>
 
+#include "base/bytes.h"
 #include "base/error.h"
-#include "base/keyed_hash.h"
 #include "base/text.h"
 
 namespace unisono::impl {
@@ -35,7 +35,7 @@ namespace {
     fail(UNISONO_INVALID_ARGUMENT, "{} elements of {} do not divide into the operator's items of {} bytes", count,
          kTypes[call.type].name, custom.item_size);
   }
-  return kFunctionCode;
+  return function_code(call.item_size() / call.element_size());
 }
 
 struct Range {
@@ -67,9 +67,10 @@ Range validate_buffer(const char* name, const void* pointer, unisono_type type_c
   return range;
 }
 
+constexpr size_t kCountLimit = size_t{1} << 32;  // Far from any overflow, with any type and any number of ranks.
+
 // Whether the buffers are of the usual kind, which takes few instructions to accept.
 bool are_plainly_valid(const Call& call, size_t in_blocks, size_t out_blocks) {
-  constexpr size_t kCountLimit = size_t{1} << 32;  // Far from any overflow, with any type and any number of ranks.
   const auto in = reinterpret_cast<uintptr_t>(call.in);
   const auto out = reinterpret_cast<uintptr_t>(call.out);
   if (call.count >= kCountLimit || intptr_t(in) <= 0 || intptr_t(out) <= 0) return call.count == 0;
@@ -144,6 +145,33 @@ void validate_varied_blocks(Call& call, size_t in_blocks, size_t out_blocks, int
   }
 }
 
+// All that the blocks span, if they ascend without overlap, and are far from any overflow.
+std::optional<Range> plain_extent(const void* pointer, const Call& call, const Blocks& layout, size_t blocks) {
+  size_t end = layout.counts == nullptr ? blocks * call.count : 0;
+  size_t all_bits = end;
+  bool ascends = true;
+  for (size_t block = 0; block < blocks && layout.counts != nullptr; ++block) {
+    const size_t offset = layout.offsets != nullptr ? layout.offsets[block] : end;
+    ascends &= offset >= end;
+    all_bits |= offset | layout.counts[block];
+    end = offset + layout.counts[block];
+  }
+  const auto begin = reinterpret_cast<uintptr_t>(pointer);
+  const bool is_usable = end == 0 || (intptr_t(begin) > 0 && (begin & (kTypes[call.type].alignment - 1)) == 0);
+  if (!ascends || all_bits >= kCountLimit || !is_usable) return std::nullopt;
+  return Range{begin, end * call.element_size()};
+}
+
+bool are_plainly_valid_blocks(const Call& call, size_t in_blocks, size_t out_blocks, int rank) {
+  const std::optional<Range> in = plain_extent(call.in, call, call.in_blocks, in_blocks);
+  const std::optional<Range> out = plain_extent(call.out, call, call.out_blocks, out_blocks);
+  const auto own_count = [&](const Blocks& layout) {
+    return layout.counts != nullptr ? layout.counts[rank] : call.count;
+  };
+  return in && out && call.in != call.out && !in->overlaps(*out) &&
+         (in_blocks == 0 || out_blocks == 0 || own_count(call.in_blocks) == own_count(call.out_blocks));
+}
+
 // Where all ranks know the lengths, the signature holds their sum and their hash.
 [[gnu::noinline]] void admit_varied(Call& call, size_t in_blocks, size_t out_blocks, int rank, int ranks) {
   const CollectiveInfo& collective = info(call.collective);
@@ -156,11 +184,15 @@ void validate_varied_blocks(Call& call, size_t in_blocks, size_t out_blocks, int
     const size_t* const counts =
         collective.in == Extent::block_per_rank ? call.in_blocks.counts : call.out_blocks.counts;
     call.count = counts[rank];
-    call.signature.count = std::accumulate(counts, counts + ranks, size_t{0});
-    call.signature.lengths_digest =
-        uint32_t(keyed_hash({}, {reinterpret_cast<const char*>(counts), ranks * sizeof(size_t)}));
+    uint64_t digest = 0;
+    for (int block = 0; block < ranks; ++block) {
+      call.signature.count += counts[block];
+      digest += scramble(counts[block] ^ uint64_t(block) << 48);
+    }
+    call.signature.lengths_digest = uint32_t(digest);
   }
-  validate_varied_blocks(call, in_blocks, out_blocks, rank);
+  if (!are_plainly_valid_blocks(call, in_blocks, out_blocks, rank))
+    validate_varied_blocks(call, in_blocks, out_blocks, rank);
 }
 
 }  // namespace

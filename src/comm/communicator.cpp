@@ -92,8 +92,9 @@ Communicator::Communicator(Assembly assembly, const Layout& layout, Settings set
           Rings(membership_.memory->base() + layout.rings, roster().local_size(), roster().local_rank,
                 membership_.doorbells),
           log_, [this](Rendezvous& rendezvous) { return gpu_.carry(rendezvous); }, tracer_.get()),
-      wiring_{membership_, settings_, topology_, policy_, scheduler_.collective_links(), counters_},
-      lockstep_(membership_.memory->base() + layout.lockstep, membership_),
+      wiring_{membership_,           settings_, topology_, policy_, scheduler_.collective_links(), counters_,
+              scheduler_.remainder()},
+      lockstep_(membership_.memory->base() + layout.lockstep, wiring_),
       host_(lockstep_, membership_.memory->base() + layout.broadcasts, wiring_),
       gpu_(host_, wiring_,
            {membership_, settings_, log_, lockstep_,
@@ -181,7 +182,8 @@ Settings Communicator::settings_for_offspring(Seconds timeout) const {
   const bool for_gpu = wants_gpu(call);
   if (for_gpu) gpu_.admit(call);
   if (is_message(call.collective)) return nullptr;
-  if (for_gpu || (settings_.mixed_placement && gpu_.must_ask(call))) return &gpu_;
+  call.may_meet_gpu = settings_.mixed_placement && gpu_.must_ask(call);
+  if (for_gpu || call.may_meet_gpu) return &gpu_;
   chosen = route(call.signature, topology_, policy_);
   return &host_.path_for(chosen);
 }

@@ -146,8 +146,39 @@ Steps GpuDispatch::compare_lengths(const Call& call) {
   co_await host_.run_within(call, barrier);
 }
 
+// In shared memory, a call on host memory begins as if all ranks' were, and so saves a step.
+std::optional<Route> GpuDispatch::route_without_asking(const Call& call) const {
+  if (!call.may_meet_gpu || call.signature.placement != Placement::host) return std::nullopt;
+  const Route on_host = route(call.signature, topology_, policy_);
+  return on_host.path == PathKind::shared_memory ? std::optional(on_host) : std::nullopt;
+}
+
+// A rank with a GPU buffer therefore takes that first step with them, which changes no input, and marks its post.
+Steps GpuDispatch::interrupt_host_ranks(const Call& call) {
+  Lockstep& lockstep = wiring_.lockstep;
+  lockstep.begin(call);
+  lockstep.mark_as_on_gpu();
+  lockstep.post();
+  is_interrupting_ = true;
+  while (!lockstep.all_posted()) co_yield Progress::stuck;
+  is_interrupting_ = false;
+}
+
+void GpuDispatch::start(const Call& call, Route& taken) {
+  const std::optional<Route> on_host = call.placement == Placement::host ? route_without_asking(call) : std::nullopt;
+  if (!on_host) {
+    steps_ = run(call, taken);
+    return;
+  }
+  call_ = &call;
+  taken_ = &(taken = *on_host);
+  unasked_ = &host_.path_for(taken);
+  unasked_->start(call, taken);
+}
+
 // The poll carries the call's signature, so nothing is enqueued for a call on which the ranks differ.
 Steps GpuDispatch::run(const Call& call, Route& taken) {
+  if (call.placement != Placement::host && route_without_asking(call)) co_await interrupt_host_ranks(call);
   Poll poll{longest_block(call), 1, 1};
   if (!is_surely_staged(call)) {
     poll.needs_staging = call.residence.reachable ? 0 : 1;
@@ -181,12 +212,25 @@ Steps GpuDispatch::run(const Call& call, Route& taken) {
 }
 
 Progress GpuDispatch::advance() {
+  if (unasked_ != nullptr) {
+    try {
+      const Progress progress = unasked_->advance();
+      if (progress == Progress::done) unasked_ = nullptr;
+      return progress;
+    } catch (const Lockstep::PeerIsOnGpu&) {
+      unasked_ = nullptr;
+      wiring_.counters.add(UNISONO_SHARED_MEMORY_BYTES, -payload_bytes(*call_, roster_.size()));
+      steps_ = run(*call_, *taken_);
+    }
+  }
   const Progress progress = steps_.advance();
   if (progress == Progress::done) steps_ = {};
   return progress;
 }
 
 std::vector<int> GpuDispatch::awaited() const {
+  if (unasked_ != nullptr) return unasked_->awaited();
+  if (is_interrupting_) return wiring_.lockstep.missing();
   if (host_.busy() != nullptr) return host_.busy()->awaited();
   return on_gpu_path_ ? gpu()->awaited() : std::vector<int>();
 }

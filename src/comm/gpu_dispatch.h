@@ -25,7 +25,7 @@ class GpuDispatch final : public Path {
   // `start_host_half` hands the call to the scheduler.
   void stage_ahead(Call& call, const std::function<void()>& start_host_half);
 
-  void start(const Call& call, Route& taken) override { steps_ = run(call, taken); }
+  void start(const Call& call, Route& taken) override;
   Progress advance() override;
   [[nodiscard]] std::vector<int> awaited() const override;
   bool abandon() noexcept override;
@@ -55,6 +55,8 @@ class GpuDispatch final : public Path {
   [[nodiscard]] size_t slot_bytes() const;
   std::unique_ptr<Pipeline> make_pipeline(const Call& call, size_t longest);
 
+  [[nodiscard]] std::optional<Route> route_without_asking(const Call& call) const;
+  Steps interrupt_host_ranks(const Call& call);
   Steps run(const Call& call, Route& taken);
   Steps compare_lengths(const Call& call);
   Steps stage(const Call& call, size_t longest, std::optional<uint64_t> first_chunk);
@@ -78,6 +80,10 @@ class GpuDispatch final : public Path {
   std::optional<Stopwatch> since_release_;
   std::shared_ptr<Copier> host_copier_;
   bool on_gpu_path_ = false;
+  bool is_interrupting_ = false;
+  Path* unasked_ = nullptr;  // The host path of a call that has begun without asking.
+  const Call* call_ = nullptr;
+  Route* taken_ = nullptr;
   Steps steps_;
 };
 

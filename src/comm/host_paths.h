@@ -4,6 +4,7 @@
 #include "paths/multicast/multicast_path.h"
 #include "paths/planned/planned_path.h"
 #include "paths/shared_memory/one_step.h"
+#include "paths/shared_memory/pipes.h"
 #include "paths/shared_memory/shared_memory_path.h"
 #include "paths/shared_memory/short_broadcasts.h"
 
@@ -14,8 +15,10 @@ class HostPaths {
  public:
   HostPaths(Lockstep& lockstep, std::byte* broadcast_memory, const PathWiring& wiring)
       : wiring_(wiring),
-        one_step_(lockstep, wiring.counters),
-        shared_memory_(lockstep, wiring),
+        local_(lockstep, wiring),
+        one_step_(local_),
+        pipes_(local_),
+        shared_memory_(local_, wiring),
         short_broadcasts_(broadcast_memory, wiring.membership, wiring.counters),
         planned_(wiring),
         multicast_(planned_, wiring) {}
@@ -23,6 +26,7 @@ class HostPaths {
   Path& path_for(const Route& taken) {
     switch (taken.method) {
       case Method::one_step: return one_step_;
+      case Method::pipes: return pipes_;
       case Method::short_broadcast: return short_broadcasts_;
       case Method::plan: return planned_;
       case Method::multicast: return multicast_;
@@ -38,7 +42,9 @@ class HostPaths {
 
  private:
   PathWiring wiring_;
+  LocalCall local_;
   OneStep one_step_;
+  Pipes pipes_;
   SharedMemoryPath shared_memory_;
   ShortBroadcasts short_broadcasts_;
   PlannedPath planned_;

@@ -10,6 +10,15 @@ class CollectiveQueue final : public Queue {
  public:
   explicit CollectiveQueue(const Membership& membership) : membership_(membership) {}
 
+  Remainder*& remainder() { return after_remainder_.remainder; }
+  // What to begin and advance in place of `path`.
+  Path& entry_to(Path& path) {
+    if (after_remainder_.remainder == nullptr) [[likely]]
+      return path;
+    after_remainder_.path = &path;
+    return after_remainder_;
+  }
+
   // Also for a blocking call, which needs no place in an empty queue.
   [[gnu::always_inline]] Progress begin(Call& call, Path& path, Route& taken) {
     call.number = ++calls_;
@@ -42,8 +51,9 @@ class CollectiveQueue final : public Queue {
       membership_.failure.throw_if_set();
       begun_ = true;
       taken_ = first.route;
+      path_ = &entry_to(*first.path);
     }
-    const Progress progress = is_new ? begin(first.call, *first.path, taken_) : first.path->advance();
+    const Progress progress = is_new ? begin(first.call, *path_, taken_) : path_->advance();
     if (!is_new && progress == Progress::stuck) return false;
     stalled_.reset();
     note_progress(*first.request);
@@ -59,8 +69,7 @@ class CollectiveQueue final : public Queue {
   void examine(Watchdog& watchdog, Operations& finished) override {
     if (!begun_) return;
     if (!stalled_) stalled_.emplace();
-    const std::optional<Error> verdict =
-        watchdog.examine(current_call(), waiting_.front()->path->awaited(), stalled_->elapsed());
+    const std::optional<Error> verdict = watchdog.examine(current_call(), path_->awaited(), stalled_->elapsed());
     if (verdict && !advance(finished)) throw Error(*verdict);
   }
 
@@ -69,7 +78,7 @@ class CollectiveQueue final : public Queue {
   [[nodiscard]] const Call& current_call() const override { return waiting_.front()->call; }
 
   bool abandon(Operations& dropped) override {
-    if (begun_ && !waiting_.front()->path->abandon()) return false;
+    if (begun_ && !path_->abandon()) return false;
     begun_ = false;
     dropped.insert(dropped.end(), waiting_.begin(), waiting_.end());
     waiting_.clear();
@@ -77,10 +86,37 @@ class CollectiveQueue final : public Queue {
   }
 
  private:
+  // Starts a call on its path once the remainder of the last is done.
+  struct AfterRemainder final : Path {
+    void start(const Call& next, Route& route) override {
+      call = &next;
+      taken = &route;
+      has_started = false;
+    }
+    Progress advance() override {
+      if (has_started) return path->advance();
+      if (!remainder->finish()) return Progress::stuck;
+      remainder = nullptr;
+      has_started = true;
+      path->start(*call, *taken);
+      return path->advance() == Progress::done ? Progress::done : Progress::moved;
+    }
+    [[nodiscard]] std::vector<int> awaited() const override {
+      return has_started ? path->awaited() : remainder->awaited();
+    }
+    bool abandon() noexcept override { return !has_started || path->abandon(); }
+
+    Remainder* remainder = nullptr;
+    Path* path = nullptr;
+    const Call* call = nullptr;
+    Route* taken = nullptr;
+    bool has_started = false;
+  };
+
   // Ranks that differed in such a call differ in every later stamp. The factor is odd and the root fits, so one
   // difference never cancels out.
   [[gnu::noinline]] void fold_into_digest(const Call& call) {
-    constexpr uint64_t kDigests = uint64_t{1} << (63 - kStampNumberBits);
+    constexpr uint64_t kDigests = uint64_t{1} << (62 - kStampNumberBits);
     const uint64_t code = 2 * uint64_t(call.root) + uint64_t{call.collective == Collective::fan_in};
     digest_ = ((digest_ >> kStampNumberBits) * 12345 + code + 1) % kDigests << kStampNumberBits;
   }
@@ -89,6 +125,8 @@ class CollectiveQueue final : public Queue {
   std::list<Operation*> waiting_;
   std::atomic<const Request*> last_added_ = nullptr;
   bool begun_ = false;
+  Path* path_ = nullptr;
+  AfterRemainder after_remainder_;
   Route taken_;
   std::optional<Stopwatch> stalled_;
   uint64_t calls_ = 0;

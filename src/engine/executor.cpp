@@ -151,7 +151,7 @@ void Executor::run_local_steps() {
     if (step.kind == LocalStep::Kind::reduce) {
       combiner_.reduce(operands_, {target->data, step.target.form == Form::partial}, target->items, step.ranks);
     } else if (step.kind == LocalStep::Kind::scale) {
-      combiner_.scale(operands_.front().data, target->data, target->items);
+      combiner_.scale(operands_.front().data, target->data, target->items, call_->custom->factor);
     } else if (operands_.front().data != target->data) {
       copy_plain(target->data, operands_.front().data, target->bytes);
     }

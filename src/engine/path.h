@@ -23,6 +23,16 @@ class Path {
   virtual bool abandon() noexcept = 0;
 };
 
+// What a call that returned early has left undone. The next call finishes it first, whichever its path.
+class Remainder {
+ public:
+  virtual ~Remainder() = default;
+
+  // Returns whether it is done. It never waits.
+  virtual bool finish() = 0;
+  [[nodiscard]] virtual std::vector<int> awaited() const = 0;
+};
+
 // The parts of a communicator that its paths use.
 struct PathWiring {
   const Membership& membership;
@@ -31,6 +41,7 @@ struct PathWiring {
   const Policy& policy;
   Links& links;
   Counters& counters;
+  Remainder*& remainder;  // A path puts its own here.
 };
 
 }  // namespace unisono::impl

@@ -29,7 +29,7 @@ void Scheduler::run_now(Call& call, Path& chosen, Route& taken) {
     ~Running() { flag.store(false, std::memory_order_release); }
     std::atomic<bool>& flag;
   } const running(runs_now_);
-  Path& path = tracer_ != nullptr ? tracer_->follow(chosen) : chosen;
+  Path& path = collectives_.entry_to(tracer_ != nullptr ? tracer_->follow(chosen) : chosen);
   LaneState& lane = lanes_[0];
   try {
     Backoff backoff(membership_, false);

@@ -42,6 +42,7 @@ class Scheduler final : public Task {
   [[nodiscard]] const std::weak_ptr<Scheduler>& handle() const { return handle_; }
   [[nodiscard]] const Membership& membership() const { return membership_; }
   Links& collective_links() { return lanes_[0].links; }
+  Remainder*& remainder() { return collectives_.remainder(); }
   Counters& message_counters() { return messages_.counters(); }
   [[nodiscard]] size_t pending() const { return lanes_[0].pending + lanes_[1].pending; }
   [[nodiscard]] bool has_queued_collectives() const { return lanes_[0].pending.load(std::memory_order_acquire) != 0; }

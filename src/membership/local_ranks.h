@@ -2,6 +2,7 @@
 
 #include "membership/peer_status.h"
 #include "membership/roster.h"
+#include "os/process.h"
 #include "runtime/liveness.h"
 
 namespace unisono::impl {
@@ -9,9 +10,10 @@ namespace unisono::impl {
 // How the ranks of this host stand, in shared memory. Any thread may use it. Ranks are local ranks here.
 class LocalRanks {
  public:
-  // Written by its own rank, but for the pleas.
+  // Written by its own rank, but for the pleas, and for a loan that is revoked.
   struct State {
     alignas(kCacheLine) std::atomic<uint32_t> is_borrowing;  // See Loan.
+    RemoteRange borrowed;
     CallHistory history;
     alignas(kCacheLine) std::atomic<bool> has_left;
     std::atomic<bool> has_shrink_state;

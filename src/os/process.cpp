@@ -3,10 +3,12 @@
 #include <pthread.h>
 #include <sys/random.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
 #include <atomic>
+#include <bit>
 #include <csignal>
 #include <fstream>
 #include <memory>
@@ -50,6 +52,18 @@ uint64_t random_word() {
   uint64_t word = 0;
   if (getentropy(&word, sizeof word) != 0) fail_system("get random bytes");
   return word;
+}
+
+bool read_process(int64_t pid, uintptr_t address, std::span<std::byte> to) {
+  const iovec local{to.data(), to.size()};
+  const iovec remote{std::bit_cast<void*>(address), to.size()};
+  return process_vm_readv(pid_t(pid), &local, 1, &remote, 1, 0) == std::ssize(to);
+}
+
+bool write_process(int64_t pid, const RemoteRange& target, std::span<const std::byte> from) {
+  static_assert(sizeof target == sizeof(iovec));
+  const iovec local{const_cast<std::byte*>(from.data()), from.size()};
+  return process_vm_writev(pid_t(pid), &local, 1, reinterpret_cast<const iovec*>(&target), 1, 0) == std::ssize(from);
 }
 
 std::thread start_thread(const char* name, std::function<void()> body) {

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstdint>
 #include <functional>
+#include <span>
 #include <string>
 #include <thread>
 
@@ -21,6 +22,16 @@ uint64_t network_identity();
 const std::atomic<uint64_t>& process_identity();
 
 uint64_t random_word();
+
+// Laid out as an iovec, which the kernel reads when a copy begins. Until then another process may change it.
+struct RemoteRange {
+  std::atomic<uintptr_t> address;
+  std::atomic<size_t> bytes;
+};
+
+// Both return whether all was copied. The kernel allows them only where it would allow a debugger.
+bool read_process(int64_t pid, uintptr_t address, std::span<std::byte> to);
+bool write_process(int64_t pid, const RemoteRange& target, std::span<const std::byte> from);
 
 // Starts a thread that takes no signals, so that they reach the program's own threads.
 std::thread start_thread(const char* name, std::function<void()> body);

@@ -80,7 +80,8 @@ Tuning::Entry Tuning::parse_entry(std::string_view text) {
   const auto planned = algorithms_for(entry.collective);
   names.clear();
   for (const PlannedAlgorithm& algorithm : planned) names.push_back(algorithm.name);
-  if (is_basic(entry.collective)) names.emplace_back(entry.memory == Placement::host ? "shared_memory" : "shared_gpu");
+  if (entry.memory == Placement::host && !is_unconfirmed(entry.collective)) names.emplace_back("shared_memory");
+  if (entry.memory != Placement::host && is_basic(entry.collective)) names.emplace_back("shared_gpu");
   const size_t index = parse_name(fields.back(), names);
   entry.name = names[index];
   entry.algorithm = index < planned.size() ? &planned[index] : nullptr;

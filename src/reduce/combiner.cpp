@@ -56,10 +56,12 @@ void Combiner::reduce(std::span<const Operand> sources, Operand target, size_t i
   impl::reduce({call_->type, op, pointers_, {&target.data, 1}, items, ranks, {wide, target.partial}});
 }
 
-void Combiner::scale(const std::byte* source, std::byte* target, size_t items) {
+void Combiner::scale(const std::byte* source, std::byte* target, size_t items, const Factor& factor) {
   const size_t tile = std::min<size_t>(items, 512);
   std::byte* const factors = spare(tile * item_bytes_);
-  for (size_t i = 0; i < tile; ++i) std::memcpy(factors + i * item_bytes_, call_->custom->factor.data(), item_bytes_);
+  std::memcpy(factors, factor.data(), item_bytes_);
+  for (size_t made = 1; made < tile; made *= 2)
+    std::memcpy(factors + made * item_bytes_, factors, std::min(made, tile - made) * item_bytes_);
   for (size_t done = 0; done < items; done += tile) {
     const std::array<const std::byte*, 2> sources{source + done * item_bytes_, factors};
     std::byte* const result = target + done * partial_bytes_;

@@ -23,7 +23,7 @@ class Combiner {
   // The target may be one of the sources. An average divides by `ranks`.
   void reduce(std::span<const Operand> sources, Operand target, size_t items, int ranks);
   // For a scaled sum: elements in, partial results out.
-  void scale(const std::byte* source, std::byte* target, size_t items);
+  void scale(const std::byte* source, std::byte* target, size_t items, const Factor& factor);
 
  private:
   void apply_function(std::span<const Operand> sources, std::byte* result, size_t items) const;

@@ -51,8 +51,9 @@ std::string_view name_of(PathKind path) {
 }
 
 std::string_view algorithm_name(const Route& route) {
-  constexpr std::array kNames{"one_step", "short_broadcast", "slots",      "slots_of_two", "peer_buffers", "alone",
-                              "plan",     "multicast",       "one_kernel", "nccl",         "host_chunks"};
+  constexpr std::array kNames{"one_step",     "short_broadcast", "pipes", "slots",
+                              "slots_of_two", "peer_buffers",    "alone", "plan",
+                              "multicast",    "one_kernel",      "nccl",  "host_chunks"};
   return route.plan != nullptr ? route.plan->name : kNames.at(size_t(route.method));
 }
 
@@ -65,7 +66,7 @@ Policy::Policy(const Settings& settings)
 
 bool must_stage(const Signature& signature, const Topology& topology, const Policy& policy, const Facts& facts) {
   return !facts.kernels_reach || !facts.gpus_are_joined || (!policy.allows_shared_gpu && !policy.allows_nccl) ||
-         signature.op == kFunctionCode ||
+         is_function(signature.op) ||
          (policy.multicast == MulticastUse::force && suits_multicast(signature, topology, policy));
 }
 
@@ -74,6 +75,41 @@ Route route_by_plan(const Signature& signature, const Topology& topology, const 
     return {PathKind::planned, Method::plan, true, tuned};
   return {PathKind::planned, Method::plan, false,
           &topology.host_plans().choose(signature.collective, message_bytes(signature, topology.size()))};
+}
+
+// A slot must hold an item. The work of a long scan grows with the ranks there, and in a plan with their logarithm.
+bool routing::shared_memory_serves(const Signature& signature, const Topology& topology) {
+  constexpr size_t kMostItemBytesOfAllRanks = 128 * kKiB;
+  constexpr size_t kMostRanksOfLongScan = 64;
+  const size_t ranks = topology.size();
+  const size_t item = item_elements(signature.op) * kTypes[signature.type].size;
+  const bool scans = signature.collective == Collective::scan || signature.collective == Collective::exscan;
+  return ranks > 1 && !is_unconfirmed(signature.collective) && signature.op != kFunctionOfLongItems &&
+         item * ranks <= kMostItemBytesOfAllRanks &&
+         (!scans || ranks <= kMostRanksOfLongScan || message_bytes(signature, int(ranks)) <= kBytesInPost);
+}
+
+Method routing::for_other_collectives(const Signature& signature, const Topology& topology, const Facts& facts) {
+  // Only the root reads the others' inputs, and they need not wait for that.
+  constexpr size_t kMostReducedByRoot = 16 * kKiB;
+  constexpr size_t kMostInAnOutbox = 256 * kKiB;
+  const size_t ranks = topology.size();
+  const size_t bytes = signature.count * kTypes[signature.type].size;  // Of all blocks, where their lengths vary.
+  const auto unless_short = [&](bool is_short, size_t block, bool has_form_for_two) {
+    return is_short ? Method::one_step : for_long_blocks(block, has_form_for_two, topology, facts);
+  };
+  switch (signature.collective) {
+    case Collective::reduce:
+      return unless_short(bytes <= kBytesInPost || bytes * ranks <= kMostReducedByRoot, bytes, true);
+    case Collective::scan:
+    case Collective::exscan:
+      return unless_short(bytes <= kBytesInPost || bytes * ranks <= kMostReducedInOneStep, bytes, false);
+    case Collective::all_gatherv:
+      return unless_short(bytes < std::min(kOneStepInputLimit * ranks, kMostInAnOutbox), bytes / ranks, true);
+    case Collective::reduce_scatterv: return unless_short(bytes < kOneStepInputLimit, bytes / ranks, false);
+    case Collective::all_to_allv: return facts.buffers_are_mapped ? Method::peer_buffers : Method::slots;
+    default: return Method::pipes;
+  }
 }
 
 std::optional<Route> routing::beyond_shared_memory(const Signature& signature, const Topology& topology,

@@ -12,6 +12,7 @@ enum class PathKind : uint8_t { shared_memory, planned, multicast, shared_gpu, n
 enum class Method : uint8_t {
   one_step,         // Every rank posts its whole input.
   short_broadcast,  // The root runs ahead.
+  pipes,            // Each block goes its own way between the root and one rank.
   slots,            // Pieces pass through shared memory.
   slots_of_two,     // The same, in a form for two ranks.
   peer_buffers,     // The ranks work in each other's buffers.
@@ -69,13 +70,26 @@ namespace routing {
 std::optional<Route> beyond_shared_memory(const Signature& signature, const Topology& topology, const Policy& policy,
                                           const Facts& facts);
 
+// Beyond these, reading every rank's whole input costs more than a second step, and two ranks gain more by halving
+// the work than by saving a step.
+inline constexpr size_t kMostReducedInOneStep = 8 * kKiB;
+inline constexpr size_t kMostReducedTwice = 32 * kKiB;
+
+// For all but the basic collectives.
+Method for_other_collectives(const Signature& signature, const Topology& topology, const Facts& facts);
+bool shared_memory_serves(const Signature& signature, const Topology& topology);
+
+[[gnu::always_inline]] inline Method for_long_blocks(size_t block, bool has_form_for_two, const Topology& topology,
+                                                     const Facts& facts) {
+  if (block >= kLeastPeerBufferBytes && (topology.is_one_process() || facts.buffers_are_mapped))
+    return Method::peer_buffers;
+  return topology.size() == 2 && has_form_for_two ? Method::slots_of_two : Method::slots;
+}
+
 [[gnu::always_inline]] inline Method in_shared_memory(const Signature& signature, const Topology& topology,
                                                       const Facts& facts) {
-  // Beyond these, reading every rank's whole input costs more than a second step, and two ranks gain more by halving
-  // the work than by saving a step.
-  constexpr size_t kMostReducedInOneStep = 8 * kKiB;
-  constexpr size_t kMostReducedTwice = 32 * kKiB;
   const Collective collective = signature.collective;
+  if (!is_basic(collective)) return for_other_collectives(signature, topology, facts);
   const size_t ranks = topology.size();
   const size_t block = signature.count * kTypes[signature.type].size;
   if (collective == Collective::broadcast) {
@@ -86,15 +100,14 @@ std::optional<Route> beyond_shared_memory(const Signature& signature, const Topo
     if (input < kOneStepInputLimit && (!reads_all || input * ranks <= kMostReducedInOneStep)) return Method::one_step;
   }
   if (ranks == 1) return Method::alone;
-  if (block >= kLeastPeerBufferBytes && (topology.is_one_process() || facts.buffers_are_mapped))
-    return Method::peer_buffers;
   const bool has_form_for_two =
       collective == Collective::all_gather || (collective == Collective::all_reduce && block <= kMostReducedTwice);
-  return ranks == 2 && has_form_for_two ? Method::slots_of_two : Method::slots;
+  return for_long_blocks(block, has_form_for_two, topology, facts);
 }
 
 inline bool suits_shared_memory(const Signature& signature, const Topology& topology) {
-  return topology.is_one_host() && is_basic(signature.collective) && signature.op < kScaledSumCode;
+  return topology.is_one_host() && ((is_basic(signature.collective) && signature.op < kScaledSumCode) ||
+                                    shared_memory_serves(signature, topology));
 }
 
 }  // namespace routing

@@ -40,8 +40,10 @@ TEST(Route, OnOneHostItChangesAtTheStatedSizes) {
             "shared memory: peer_buffers");
   EXPECT_EQ(way(floats(Collective::all_reduce, 2048), on_hosts({0, 0}, {.one_process = true})),
             "shared memory: peer_buffers");
-  EXPECT_EQ(way(floats(Collective::scan, 8), two), "planned: doubling");
-  EXPECT_EQ(way(floats(Collective::all_reduce, 8, kFunctionCode), two), "planned: doubling");
+  EXPECT_EQ(way(floats(Collective::scan, 8), two), "shared memory: one_step");
+  EXPECT_EQ(way(floats(Collective::gather, 8), two), "shared memory: pipes");
+  EXPECT_EQ(way(floats(Collective::all_reduce, 504, function_code(126)), two), "shared memory: one_step");
+  EXPECT_EQ(way(floats(Collective::all_reduce, 508, function_code(127)), two), "planned: doubling");
   EXPECT_EQ(way(floats(Collective::all_reduce, 8), two, {{"UNISONO_TUNE", "all_reduce:halving"}}), "planned: halving");
 }
 
@@ -73,7 +75,7 @@ TEST(Route, OnGpusItFollowsWhoSharesOne) {
   EXPECT_NE(way(sum, host.with_gpus(std::array{0, 0, 1, 1}), fast, on_gpu), "NCCL: nccl");
   for (const std::string& staged : {way(sum, shared, {}, {.on_gpu = true, .kernels_reach = false}),
                                     way(sum, separate, {}, {.on_gpu = true, .gpus_are_joined = false}),
-                                    way(floats(Collective::all_reduce, 8, kFunctionCode), shared, {}, on_gpu),
+                                    way(floats(Collective::all_reduce, 8, function_code(1)), shared, {}, on_gpu),
                                     way(sum, shared, {{"UNISONO_TRANSPORTS", "shm,nccl"}}, on_gpu),
                                     way(sum, separate, {{"UNISONO_TRANSPORTS", "shm,cuda"}}, on_gpu)}) {
     EXPECT_EQ(staged, "staged: host_chunks");

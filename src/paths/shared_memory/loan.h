@@ -20,12 +20,15 @@ class Loan {
   ~Loan() { flag_.store(0, std::memory_order_release); }
 
   // Ask after the failure is reported, and until it is so. A borrower waits for nobody, so that comes, unless it is in
-  // another process that has been stopped; such a one gets `kLongestLoan`.
+  // another process that has been stopped; such a one gets `kLongestLoan`. What it was about to write through the
+  // kernel is revoked.
   static bool all_are_returned(const Membership& membership, Seconds waited) {
     constexpr Seconds kLongestLoan = 2s;
     const Roster& roster = membership.roster;
     for (int local_rank = 0; local_rank < roster.local_size(); ++local_rank) {
-      if (membership.local.state(local_rank).is_borrowing == 0) continue;
+      LocalRanks::State& state = membership.local.state(local_rank);
+      if (state.is_borrowing == 0) continue;
+      state.borrowed.bytes = 0;
       if (roster.is_in_this_process(roster.local_ranks[local_rank])) return false;
       if (!membership.local.is_dead(local_rank) && waited < kLongestLoan) return false;
     }

@@ -1,33 +1,31 @@
 #pragma once
 
-#include <bit>
 #include <vector>
 
 #include "cpu/caches.h"
 #include "cpu/copies.h"
+#include "engine/path.h"
+#include "memory/heap.h"
 #include "memory/window.h"
-#include "paths/shared_memory/lockstep.h"
+#include "paths/shared_memory/block_map.h"
+#include "paths/shared_memory/reducer.h"
 #include "paths/shared_memory/streaming_trial.h"
-#include "reduce/reduce.h"
 
 namespace unisono::impl {
 
 enum class Outcome {
   posted,
-  awaits_root,  // To be tried again, with the same step.
+  awaits_filling,  // To be tried again, with the same step.
+  leaves,          // Posted, and this rank needs nothing more from the others.
   complete,
 };
 
-// A call in progress on the shared-memory path, with what its algorithm needs.
+// A call in progress in shared memory, with what its algorithm needs.
 struct LocalCall {
-  LocalCall(Lockstep& steps, const Membership& host_membership)
-      : lockstep(steps),
-        membership(host_membership),
-        rank(steps.rank()),
-        size(steps.size()),
-        sources(size),
-        targets(size),
-        window(size) {}
+  LocalCall(Lockstep& steps, const PathWiring& wiring);
+
+  // Takes up the next call.
+  void begin(const Call& next);
 
   // Copies into the caller's output.
   void deliver(std::byte* to, const std::byte* from, size_t bytes) const {
@@ -49,45 +47,52 @@ struct LocalCall {
     return Outcome::posted;
   }
 
+  // Starts after this rank, so that the ranks do not all read one neighbour's cache at the same time.
+  [[nodiscard]] int after_me(int distance) const {
+    return rank + distance < size ? rank + distance : rank + distance - size;
+  }
+
   // Reduces `sources`, one per rank, into the first `target_count` of `targets`.
-  void reduce_into_targets(size_t target_count, size_t bytes) const {
-    reduce({.type = call->type,
-            .op = call->op,
-            .sources = sources,
-            .targets = std::span(targets).first(target_count),
-            .count = bytes >> std::countr_zero(call->element_size()),
-            .divisor = size});
+  void reduce_into_targets(size_t target_count, size_t bytes) {
+    reducer.reduce(*call, sources, std::span(targets).first(target_count), bytes);
+  }
+
+  // Gives each rank's target that rank's result of a scan. The highest comes first, so a target may be its source.
+  void scan_into_targets(size_t bytes) {
+    const int own = call->collective == Collective::scan ? 1 : 0;
+    for (int to = size - 1; to + own > 0; --to)
+      reducer.reduce(*call, std::span(sources).first(to + own), {&targets[to], 1}, bytes);
+  }
+
+  // The nearest length to `bytes` that cuts no item of a user's function.
+  [[nodiscard]] size_t in_whole_items(size_t bytes) const {
+    return call->has_function() ? std::max(call->item_size(), round_down(bytes, call->item_size())) : bytes;
   }
 
   Lockstep& lockstep;
   const Membership& membership;
+  Counters& counters;
   int rank;
   int size;
+  size_t cache_per_rank;
+  Reducer reducer;
   std::vector<const std::byte*> sources;
   std::vector<std::byte*> targets;
   Window window;                   // Of the ranks' heaps.
-  StreamingTrial streaming_trial;  // Of this rank as the root of broadcasts.
+  const Heap* heap = nullptr;      // This rank's, once it is in the window.
+  StreamingTrial streaming_trial;  // Of this rank as one that fills outboxes.
 
   const Call* call = nullptr;
-  size_t block = 0;     // Bytes of `count` elements.
-  size_t piece = 0;     // Bytes of a block that move in one step; whole cache lines.
-  size_t received = 0;  // Of a broadcast.
+  BlockMap in;
+  BlockMap out;
+  size_t block = 0;     // Bytes of the longest, on any rank.
+  size_t piece = 0;     // Bytes of a block that move in one step: whole cache lines, or whole items.
+  size_t received = 0;  // From a rank that fills its outbox after posting.
   bool exceeds_cache = false;
   bool streaming = false;  // And so the output is written past the cache.
 };
 
 // Takes step number `step` of a call, using what the others posted in the step before.
 using Algorithm = Outcome (*)(LocalCall& local, size_t step);
-
-struct Span {
-  size_t offset;
-  size_t bytes;
-};
-
-// Part `index` of `total` bytes that are cut every `length` bytes; empty past the end.
-inline Span part_of(size_t total, size_t length, size_t index) {
-  const size_t offset = std::min(total, index * length);
-  return {offset, std::min(length, total - offset)};
-}
 
 }  // namespace unisono::impl

@@ -2,10 +2,11 @@
 
 namespace unisono::impl {
 
-Lockstep::Lockstep(std::byte* memory, const Membership& membership)
-    : membership_(membership),
-      rank_(membership.roster.local_rank),
-      size_(membership.roster.local_size()),
+Lockstep::Lockstep(std::byte* memory, const PathWiring& wiring)
+    : membership_(wiring.membership),
+      remainder_(wiring.remainder),
+      rank_(membership_.roster.local_rank),
+      size_(membership_.roster.local_size()),
       packed_(reinterpret_cast<PackedPost*>(memory)),
       parts_(memory + packed_bytes(size_)) {}
 
@@ -19,8 +20,11 @@ std::vector<int> Lockstep::missing() const {
 
 void Lockstep::examine(int from) {
   const Post& post = post_of(from, step_);
-  marks_differed_ = post.is_for(stamp_ ^ kMark, signature_);
-  if (!marks_differed_) throw Disagreement(membership_.roster.local_ranks[from], post.stamp, post.signature);
+  const Stamp difference = post.stamp ^ stamp_;
+  if (post.signature != signature_ || (difference & ~(kMark | kGpuMark)) != 0)
+    throw Disagreement(membership_.roster.local_ranks[from], post.stamp, post.signature);
+  if ((difference & post.stamp & kGpuMark) != 0) throw PeerIsOnGpu();
+  marks_differed_ = true;
 }
 
 }  // namespace unisono::impl

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "cpu/caches.h"
-#include "membership/membership.h"
+#include "engine/path.h"
 #include "paths/shared_memory/post.h"
 
 namespace unisono::impl {
@@ -13,14 +13,27 @@ namespace unisono::impl {
 // posted; then it may read their outboxes, or answer in a part that is meant for it alone. Every post carries the
 // call's signature, so ranks that disagree find out in the first step, whichever algorithm each chose.
 //
-// Two outboxes per rank suffice: nobody fills the one for step n+2 until all have posted n+1, and so have read n.
-class Lockstep {
+// Two outboxes per rank suffice: nobody fills the one for step n+2 until all have posted n+1, and so have read n. A
+// rank that leaves a step without waiting keeps to that: the wait is the remainder with which its next call begins.
+class Lockstep final : Remainder {
  public:
+  // Where ranks may differ in placement, one that has begun a call on host memory gets this if another has a GPU
+  // buffer.
+  struct PeerIsOnGpu : std::exception {};
+
+  // A rank's blocks for one other, in a call that needs a table of them.
+  struct BlockEntry {
+    uintptr_t in;
+    uintptr_t out;
+    size_t in_bytes;
+    std::atomic<size_t> moved;  // See Pipes.
+  };
+
   static constexpr size_t kNoteBytes = Post::kNoteBytes;
   static constexpr size_t kAreaBytes = 512 * kKiB;
 
   static size_t bytes_for(int local_ranks) { return packed_bytes(local_ranks) + size_t(local_ranks) * kRankBytes; }
-  Lockstep(std::byte* memory, const Membership& membership);
+  Lockstep(std::byte* memory, const PathWiring& wiring);
 
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int size() const { return size_; }
@@ -28,12 +41,19 @@ class Lockstep {
   void begin(const Call& call) {
     stamp_ = call.stamp;
     signature_ = call.announced();
+    marks_differed_ = false;
   }
 
   // A payload of `bytes` that fits rides in the same cache line as the post. The size chooses the box, so readers pass
   // the same `bytes`.
   [[nodiscard]] std::byte* outbox(size_t bytes) const { return box(rank_, step_ + 1, bytes); }
   [[nodiscard]] std::byte* inbox(int from, size_t bytes) const { return box(from, step_, bytes); }
+
+  // These go with a post as an outbox does.
+  [[nodiscard]] Aside& next_aside() const { return post_of(rank_, step_ + 1).aside; }
+  [[nodiscard]] Aside& aside(int rank) const { return post_of(rank, step_).aside; }
+  [[nodiscard]] BlockEntry* next_table() const { return table_of(rank_, step_ + 1); }
+  [[nodiscard]] BlockEntry* table(int rank) const { return table_of(rank, step_); }
 
   // Two ranks also have two slots between them, which change hands at each trade: a rank refills the slot that it has
   // just emptied, whose lines are then in its own cache.
@@ -45,6 +65,7 @@ class Lockstep {
 
   // A mark tells the others that this rank has chosen for itself how to begin.
   void set_mark(bool marked) { stamp_ = marked ? stamp_ | kMark : stamp_ & ~kMark; }
+  void mark_as_on_gpu() { stamp_ |= kGpuMark; }
   // Whether the marks differed in the step that all_posted has just confirmed. Asking clears it.
   bool marks_differed() { return std::exchange(marks_differed_, false); }
 
@@ -72,24 +93,41 @@ class Lockstep {
     bool all = true;
     for (int from = 0; from < size_; ++from) all &= has_posted(from);
     if (!all) return false;
+    membership_.doorbells.ring_all();
     for (int from = 0; from < size_; ++from) {
       if (from != rank_ && !post_of(from, step_).is_for(stamp_, signature_)) examine(from);
     }
     // Nobody reads the next post now. Taking its line back overlaps with whatever the rank does until then.
     prefetch_to_write(&post_of(rank_, step_ + 1));
-    membership_.doorbells.ring_all();
     return true;
   }
 
   [[nodiscard]] std::vector<int> missing() const;
 
+  // In place of all_posted, at the end of a call.
+  void leave() {
+    remainder_ = this;
+    membership_.doorbells.ring_all();
+  }
+  // Whether a rank that only sends may leave the call's first step, and so return before a mismatch is known. It may if
+  // the call is like the last of its kind, but for the root. A mistake in a program thus fails the very call that makes
+  // it, as a rule, and a loop runs at full speed.
+  bool is_familiar(const Call& call) {
+    const std::tuple shape(call.count, call.signature.type, call.signature.op, true);
+    return call.whole == nullptr && !call.may_meet_gpu &&
+           std::exchange(last_shapes_[size_t(call.collective)], shape) == shape;
+  }
+
  private:
   static constexpr size_t kSlotsBytes = 256 * kKiB;
+  static constexpr size_t kTableBytes = kMostLocalRanks * sizeof(BlockEntry);
   static constexpr uint64_t kMark = uint64_t{1} << 63;
+  static constexpr uint64_t kGpuMark = uint64_t{1} << 62;
 
   static constexpr size_t kPackedBoxBytes = 128;
   // The odd lines keep the ranks' posts, and the areas that one reduction reads side by side, in different cache sets.
-  static constexpr size_t kRankBytes = 2 * sizeof(Post) + 2 * kAreaBytes + kSlotsBytes + 2 * kCacheLine;
+  static constexpr size_t kRankBytes =
+      2 * sizeof(Post) + 2 * kAreaBytes + kSlotsBytes + 2 * kTableBytes + 2 * kCacheLine;
 
   struct PackedPost {
     Post post;
@@ -119,9 +157,16 @@ class Lockstep {
   [[nodiscard]] std::byte* slot(int rank, int index) const {
     return part_of(rank) + 2 * sizeof(Post) + 2 * kAreaBytes + index * slot_bytes_;
   }
+  [[nodiscard]] BlockEntry* table_of(int rank, uint64_t step) const {
+    return reinterpret_cast<BlockEntry*>(slot(rank, 0) + kSlotsBytes) + step % 2 * round_up(size_, 4);
+  }
   void examine(int from);
 
+  bool finish() override { return all_posted(); }
+  [[nodiscard]] std::vector<int> awaited() const override { return missing(); }
+
   const Membership& membership_;
+  Remainder*& remainder_;
   int rank_;
   int size_;
   PackedPost* packed_;
@@ -132,6 +177,7 @@ class Lockstep {
   Stamp stamp_ = 0;
   Signature signature_;
   bool marks_differed_ = false;
+  std::array<std::tuple<size_t, uint8_t, uint8_t, bool>, kCollectives.size()> last_shapes_{};
 };
 
 }  // namespace unisono::impl

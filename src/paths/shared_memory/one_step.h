@@ -1,17 +1,14 @@
 #pragma once
 
-#include "base/counters.h"
-#include "engine/path.h"
-#include "paths/shared_memory/lockstep.h"
+#include "paths/shared_memory/local_call.h"
 
 namespace unisono::impl {
 
 // Short calls on one host. Every rank posts its whole input, and takes what it needs from the others'. Their time is
-// mostly that of the instructions, so this path decides nothing and does what it can while the posts travel.
+// mostly that of the instructions, so this path does what it can while the posts travel.
 class OneStep final : public Path {
  public:
-  OneStep(Lockstep& lockstep, Counters& counters)
-      : lockstep_(lockstep), counters_(counters), sources_(lockstep.size()) {}
+  explicit OneStep(LocalCall& local) : local_(local), lockstep_(local.lockstep) {}
 
   void start(const Call& call, Route& taken) override;
   Progress advance() override;
@@ -19,16 +16,19 @@ class OneStep final : public Path {
   bool abandon() noexcept override { return true; }
 
  private:
-  static bool scatters(const Call& call) { return info(call.collective).in == Extent::block_per_rank; }
-  static size_t input_bytes(const Call& call, int ranks) { return call.block_bytes() * (scatters(call) ? ranks : 1); }
+  void post_input(const Call& call);
+  void post_plain(const Call& call);
+  void post_own_block_of_many(const Call& call);
+  void post_blocks_packed(const Call& call);
   void deliver() const;
 
+  LocalCall& local_;
   Lockstep& lockstep_;
-  Counters& counters_;
-  std::vector<const std::byte*> sources_;  // Each rank's block for this one.
   const Call* call_ = nullptr;
-  size_t block_ = 0;
+  size_t block_ = 0;  // Bytes that this rank takes from each other, where those are equal.
   size_t posted_bytes_ = 0;
+  size_t source_count_ = 0;  // How many ranks it takes from, counted from rank 0.
+  bool leaves_ = false;
 };
 
 }  // namespace unisono::impl

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "paths/shared_memory/algorithms.h"
+#include "paths/shared_memory/lengths.h"
 #include "paths/shared_memory/loan.h"
 
 namespace unisono::impl {
@@ -13,23 +14,49 @@ struct Buffers {
   std::byte* out;
 };
 
-Buffers buffers_of(const LocalCall& local, int rank) {
-  const auto& places = *reinterpret_cast<const BufferPlaces*>(local.lockstep.inbox(rank, sizeof(BufferPlaces)));
-  return {local.window.at(rank, places.in), local.window.at(rank, places.out)};
+const BufferPlaces& places_of(const LocalCall& local, int rank) {
+  return *reinterpret_cast<const BufferPlaces*>(local.lockstep.inbox(rank, sizeof(BufferPlaces)));
 }
 
-Span share_of(size_t bytes, int shares, int index) {
-  return part_of(bytes, round_up(divide_up(bytes, shares), kCacheLine), index);
+bool has_table(const Call& call) { return call.in_blocks.counts != nullptr; }
+
+Buffers buffers_of(const LocalCall& local, int rank) {
+  return {local.window.at(rank, places_of(local, rank).in), local.window.at(rank, places_of(local, rank).out)};
+}
+
+// That rank's blocks for this one, in a call whose input has a block for each.
+Buffers blocks_of(const LocalCall& local, int rank) {
+  if (has_table(*local.call)) {
+    const Lockstep::BlockEntry& entry = local.lockstep.table(rank)[local.rank];
+    const uintptr_t base = places_of(local, rank).base;
+    return {local.window.at(rank, entry.in - base), local.window.at(rank, entry.out - base)};
+  }
+  const size_t offset = local.rank * local.block;
+  return {local.window.at(rank, places_of(local, rank).in + offset),
+          local.window.at(rank, places_of(local, rank).out + offset)};
+}
+
+Span share_of(size_t bytes, int shares, int index, size_t grain = kCacheLine) {
+  return part_of(bytes, round_up(divide_up(bytes, shares), grain), index);
 }
 
 // Each rank reduces its share of all inputs into all outputs. Nobody else touches that share, so in place is safe.
-void all_reduce(LocalCall& local) {
-  const Span share = share_of(local.block, local.size, local.rank);
+Span own_share(const LocalCall& local) {
+  return share_of(local.block, local.size, local.rank, local.in_whole_items(kCacheLine));
+}
+
+// An output that the call does not use gets an address too, which nobody reads.
+void point_at(LocalCall& local, size_t offset) {
   for (int rank = 0; rank < local.size; ++rank) {
-    local.sources[rank] = buffers_of(local, rank).in + share.offset;
-    local.targets[rank] = buffers_of(local, rank).out + share.offset;
+    local.sources[rank] = local.window.at(rank, places_of(local, rank).in + offset);
+    local.targets[rank] = local.window.at(rank, places_of(local, rank).out + offset);
   }
-  if (!local.streaming) return local.reduce_into_targets(local.size, share.bytes);
+}
+
+void all_reduce(LocalCall& local) {
+  const Span share = own_share(local);
+  point_at(local, share.offset);
+  if (!local.streaming || local.call->has_function()) return local.reduce_into_targets(local.size, share.bytes);
   alignas(kCacheLine) std::array<std::byte, kTileBytes> tile;
   local.targets[0] = tile.data();
   for (size_t done = 0; done < share.bytes; done += kTileBytes) {
@@ -42,17 +69,33 @@ void all_reduce(LocalCall& local) {
   }
 }
 
+void reduce(LocalCall& local) {
+  const Span share = own_share(local);
+  point_at(local, share.offset);
+  local.targets[0] = local.targets[local.call->root];
+  local.reduce_into_targets(1, share.bytes);
+}
+
+// It reads each input many times, so a tile at a time.
+void scan(LocalCall& local) {
+  const Span share = own_share(local);
+  const size_t tile = local.in_whole_items(kTileBytes);
+  for (size_t done = 0; done < share.bytes; done += tile) {
+    point_at(local, share.offset + done);
+    local.scan_into_targets(std::min(tile, share.bytes - done));
+  }
+}
+
 void reduce_scatter(LocalCall& local) {
-  for (int rank = 0; rank < local.size; ++rank)
-    local.sources[rank] = buffers_of(local, rank).in + local.rank * local.block;
+  for (int rank = 0; rank < local.size; ++rank) local.sources[rank] = blocks_of(local, rank).in;
   local.targets[0] = local.call->out;
-  local.reduce_into_targets(1, local.block);
+  if (const size_t bytes = local.call->block_bytes(); bytes != 0) local.reduce_into_targets(1, bytes);
 }
 
 void all_gather(const LocalCall& local) {
   for (int distance = 0; distance < local.size; ++distance) {
-    const int from = (local.rank + distance) % local.size;
-    local.deliver(local.call->out + from * local.block, buffers_of(local, from).in, local.block);
+    const int from = local.after_me(distance);
+    local.deliver(local.call->out + local.out[from].offset, buffers_of(local, from).in, local.out[from].bytes);
   }
 }
 
@@ -68,27 +111,29 @@ void broadcast(const LocalCall& local) {
 
 // Two ranks of which either works in place must swap their blocks. Each takes one half of that swap.
 void swap_blocks(const LocalCall& local, int other) {
-  const Span half = share_of(local.block, 2, local.rank < other ? 0 : 1);
-  const Buffers theirs = buffers_of(local, other);
+  const Span half = share_of(local.in[other].bytes, 2, local.rank < other ? 0 : 1);
+  const Buffers theirs = blocks_of(local, other);
+  const Buffers own{local.call->in + local.in[other].offset, local.call->out + local.out[other].offset};
   alignas(kCacheLine) std::array<std::byte, kTileBytes> tile;
-  for (size_t done = 0; done < half.bytes; done += kTileBytes) {
-    const size_t bytes = std::min(kTileBytes, half.bytes - done);
-    const size_t here = other * local.block + half.offset + done;
-    const size_t there = local.rank * local.block + half.offset + done;
-    copy_plain(tile.data(), local.call->in + here, bytes);
-    copy_plain(local.call->out + here, theirs.in + there, bytes);
-    copy_plain(theirs.out + there, tile.data(), bytes);
+  for (size_t done = half.offset; done < half.offset + half.bytes; done += kTileBytes) {
+    const size_t bytes = std::min(kTileBytes, half.offset + half.bytes - done);
+    copy_plain(tile.data(), own.in + done, bytes);
+    copy_plain(own.out + done, theirs.in + done, bytes);
+    copy_plain(theirs.out + done, tile.data(), bytes);
   }
 }
 
 void all_to_all(const LocalCall& local) {
   for (int distance = 0; distance < local.size; ++distance) {
-    const int from = (local.rank + distance) % local.size;
-    const Buffers theirs = buffers_of(local, from);
-    if (from != local.rank && (theirs.in == theirs.out || local.call->in == local.call->out)) {
+    const int from = local.after_me(distance);
+    const Buffers theirs = blocks_of(local, from);
+    const Span block = local.out[from];
+    const bool is_in_place =
+        theirs.in == theirs.out || local.call->in + local.in[from].offset == local.call->out + block.offset;
+    if (from != local.rank && is_in_place && block.bytes == local.in[from].bytes) {
       swap_blocks(local, from);
     } else {
-      local.deliver(local.call->out + from * local.block, theirs.in + local.rank * local.block, local.block);
+      local.deliver(local.call->out + block.offset, theirs.in, block.bytes);
     }
   }
 }
@@ -97,23 +142,35 @@ void work_in_buffers(LocalCall& local) {
   const Loan loan(local.membership);
   switch (local.call->collective) {
     case Collective::all_reduce: return all_reduce(local);
-    case Collective::reduce_scatter: return reduce_scatter(local);
-    case Collective::all_gather: return all_gather(local);
-    case Collective::all_to_all: return all_to_all(local);
+    case Collective::reduce: return reduce(local);
+    case Collective::scan:
+    case Collective::exscan: return scan(local);
+    case Collective::reduce_scatter:
+    case Collective::reduce_scatterv: return reduce_scatter(local);
+    case Collective::all_gather:
+    case Collective::all_gatherv: return all_gather(local);
+    case Collective::all_to_all:
+    case Collective::all_to_allv: return all_to_all(local);
     default: return broadcast(local);
   }
+}
+
+void post_places(const LocalCall& local) {
+  const Call& call = *local.call;
+  auto& places = *new (local.lockstep.outbox(sizeof(BufferPlaces)))
+                     BufferPlaces{{local.window.offset_of(local.rank, call.in)},
+                                  local.window.offset_of(local.rank, call.out),
+                                  local.heap != nullptr ? local.heap->region().handle() : Region::Handle{}};
+  if (!has_table(call)) return;
+  places.base = uintptr_t(local.window.at(local.rank, 0));
+  post_block_table(local);
 }
 
 }  // namespace
 
 // The first post says that the buffers are ready, and the second that this rank has let go of the others'.
 Outcome run_in_peer_buffers(LocalCall& local, size_t step) {
-  if (step == 0) {
-    const Heap* const heap = Heap::holding(local.call->in);
-    new (local.lockstep.outbox(sizeof(BufferPlaces))) BufferPlaces{
-        local.window.offset_of(local.rank, local.call->in), local.window.offset_of(local.rank, local.call->out),
-        heap != nullptr ? heap->region().handle() : Region::Handle{}};
-  }
+  if (step == 0) post_places(local);
   if (step == 1) work_in_buffers(local);
   return step < 2 ? local.post() : Outcome::complete;
 }

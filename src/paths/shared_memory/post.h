@@ -14,6 +14,15 @@ namespace unisono::impl {
 // move at once.
 inline constexpr uint64_t kStepsWithPackedPosts = 128;
 
+// The second line of a post. Only the calls that need a field write it, and short plain ones need none.
+struct Aside {
+  uint64_t balance;  // See lengths.h.
+  size_t longest;
+  Factor factor;              // Of a scaled sum.
+  std::atomic<size_t> moved;  // See Pipes.
+  std::atomic<size_t> piped_from;
+};
+
 // What a rank shows the others for one step of a call. Processors fetch lines in pairs.
 struct alignas(2 * kCacheLine) Post {
   static constexpr size_t kNoteBytes = kBytesInPost;
@@ -32,6 +41,8 @@ struct alignas(2 * kCacheLine) Post {
   Stamp stamp;
   Signature signature;
   std::array<std::byte, kNoteBytes> note;
+  Aside aside;
 };
+static_assert(sizeof(Post) == 2 * kCacheLine);
 
 }  // namespace unisono::impl

@@ -1,6 +1,7 @@
 #include "paths/shared_memory/shared_memory_path.h"
 
 #include "paths/shared_memory/algorithms.h"
+#include "paths/shared_memory/lengths.h"
 #include "paths/shared_memory/loan.h"
 
 namespace unisono::impl {
@@ -20,31 +21,12 @@ Outcome run_alone(LocalCall& local, size_t /*step*/) {
   return Outcome::complete;
 }
 
-size_t cache_share(const PathWiring& wiring) {
-  const Domains& caches = wiring.topology.caches();
-  const size_t sharers = caches.ranks_of(caches.of(wiring.membership.roster.rank)).size();
-  return std::min(cache_habits().most_cached, last_level_cache_bytes() / sharers);
-}
-
 }  // namespace
-
-SharedMemoryPath::SharedMemoryPath(Lockstep& lockstep, const PathWiring& wiring)
-    : wiring_(wiring), local_(lockstep, wiring.membership), cache_per_rank_(cache_share(wiring)) {}
 
 void SharedMemoryPath::start(const Call& call, Route& taken) {
   taken_ = &taken;
-  local_.call = &call;
-  local_.block = call.block_bytes();
-  const CollectiveInfo& collective = info(call.collective);
-  const size_t in_bytes = local_.block * block_count(collective.in, local_.size);
-  const size_t out_bytes = local_.block * block_count(collective.out, local_.size);
-  // The windows of a staged call use the same few buffers over and over.
-  local_.exceeds_cache = call.whole == nullptr && in_bytes + out_bytes >= cache_per_rank_;
-  local_.streaming = local_.exceeds_cache && cache_habits().streams;
-  if (call.whole == nullptr) wiring_.counters.add(UNISONO_SHARED_MEMORY_BYTES, std::max(in_bytes, out_bytes));
-  local_.lockstep.begin(call);
+  local_.begin(call);
   shares_heap() ? reroute(true) : follow_route();
-  local_.received = 0;
   step_ = 0;
   outcome_ = Outcome::posted;
 }
@@ -61,31 +43,47 @@ void SharedMemoryPath::follow_route() {
     algorithm_ = taken_->method == Method::alone ? run_alone : run_in_peer_buffers;
     return;
   }
-  switch (local_.call->collective) {
-    case Collective::all_reduce:
-      algorithm_ = of_two ? copying::all_reduce_of_two : copying::all_reduce;
-      if (!of_two)
-        local_.piece =
-            std::min(longest_reduced_piece(local_.size), round_up(divide_up(local_.block, local_.size), kCacheLine));
-      break;
-    case Collective::reduce_scatter: algorithm_ = copying::reduce_scatter; break;
-    case Collective::all_to_all: algorithm_ = copying::all_to_all; break;
+  switch (const Collective collective = local_.call->collective) {
+    case Collective::reduce_scatter:
+    case Collective::reduce_scatterv: algorithm_ = copying::reduce_blocks; break;
+    case Collective::all_to_all:
+    case Collective::all_to_allv: algorithm_ = copying::trade_blocks; break;
     case Collective::all_gather:
-      algorithm_ = of_two ? copying::all_gather_of_two : copying::all_gather;
+    case Collective::all_gatherv:
+      algorithm_ = of_two ? copying::trade_blocks : copying::all_gather;
       if (!of_two) local_.piece = kBytesPerStep;
       break;
-    default: algorithm_ = copying::broadcast; local_.piece = kBytesPerStep;
+    case Collective::broadcast:
+      algorithm_ = copying::broadcast;
+      local_.piece = kBytesPerStep;
+      break;
+    default:
+      if (of_two) {
+        algorithm_ = collective == Collective::reduce ? copying::reduce_of_two : copying::reduce_blocks;
+        break;
+      }
+      algorithm_ = copying::reduce_in_rounds;
+      local_.piece =
+          std::min(longest_reduced_piece(local_.size), round_up(divide_up(local_.block, local_.size), kCacheLine));
   }
+  local_.piece = local_.in_whole_items(local_.piece);
 }
 
-// A rank knows only of its own buffers whether they are in its heap. If so, it begins as if all were, and marks its
-// post.
+// A rank knows only of its own buffers whether they are in its heap, and in an all_to_allv whether they are long. If
+// so, it begins as if all were, and marks its post.
 bool SharedMemoryPath::shares_heap() {
   const bool copies = taken_->method == Method::slots || taken_->method == Method::slots_of_two;
   if (!copies || local_.block < kLeastPeerBufferBytes || window_state_ == WindowState::unreachable) return false;
-  const Heap* const heap = Heap::holding(local_.call->in);
-  if (heap == nullptr || heap != Heap::holding(local_.call->out)) return false;
-  local_.window.attach(local_.rank, heap->region());
+  if (!wiring_.topology.is_one_process()) {
+    const Call& call = *local_.call;
+    const Heap* const heap = Heap::holding(local_.in.total() != 0 ? call.in : call.out);
+    const auto holds = [&](const std::byte* buffer, const BlockMap& blocks) {
+      return blocks.total() == 0 || (heap->region().holds(buffer) && heap->region().holds(buffer + blocks.end() - 1));
+    };
+    if (heap == nullptr || !holds(call.in, local_.in) || !holds(call.out, local_.out)) return false;
+    local_.heap = heap;
+    local_.window.attach(local_.rank, heap->region());
+  }
   local_.lockstep.set_mark(true);
   return true;
 }
@@ -95,7 +93,7 @@ bool SharedMemoryPath::open_window() {
   const Roster& roster = wiring_.membership.roster;
   for (int rank = 0; rank < local_.size; ++rank) {
     if (roster.is_in_this_process(rank)) {
-      local_.window.attach(rank, Heap::holding(local_.call->in)->region());
+      local_.window.attach(rank, local_.heap->region());
       continue;
     }
     const Member& owner = roster.member(rank);
@@ -129,24 +127,37 @@ bool SharedMemoryPath::agree_on_window() {
   return false;
 }
 
+// Returns whether the call can go on.
+bool SharedMemoryPath::learn_from_first_step() {
+  local_.reducer.learn_factors(*local_.call);
+  if (!is_pairwise()) return true;
+  const std::optional<size_t> longest = compare_lengths(local_);
+  local_.block = longest.value_or(local_.block);
+  return longest.has_value();
+}
+
 Progress SharedMemoryPath::advance() {
   for (Progress progress = Progress::stuck;; progress = Progress::moved) {
     if (step_ != 0 && outcome_ == Outcome::posted) {
       if (!local_.lockstep.all_posted()) return progress;
-      if (step_ == 1 && local_.block >= kLeastPeerBufferBytes && agree_on_window()) {
+      if (step_ == 1 && (local_.block >= kLeastPeerBufferBytes || is_pairwise()) && agree_on_window()) {
         local_.lockstep.post();
         continue;
       }
+      if (step_ == 1 && !learn_from_first_step()) return progress;
       progress = Progress::moved;
     }
+    if (step_ == 0) local_.reducer.post_factor(*local_.call);
+    if (step_ == 0 && is_pairwise()) post_lengths(local_);
     outcome_ = algorithm_(local_, step_);
-    if (outcome_ != Outcome::posted) return outcome_ == Outcome::complete ? Progress::done : progress;
+    if (outcome_ == Outcome::leaves) local_.lockstep.leave();
+    if (outcome_ != Outcome::posted) return outcome_ == Outcome::awaits_filling ? progress : Progress::done;
     ++step_;
   }
 }
 
 std::vector<int> SharedMemoryPath::awaited() const {
-  return outcome_ == Outcome::awaits_root ? std::vector{local_.call->root} : local_.lockstep.missing();
+  return outcome_ == Outcome::awaits_filling ? std::vector{copying::sender_of(local_)} : local_.lockstep.missing();
 }
 
 bool SharedMemoryPath::abandon() noexcept {

@@ -1,14 +1,13 @@
 #pragma once
 
-#include "engine/path.h"
 #include "paths/shared_memory/local_call.h"
 
 namespace unisono::impl {
 
-// Collectives on host memory between the ranks of one host, other than short ones.
+// Collectives on host memory between the ranks of one host, in as many steps as their length needs.
 class SharedMemoryPath final : public Path {
  public:
-  SharedMemoryPath(Lockstep& lockstep, const PathWiring& wiring);
+  SharedMemoryPath(LocalCall& local, const PathWiring& wiring) : wiring_(wiring), local_(local) {}
 
   void start(const Call& call, Route& taken) override;
   Progress advance() override;
@@ -24,10 +23,11 @@ class SharedMemoryPath final : public Path {
   bool shares_heap();
   bool open_window();
   bool agree_on_window();
+  [[nodiscard]] bool is_pairwise() const { return info(local_.call->collective).lengths == Lengths::pairwise; }
+  bool learn_from_first_step();
 
   PathWiring wiring_;
-  LocalCall local_;
-  size_t cache_per_rank_;
+  LocalCall& local_;
   Route* taken_ = nullptr;
   Algorithm algorithm_ = nullptr;
   size_t step_ = 0;

@@ -1,0 +1,67 @@
+#include "paths/shared_memory/lengths.h"
+
+#include "engine/executor.h"
+
+namespace unisono::impl {
+namespace {
+
+// Odd, so that one wrong length never cancels out.
+uint64_t weight_of(int sender, int receiver) {
+  return scramble(uint64_t(sender) * kMostLocalRanks + uint64_t(receiver)) | 1;
+}
+
+bool sends_to(const Call& call, int sender, int receiver) {
+  const Root root = info(call.collective).root;
+  return sender != receiver && (root == Root::none || call.root == (root == Root::has_the_input ? sender : receiver));
+}
+
+bool has_many_blocks(const Call& call, int rank) {
+  return info(call.collective).root == Root::none || rank == call.root;
+}
+
+}  // namespace
+
+void post_block_table(const LocalCall& local) {
+  Lockstep::BlockEntry* const table = local.lockstep.next_table();
+  for (int other = 0; other < local.size; ++other) {
+    table[other].in = uintptr_t(local.call->in) + local.in[other].offset;
+    table[other].out = uintptr_t(local.call->out) + local.out[other].offset;
+    table[other].in_bytes = local.in[other].bytes;
+    table[other].moved.store(0, std::memory_order_relaxed);
+  }
+}
+
+void post_lengths(const LocalCall& local) {
+  const Call& call = *local.call;
+  const bool has_many = has_many_blocks(call, local.rank);
+  uint64_t balance = 0;
+  for (int other = has_many ? 0 : call.root; other < (has_many ? local.size : call.root + 1); ++other) {
+    if (sends_to(call, local.rank, other)) balance += local.in[other].bytes * weight_of(local.rank, other);
+    if (sends_to(call, other, local.rank)) balance -= local.out[other].bytes * weight_of(other, local.rank);
+  }
+  Aside& aside = local.lockstep.next_aside();
+  aside.balance = balance;
+  aside.longest = local.block;
+  if (has_many) post_block_table(local);
+}
+
+std::optional<size_t> compare_lengths(const LocalCall& local) {
+  uint64_t balance = 0;
+  size_t longest = 0;
+  for (int rank = 0; rank < local.size; ++rank) {
+    balance += local.lockstep.aside(rank).balance;
+    longest = std::max(longest, local.lockstep.aside(rank).longest);
+  }
+  if (balance == 0) return longest;
+  const Call& call = *local.call;
+  for (int sender = 0; sender < local.size; ++sender) {
+    if (!sends_to(call, sender, local.rank)) continue;
+    const size_t sent = has_many_blocks(call, sender) ? local.lockstep.table(sender)[local.rank].in_bytes
+                                                      : local.lockstep.aside(sender).longest;
+    if (const size_t expected = local.out[sender].bytes; sent != expected)
+      throw length_mismatch(local.membership, call, sender, sent / call.element_size(), expected / call.element_size());
+  }
+  return std::nullopt;
+}
+
+}  // namespace unisono::impl

@@ -1,0 +1,17 @@
+// Lengths that only sender and receiver know. All ranks learn in a call's first step whether any pair disagrees, for
+// the price of one number from each: every length goes into a sum twice, with opposite signs.
+#pragma once
+
+#include "paths/shared_memory/local_call.h"
+
+namespace unisono::impl {
+
+// Both before the first post. The table is for the ranks that work in this one's buffers, and for naming a mismatch.
+void post_lengths(const LocalCall& local);
+void post_block_table(const LocalCall& local);
+
+// After all have posted: the longest block of any rank, if all pairs agree. Otherwise a rank that is sent a wrong
+// length throws, and the others get nothing until they hear of that.
+std::optional<size_t> compare_lengths(const LocalCall& local);
+
+}  // namespace unisono::impl

@@ -1,0 +1,258 @@
+#include "paths/shared_memory/pipes.h"
+
+#include "paths/shared_memory/lengths.h"
+#include "paths/shared_memory/loan.h"
+
+namespace unisono::impl {
+namespace {
+
+// From here on, the two ends gain by copying side by side.
+constexpr size_t kLongestShortBlock = 4 * kKiB;
+constexpr size_t kLongestShortScatter = 16 * kKiB;
+// From here on, a copy less is worth waiting for the other end.
+constexpr size_t kLeastMappedBytes = 8 * kKiB;
+// No copy is longer, so that progress shows, and a lender that fails never waits long.
+constexpr size_t kLongestCopy = 4 * kMiB;
+constexpr size_t kStillDirect = SIZE_MAX;
+
+}  // namespace
+
+const BufferKeys& Pipes::root_keys() const {
+  return *reinterpret_cast<const BufferKeys*>(lockstep_.inbox(root_, sizeof(BufferKeys)));
+}
+
+// A scatter's blocks share an outbox, so they are all short or none is.
+bool Pipes::is_short(size_t bytes) const {
+  if (gathers_) return bytes <= kLongestShortBlock;
+  return longest_ <= kLongestShortBlock && longest_ * local_.size <= kLongestShortScatter;
+}
+
+// The kernel copies more slowly than we do, and ranks that reach into one process contend for its page tables. So it is
+// for blocks that would keep the sender waiting for room in its pipe.
+bool Pipes::is_worth_the_kernel(size_t bytes) const {
+  return gathers_ ? bytes > Lockstep::kAreaBytes : bytes >= 128 * kKiB;
+}
+
+// Both ends must come to the same answer.
+bool Pipes::is_scattered_directly(int member, size_t bytes) const {
+  const Roster& roster = local_.membership.roster;
+  const bool is_mapped = root_keys().is_in_heap() || roster.member(member).process == roster.member(root_).process;
+  return is_mapped ? bytes >= kLeastMappedBytes : is_worth_the_kernel(bytes);
+}
+
+Pipes::Pipe Pipes::pipe_of(int member) const {
+  const bool is_root = local_.rank == root_;
+  const bool sends = is_root != gathers_;
+  const Span block = sends ? local_.in[member] : local_.out[member];
+  const size_t capacity = gathers_ ? Lockstep::kAreaBytes
+                                   : std::min(round_up(longest_, kCacheLine),
+                                              round_down(Lockstep::kAreaBytes / (local_.size - 1), kCacheLine));
+  const size_t place = gathers_ ? 0 : (member - (member > root_ ? 1 : 0)) * capacity;
+  return {.ring = lockstep_.inbox(gathers_ ? member : root_, Lockstep::kAreaBytes) + place,
+          .capacity = capacity,
+          .block = (sends ? const_cast<std::byte*>(local_.call->in) : local_.call->out) + block.offset,
+          .bytes = block.bytes,
+          .moved = is_root ? lockstep_.table(root_)[member].moved : lockstep_.aside(member).moved,
+          .other_end = is_root ? member : root_};
+}
+
+void Pipes::post_as_root() {
+  const Call& call = *local_.call;
+  longest_ = local_.block;
+  served_.clear();
+  own_copied_ = 0;
+  if (!is_short(longest_)) {
+    if (!varies_) post_block_table(local_);
+    new (lockstep_.outbox(sizeof(BufferKeys))) BufferKeys(BufferKeys::of(gathers_ ? call.out : call.in));
+    for (int distance = 1; distance < local_.size; ++distance) {
+      if (!is_short(blocks()[local_.after_me(distance)].bytes)) served_.push_back(local_.after_me(distance));
+    }
+  } else if (!gathers_) {
+    std::byte* const outbox = lockstep_.outbox(longest_ * local_.size);
+    for (int member = 0; member < local_.size; ++member) {
+      if (const Span block = local_.in[member]; member != root_)
+        copy_plain(outbox + member * longest_, call.in + block.offset, block.bytes);
+    }
+  }
+}
+
+void Pipes::post_as_member() {
+  const Call& call = *local_.call;
+  const size_t bytes = longest_ = local_.block;
+  if (gathers_ && is_short(bytes)) return copy_plain(lockstep_.outbox(bytes), call.in, bytes);
+  if (!varies_ && is_short(bytes)) return;
+  const bool is_mapped = Heap::holding(call.in) != nullptr || local_.membership.roster.is_in_this_process(root_);
+  const bool proposes_direct =
+      (is_mapped && bytes >= kLeastMappedBytes) || (is_worth_the_kernel(bytes) && root_block_.may_ask_kernel(root_));
+  Aside& aside = lockstep_.next_aside();
+  aside.moved.store(0, std::memory_order_relaxed);
+  aside.piped_from.store(!gathers_ || proposes_direct ? kStillDirect : 0, std::memory_order_relaxed);
+  is_open_ = false;
+}
+
+void Pipes::start(const Call& call, Route& /*taken*/) {
+  local_.begin(call);
+  const CollectiveInfo& collective = info(call.collective);
+  root_ = call.root;
+  gathers_ = collective.root == Root::has_the_output;
+  varies_ = collective.lengths == Lengths::pairwise;
+  if (varies_) post_lengths(local_);
+  local_.rank == root_ ? post_as_root() : post_as_member();
+  lockstep_.post();
+  is_confirmed_ = false;
+  may_leave_ = lockstep_.is_familiar(call) && (local_.rank == root_) != gathers_;
+}
+
+bool Pipes::confirm() {
+  if (is_confirmed_ || !lockstep_.all_posted()) return false;
+  if (varies_) {
+    if (!compare_lengths(local_)) return false;
+    longest_ = lockstep_.aside(root_).longest;
+  }
+  return is_confirmed_ = true;
+}
+
+// The count is stored after the bytes were written or read, since it hands their room to the other end.
+void Pipes::publish(const Pipe& pipe, size_t moved) const {
+  pipe.moved.store(moved, std::memory_order_release);
+  local_.membership.doorbells.ring(pipe.other_end, Lane::collectives);
+}
+
+// Both return whether anything moved. They go in parts, so that the other end can follow closely.
+bool Pipes::fill(const Pipe& pipe, size_t taken) const {
+  const size_t part = std::clamp(round_up(pipe.bytes / 8, kCacheLine), 4 * kKiB, 32 * kKiB);
+  const size_t first = std::max(taken, pipe.moved.load(std::memory_order_relaxed));
+  const size_t end = std::min(pipe.bytes, taken + pipe.capacity);
+  for (size_t filled = first; filled < end;) {
+    const size_t place = filled % pipe.capacity;
+    const size_t bytes = std::min({part, end - filled, pipe.capacity - place});
+    local_.copy_shared(pipe.ring + place, pipe.block + filled, bytes);
+    publish(pipe, filled += bytes);
+  }
+  return first < end;
+}
+
+bool Pipes::empty(const Pipe& pipe, size_t filled) const {
+  const size_t first = pipe.moved.load(std::memory_order_relaxed);
+  for (size_t taken = first; taken < filled;) {
+    const size_t place = taken % pipe.capacity;
+    const size_t bytes = std::min({64 * kKiB, filled - taken, pipe.capacity - place});
+    local_.streaming ? copy_streaming(pipe.block + taken, pipe.ring + place, bytes)
+                     : local_.copy_shared(pipe.block + taken, pipe.ring + place, bytes);
+    publish(pipe, taken += bytes);
+  }
+  return first < filled;
+}
+
+// Returns whether the root is done with the member. Until all have posted, a member's counts may be an older call's.
+bool Pipes::serve(int member, bool& moved) const {
+  const Pipe pipe = pipe_of(member);
+  const Aside& theirs = lockstep_.aside(member);
+  // In this order: a member says from where it uses the pipe before it moves anything there.
+  const size_t their_count = is_confirmed_ ? theirs.moved.load(std::memory_order_acquire) : 0;
+  size_t piped_from = is_confirmed_ ? theirs.piped_from.load(std::memory_order_acquire) : kStillDirect;
+  if (!gathers_ && !is_scattered_directly(member, pipe.bytes)) piped_from = 0;
+  if (const size_t direct = piped_from == kStillDirect ? their_count : piped_from;
+      direct > pipe.moved.load(std::memory_order_relaxed)) {
+    pipe.moved.store(direct, std::memory_order_release);
+    moved = true;
+  }
+  if (piped_from != kStillDirect)
+    moved |= gathers_ ? empty(pipe, their_count) : fill(pipe, std::max(their_count, piped_from));
+  return pipe.moved.load(std::memory_order_relaxed) == pipe.bytes;
+}
+
+void Pipes::take_short_blocks() {
+  for (int member = 0; member < local_.size; ++member) {
+    if (const size_t bytes = local_.out[member].bytes; member != root_ && is_short(bytes) && bytes > Post::kNoteBytes)
+      prefetch_to_read(lockstep_.inbox(member, bytes), std::min(bytes, kPrefetchBytes));
+  }
+  for (int member = 0; member < local_.size; ++member) {
+    if (const Span block = local_.out[member]; member != root_ && is_short(block.bytes))
+      copy_plain(local_.call->out + block.offset, lockstep_.inbox(member, block.bytes), block.bytes);
+  }
+}
+
+// A part of it, so that the pipes are not left waiting. Returns whether there was any.
+bool Pipes::copy_own_block() {
+  const Span part{own_copied_, served_.empty() ? kLongestCopy : 128 * kKiB};
+  const Span from = clip(local_.in[root_], part);
+  if (from.bytes == 0) return false;
+  local_.deliver(local_.call->out + clip(local_.out[root_], part).offset, local_.call->in + from.offset, from.bytes);
+  own_copied_ += from.bytes;
+  return true;
+}
+
+Progress Pipes::advance_root() {
+  bool moved = (!may_leave_ || !served_.empty()) && confirm();
+  if (moved && gathers_) take_short_blocks();
+  std::erase_if(served_, [&](int member) { return serve(member, moved); });
+  if (!moved || served_.empty()) moved |= copy_own_block();
+  return progress_of(served_.empty() && own_copied_ == local_.in[root_].bytes && (is_confirmed_ || may_leave_), moved);
+}
+
+void Pipes::copy_directly(const Pipe& pipe) {
+  const size_t done = pipe.moved.load(std::memory_order_relaxed);
+  const size_t bytes = std::min(kLongestCopy, pipe.bytes - done);
+  const Lockstep::BlockEntry& entry = lockstep_.table(root_)[local_.rank];
+  is_open_ = is_open_ || root_block_.open(root_, root_keys(), gathers_ ? entry.out : entry.in, pipe.bytes,
+                                          is_worth_the_kernel(pipe.bytes));
+  if (is_open_) {
+    const Loan loan(local_.membership);
+    if (std::byte* const theirs = root_block_.pointer()) {
+      gathers_ ? local_.deliver(theirs + done, pipe.block + done, bytes)
+               : local_.deliver(pipe.block + done, theirs + done, bytes);
+    } else {
+      is_open_ = gathers_ ? root_block_.write(done, {pipe.block + done, bytes})
+                          : root_block_.read(done, {pipe.block + done, bytes});
+    }
+  }
+  // A root that has failed may have given its buffer back to the program while this rank read it.
+  local_.membership.failure.throw_if_set();
+  if (!is_open_) lockstep_.aside(local_.rank).piped_from.store(done, std::memory_order_release);
+  publish(pipe, is_open_ ? done + bytes : done);
+}
+
+Progress Pipes::advance_member() {
+  const size_t bytes = local_.block;
+  if (gathers_ && is_short(bytes)) return progress_of(may_leave_ || confirm(), false);
+  const bool moved = confirm();
+  if (!gathers_ && !is_confirmed_) return Progress::stuck;
+  if (!gathers_ && is_short(bytes)) {
+    copy_plain(local_.call->out, lockstep_.inbox(root_, longest_ * local_.size) + local_.rank * longest_, bytes);
+    return Progress::done;
+  }
+  const Pipe pipe = pipe_of(local_.rank);
+  const size_t before = pipe.moved.load(std::memory_order_relaxed);
+  const size_t piped_from = lockstep_.aside(local_.rank).piped_from.load(std::memory_order_relaxed);
+  if (piped_from == kStillDirect && (gathers_ || is_scattered_directly(local_.rank, bytes))) {
+    if (!is_confirmed_) return Progress::stuck;
+    copy_directly(pipe);
+    return progress_of(pipe.moved.load(std::memory_order_relaxed) == bytes, true);
+  }
+  const size_t roots_count =
+      is_confirmed_ ? lockstep_.table(root_)[local_.rank].moved.load(std::memory_order_acquire) : 0;
+  gathers_ ? fill(pipe, std::max(roots_count, piped_from)) : empty(pipe, roots_count);
+  const size_t after = pipe.moved.load(std::memory_order_relaxed);
+  return progress_of(after == bytes && (is_confirmed_ || may_leave_), moved || after != before);
+}
+
+Progress Pipes::advance() {
+  const Progress progress = local_.rank == root_ ? advance_root() : advance_member();
+  if (progress == Progress::done && !is_confirmed_) lockstep_.leave();
+  return progress;
+}
+
+std::vector<int> Pipes::awaited() const {
+  if (!is_confirmed_) return lockstep_.missing();
+  std::vector<int> ranks = local_.rank == root_ ? served_ : std::vector{root_};
+  std::ranges::sort(ranks);
+  return ranks;
+}
+
+bool Pipes::abandon() noexcept {
+  if (!since_failure_) since_failure_.emplace();
+  return Loan::all_are_returned(local_.membership, since_failure_->elapsed());
+}
+
+}  // namespace unisono::impl
