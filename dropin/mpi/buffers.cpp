@@ -25,8 +25,9 @@ TypedBuffer::TypedBuffer(const void* address, MPI_Datatype type, const int* coun
   if (counts == nullptr) throw Error(UNISONO_INVALID_ARGUMENT, "unisono: the array of counts is null");
   counts_.assign(counts, counts + blocks);
   std::ranges::for_each(counts_, require_count);
+  places_.resize(blocks);
   for (ptrdiff_t block = 0, end = 0; block < blocks; end += counts[block++])
-    places_.push_back(places != nullptr ? places[block] : end);
+    places_[block] = places != nullptr ? places[block] : end;
   if (std::ranges::max(counts_) != 0) shape_ = Shape(type);
 }
 

@@ -9,10 +9,13 @@ bool Call::cuda_is_started() { return cuda::driver() != nullptr; }
 Bytes Call::bytes_of(const TypedBuffer& buffer, Use use, bool varied) {
   const ptrdiff_t begin = varied ? buffer.span().begin : 0;
   Bytes bytes{buffer.at(begin), buffer.block_bytes(0)};
-  for (size_t block = 0, end = 0; varied && block < size_t(buffer.blocks()); end += bytes.counts[block++]) {
-    bytes.counts.push_back(buffer.block_bytes(int(block)));
-    const bool keeps_place = buffer.is_dense() && bytes.counts.back() != 0;
-    bytes.offsets.push_back(keeps_place ? buffer.offset(int(block)) - begin : end);
+  bytes.counts.resize(varied ? buffer.blocks() : 0);
+  bytes.offsets.resize(bytes.counts.size());
+  for (size_t block = 0, end = 0; block < bytes.counts.size();
+       end = bytes.offsets[block] + bytes.counts[block], ++block) {
+    bytes.counts[block] = buffer.block_bytes(int(block));
+    const bool keeps_place = buffer.is_dense() && bytes.counts[block] != 0;
+    bytes.offsets[block] = keeps_place ? buffer.offset(int(block)) - begin : end;
   }
   if (buffer.is_dense()) return bytes;
 
@@ -41,13 +44,7 @@ void* Call::stage(TypedBuffer buffer, Use use) {
 }
 
 void Call::track_underneath() {
-  if (epilogue_.empty()) return;
-  const auto is_complete = [inner = *request_]() mutable {
-    int done = 0;
-    require(PMPI_Test(&inner, &done, MPI_STATUS_IGNORE));
-    return done != 0;
-  };
-  *request_ = track(comm_, is_complete, std::move(epilogue_));
+  if (!epilogue_.empty()) *request_ = track(comm_, *request_, std::move(epilogue_));
 }
 
 }  // namespace unisono::dropin

@@ -48,10 +48,9 @@ class Call {
       check(function(peers.unisono.get(), arguments..., nullptr));
       return finish();
     }
-    const auto request = std::make_shared<Request>();
-    detail::call({.request = request.get()}, function, peers.unisono.get(), arguments...);
-    *request_ =
-        track(comm_, [kept = peers.shared_from_this(), request] { return request->test(); }, std::move(epilogue_));
+    Request request;
+    detail::call({.request = &request}, function, peers.unisono.get(), arguments...);
+    *request_ = track(comm_, peers.shared_from_this(), std::move(request), std::move(epilogue_));
   }
 
   template <class Blocking, class Nonblocking, class... Arguments>

@@ -2,6 +2,7 @@
 
 #include <sched.h>
 
+#include <algorithm>
 #include <atomic>
 #include <list>
 #include <mutex>
@@ -16,7 +17,9 @@ struct Outcome {
 
 struct Pending {
   MPI_Request request;
-  std::function<bool()> is_complete;
+  std::shared_ptr<Peers> peers;  // With `call`, or else there is only `underneath`.
+  Request call;
+  MPI_Request underneath;
   Epilogue epilogue;
   Outcome* outcome;  // The request's.
 };
@@ -47,9 +50,17 @@ MPI_Request start_request(Outcome* owned) {
   return request;
 }
 
-bool settle(Pending& call) {
+bool is_complete(Pending& call) {
+  if (call.peers) return call.call.test();
+  int done = 0;
+  require(PMPI_Test(&call.underneath, &done, MPI_STATUS_IGNORE));
+  return done != 0;
+}
+
+bool settle(Pending& call, bool waits) {
   try {
-    if (!call.is_complete()) return false;
+    if (waits) call.call.wait();
+    if (!waits && !is_complete(call)) return false;
     for (const std::function<void()>& step : call.epilogue) step();
   } catch (...) {
     call.outcome->failure = std::current_exception();
@@ -61,7 +72,29 @@ bool settle(Pending& call) {
 void poll() {
   if (pending_count == 0) return;
   const std::unique_lock lock(mutex, std::try_to_lock);
-  if (lock) pending_count -= pending.remove_if(settle);
+  if (lock) pending_count -= pending.remove_if([](Pending& call) { return settle(call, false); });
+}
+
+// Waiting inside Unisono is quicker than polling it, and keeps the MPI underneath going as a blocking call does.
+void finish_ours(int count, const MPI_Request* requests) {
+  for (int index = 0; index < count && requests != nullptr && pending_count != 0; ++index) {
+    std::list<Pending> taken;
+    std::unique_lock lock(mutex);
+    const auto found = std::ranges::find(pending, requests[index], &Pending::request);
+    if (found == pending.end() || !found->peers) continue;
+    taken.splice(taken.end(), pending, found);
+    lock.unlock();
+    settle(taken.front(), true);
+    --pending_count;
+  }
+}
+
+MPI_Request track(MPI_Comm comm, Pending call) {
+  call.outcome = new Outcome{comm, nullptr};
+  call.request = start_request(call.outcome);
+  const std::scoped_lock lock(mutex);
+  ++pending_count;
+  return pending.emplace_back(std::move(call)).request;
 }
 
 int conclude(int code) { return seen.failure ? raise(seen.comm, std::exchange(seen.failure, nullptr)) : code; }
@@ -94,16 +127,17 @@ void advance_mpi() {
   PMPI_Wait(&request, MPI_STATUS_IGNORE);
 }
 
-MPI_Request track(MPI_Comm comm, std::function<bool()> is_complete, Epilogue epilogue) {
-  auto* const outcome = new Outcome{comm, nullptr};
-  Pending call{start_request(outcome), std::move(is_complete), std::move(epilogue), outcome};
-  const std::scoped_lock lock(mutex);
-  ++pending_count;
-  return pending.emplace_back(std::move(call)).request;
+MPI_Request track(MPI_Comm comm, std::shared_ptr<Peers> peers, Request call, Epilogue epilogue) {
+  return track(comm, {.peers = std::move(peers), .call = std::move(call), .epilogue = std::move(epilogue)});
+}
+
+MPI_Request track(MPI_Comm comm, MPI_Request underneath, Epilogue epilogue) {
+  return track(comm, {.underneath = underneath, .epilogue = std::move(epilogue)});
 }
 
 }  // namespace unisono::dropin
 
+using unisono::dropin::finish_ours;
 using unisono::dropin::test;
 using unisono::dropin::wait;
 
@@ -128,10 +162,12 @@ int MPI_Request_get_status(MPI_Request request, int* done, MPI_Status* status) {
 }
 
 int MPI_Wait(MPI_Request* request, MPI_Status* status) {
+  finish_ours(1, request);
   return wait([&](int* done) { return PMPI_Test(request, done, status); }, [&] { return PMPI_Wait(request, status); });
 }
 
 int MPI_Waitall(int count, MPI_Request* requests, MPI_Status* statuses) {
+  finish_ours(count, requests);
   return wait([&](int* done) { return PMPI_Testall(count, requests, done, statuses); },
               [&] { return PMPI_Waitall(count, requests, statuses); });
 }

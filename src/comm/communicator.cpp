@@ -200,6 +200,7 @@ void Communicator::run(Call& call) {
     });
   }
   if (is_next) return scheduler_.run_now(call, *path, chosen);
+  if (path == nullptr && call.placement == Placement::host && scheduler_.pass_directly(call)) return;
   const auto request = std::make_shared<Request>();
   add(call, path, chosen, *request);
   request->start_and_wait();

@@ -24,11 +24,14 @@ class Backoff {
   }
 
   // Returns whether the wait is long enough to be worth looking into.
-  bool pause() {
-    if (polls_ >= spins_allowed_) return rest();
+  bool pause() { return !spin() && rest(); }
+
+  // Only the first kind of pause. Returns false once it is over.
+  bool spin() {
+    if (polls_ >= spins_allowed_) return false;
     ++polls_;
     relax();
-    return false;
+    return true;
   }
 
   // Whether the next pause will sleep. The caller then arms its links, and polls once more.

@@ -38,14 +38,14 @@ class CollectiveQueue final : public Queue {
   [[nodiscard]] uint64_t finished() const { return finished_; }
 
   void add(Operation& operation) override {
-    waiting_.push_back(&operation);
+    waiting_.push_back(operation);
     last_added_ = operation.request;
   }
   [[nodiscard]] const Request* last_added() const { return last_added_; }
 
   bool advance(Operations& finished) override {
     if (waiting_.empty()) return false;
-    Operation& first = *waiting_.front();
+    Operation& first = waiting_.front();
     const bool is_new = !begun_;
     if (is_new) {
       membership_.failure.throw_if_set();
@@ -59,8 +59,7 @@ class CollectiveQueue final : public Queue {
     note_progress(*first.request);
     if (progress == Progress::done) {
       end(first.call);
-      finished.push_back(&first);
-      waiting_.pop_front();
+      finished.push_back(waiting_.pop_front());
       begun_ = false;
     }
     return true;
@@ -75,13 +74,12 @@ class CollectiveQueue final : public Queue {
 
   [[nodiscard]] Seconds longest_nap(Seconds stalled) const override { return nap_after(stalled); }
   [[nodiscard]] bool has_chores() const override { return false; }
-  [[nodiscard]] const Call& current_call() const override { return waiting_.front()->call; }
+  [[nodiscard]] const Call& current_call() const override { return waiting_.front().call; }
 
   bool abandon(Operations& dropped) override {
     if (begun_ && !path_->abandon()) return false;
     begun_ = false;
-    dropped.insert(dropped.end(), waiting_.begin(), waiting_.end());
-    waiting_.clear();
+    while (!waiting_.empty()) dropped.push_back(waiting_.pop_front());
     return true;
   }
 
@@ -122,7 +120,7 @@ class CollectiveQueue final : public Queue {
   }
 
   const Membership& membership_;
-  std::list<Operation*> waiting_;
+  Operations waiting_;
   std::atomic<const Request*> last_added_ = nullptr;
   bool begun_ = false;
   Path* path_ = nullptr;

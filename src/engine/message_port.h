@@ -28,19 +28,32 @@ struct Envelope {
 
 // Puts envelopes and their data on the link to one peer, and takes them off.
 //
-// Envelopes and short messages are copied, so they go out in batches and their callers need not wait. Long messages go
-// straight from their buffers, in pieces, so that none holds up the envelopes behind it.
+// Envelopes and short messages are copied, into the link if it can take them and else into a batch, so their callers
+// need not wait. Long messages go straight from their buffers, in pieces, so that none holds up the envelopes behind
+// it.
 class MessagePort {
  public:
   explicit MessagePort(Link& link) : link_(link) {}
 
+  bool put_at_once(const Envelope& envelope, std::span<const std::byte> data) {
+    std::array<iovec, 2> parts{
+        {{const_cast<Envelope*>(&envelope), sizeof envelope}, {const_cast<std::byte*>(data.data()), data.size()}}};
+    return posted_ == Posted::nothing && filling_.empty() && link_.send_at_once(parts);
+  }
   void put(const Envelope& envelope, std::span<const std::byte> data = {}) {
+    if (put_at_once(envelope, data)) return;
     for (const std::span<const std::byte> part : {std::as_bytes(std::span(&envelope, 1)), data})
       filling_.insert(filling_.end(), part.begin(), part.end());
   }
   void put_long(Operation& send) { long_sends_.push_back(&send); }
 
   [[nodiscard]] bool has_unsent_envelopes() const { return !filling_.empty() || posted_ == Posted::batch; }
+
+  // What has arrived, if it begins with an envelope. See Link::peek.
+  [[nodiscard]] std::optional<std::span<const std::byte>> peek() const {
+    return is_between_envelopes_ ? std::optional(link_.peek()) : std::nullopt;
+  }
+  void skip(size_t bytes) const { link_.skip(bytes); }
 
   // Calls `on_moved(send, is_whole)` whenever a long message has moved. Returns whether anything did.
   template <class OnMoved>
@@ -70,6 +83,7 @@ class MessagePort {
       }
       const Progress progress = link_.test_receive();
       moved |= progress != Progress::stuck;
+      is_between_envelopes_ &= progress == Progress::stuck;
       if (progress != Progress::stuck && reading_ == Reading::data) on_moved(incoming_);
       if (progress != Progress::done) break;
       if (const std::span<std::byte> room = reading_ == Reading::envelope ? open(incoming_) : std::span<std::byte>();
@@ -78,6 +92,7 @@ class MessagePort {
         reading_ = Reading::data;
       } else {
         reading_ = Reading::nothing;
+        is_between_envelopes_ = true;
         close(incoming_);
       }
     }
@@ -138,6 +153,7 @@ class MessagePort {
   bool batch_was_last_ = false;
   Envelope incoming_{};
   Reading reading_ = Reading::nothing;
+  bool is_between_envelopes_ = true;
 };
 
 }  // namespace unisono::impl

@@ -11,9 +11,19 @@ namespace {
 size_t eager_cost(size_t bytes) { return std::max<size_t>(bytes, 1); }
 
 template <class Map>
-auto take_first(Map& by_tag, int tag) {
+auto find_first(Map& by_tag, int tag) {
   const auto first = by_tag.lower_bound({tag, 0});
-  return first != by_tag.end() && first->first.first == tag ? by_tag.extract(first) : typename Map::node_type();
+  return first != by_tag.end() && first->first.first == tag ? first : by_tag.end();
+}
+
+template <class Map>
+auto take_first(Map& by_tag, int tag) {
+  const auto first = find_first(by_tag, tag);
+  return first != by_tag.end() ? by_tag.extract(first) : typename Map::node_type();
+}
+
+bool fits(const Envelope& envelope, const Call& receive) {
+  return envelope.count == receive.count && envelope.type == receive.type;
 }
 
 size_t bytes_in(const Envelope& envelope) { return envelope.count * kTypes[envelope.type].size; }
@@ -23,12 +33,67 @@ size_t bytes_in(const Envelope& envelope) { return envelope.count * kTypes[envel
 }  // namespace
 
 MessageQueue::PeerQueue& MessageQueue::peer_queue(int rank) {
-  const auto found = peers_.find(rank);
-  return found != peers_.end() ? found->second : peers_.try_emplace(rank, rank, links_.to(rank)).first->second;
+  if (latest_peer_ == nullptr || latest_peer_->rank != rank)
+    latest_peer_ = &peers_.try_emplace(rank, rank, links_.to(rank)).first->second;
+  return *latest_peer_;
 }
 
 void MessageQueue::keep_busy(PeerQueue& peer) {
   if (!std::exchange(peer.is_busy, true)) busy_.push_back(&peer);
+}
+
+MessageQueue::Attempt MessageQueue::send_directly(PeerQueue& peer, const Call& call) {
+  const Envelope envelope{Envelope::Kind::eager, uint8_t(call.type), 0, call.tag, call.count, peer.sends + 1};
+  if (peer.unreceived >= kEagerLimit || !peer.port.put_at_once(envelope, {call.in, call.block_bytes()}))
+    return Attempt::no_way;
+  ++peer.sends;
+  peer.unreceived += eager_cost(call.block_bytes());
+  return Attempt::done;
+}
+
+// Only if it is the next message to arrive, and no other could be meant.
+MessageQueue::Attempt MessageQueue::receive_directly(PeerQueue& peer, const Call& call) {
+  const std::optional<std::span<const std::byte>> arrived = peer.port.peek();
+  if (!arrived || !peer.active.empty() ||
+      find_first(peer.unmatched_arrivals, call.tag) != peer.unmatched_arrivals.end())
+    return Attempt::no_way;
+  if (arrived->size() < sizeof(Envelope)) return arrived->empty() ? Attempt::not_yet : Attempt::no_way;
+  Envelope envelope;
+  std::memcpy(&envelope, arrived->data(), sizeof envelope);
+  if (envelope.kind == Envelope::Kind::credit && envelope.count <= peer.unreceived) {
+    peer.port.skip(sizeof envelope);
+    peer.unreceived -= envelope.count;
+    return Attempt::not_yet;
+  }
+  const size_t bytes = call.block_bytes();
+  if (envelope.kind != Envelope::Kind::eager || envelope.tag != call.tag || !fits(envelope, call) ||
+      arrived->size() < sizeof envelope + bytes)
+    return Attempt::no_way;
+  copy_plain(call.out, arrived->data() + sizeof envelope, bytes);
+  peer.port.skip(sizeof envelope + bytes);
+  owe_credit(peer, bytes);
+  if (peer.port.has_unsent_envelopes()) keep_busy(peer);
+  return Attempt::done;
+}
+
+MessageQueue::Attempt MessageQueue::pass_directly(const Call& call) {
+  const bool sends = call.collective == Collective::send;
+  if (!added_.empty() || call.block_bytes() > kLongestEager) return Attempt::no_way;
+  PeerQueue& peer = peer_queue(call.peer);
+  const Attempt attempt = sends ? send_directly(peer, call) : receive_directly(peer, call);
+  if (attempt == Attempt::done) count(call, true);
+  return attempt;
+}
+
+void MessageQueue::count(const Call& call, bool on_host) {
+  if (call.whole != nullptr) return;
+  counters_.add(UNISONO_CALLS, 1);
+  if (on_host) counters_.add(UNISONO_PLANNED_BYTES, call.block_bytes());
+}
+
+void MessageQueue::owe_credit(PeerQueue& peer, size_t bytes) {
+  peer.owed += eager_cost(bytes);
+  if (peer.owed >= kCreditLump) peer.port.put({.kind = Envelope::Kind::credit, .count = std::exchange(peer.owed, 0)});
 }
 
 void MessageQueue::add(Operation& operation) {
@@ -71,13 +136,11 @@ void MessageQueue::send_eagerly(PeerQueue& peer, Operation& send, Envelope::Kind
 }
 
 void MessageQueue::finish(PeerQueue& peer, Operation& operation) {
-  if (operation.request != nullptr) finished_->push_back(&operation);
+  if (operation.request != nullptr) finished_->push_back(operation);
   peer.active.erase(operation.message.place);
   operation.message.is_in_flight = false;
   clocks_.stop(operation);
-  if (operation.call.whole != nullptr) return;
-  counters_.add(UNISONO_CALLS, 1);
-  if (!rendezvous_.contains(&operation)) counters_.add(UNISONO_PLANNED_BYTES, operation.call.block_bytes());
+  count(operation.call, !rendezvous_.contains(&operation));
 }
 
 Rendezvous& MessageQueue::rendezvous_of(Operation& operation) {
@@ -117,20 +180,19 @@ bool MessageQueue::advance_rendezvous() {
 }
 
 void MessageQueue::deliver(PeerQueue& peer, Operation& receive, std::span<const std::byte> data) {
-  peer.owed += eager_cost(data.size());
-  if (peer.owed >= kCreditLump) peer.port.put({.kind = Envelope::Kind::credit, .count = std::exchange(peer.owed, 0)});
+  owe_credit(peer, data.size());
   if (receive.call.placement != Placement::host) {
     rendezvous_of(receive).short_data.emplace(data.begin(), data.end());
     return;
   }
-  copy_plain(receive.call.out, data.data(), data.size());
+  if (data.data() != receive.call.out) copy_plain(receive.call.out, data.data(), data.size());
   finish(peer, receive);
 }
 
 void MessageQueue::match(PeerQueue& peer, Operation& receive, const Envelope& envelope,
                          std::span<const std::byte> data) {
   const Call& call = receive.call;
-  if (envelope.count != call.count || envelope.type != call.type) {
+  if (!fits(envelope, call)) {
     const Roster& roster = membership_.roster;
     const Signature sent{.count = envelope.count, .collective = Collective::send, .type = envelope.type};
     fail(UNISONO_MISMATCH, "a message with tag {} on {} differs from its receive\n  rank {}: {}{}\n  rank {}: {}{}",
@@ -155,10 +217,17 @@ void MessageQueue::match(PeerQueue& peer, Operation& receive, const Envelope& en
 std::span<std::byte> MessageQueue::open_envelope(PeerQueue& peer, const Envelope& envelope) {
   switch (envelope.kind) {
     case Envelope::Kind::eager:
-    case Envelope::Kind::late_eager:
+    case Envelope::Kind::late_eager: {
       if (envelope.type >= kTypes.size() || envelope.count > kLongestEager || bytes_in(envelope) > kLongestEager) break;
-      peer.incoming.resize(bytes_in(envelope));
-      return peer.incoming;
+      const auto first = find_first(peer.unmatched_receives, envelope.tag);
+      if (envelope.kind == Envelope::Kind::eager && first != peer.unmatched_receives.end()) {
+        const Call& receive = first->second->call;
+        if (receive.placement == Placement::host && fits(envelope, receive))
+          return peer.incoming = {receive.out, receive.block_bytes()};
+      }
+      peer.unexpected.resize(bytes_in(envelope));
+      return peer.incoming = peer.unexpected;
+    }
     case Envelope::Kind::data: {
       const auto found = peer.cleared_receives.find(envelope.ticket);
       if (found == peer.cleared_receives.end()) break;
@@ -201,7 +270,7 @@ void MessageQueue::take_late_eager(PeerQueue& peer, const Envelope& envelope) {
     return match(peer, *cleared.mapped(), envelope, peer.incoming);
   const auto announced = peer.unmatched_arrivals.find({envelope.tag, envelope.ticket});
   if (announced == peer.unmatched_arrivals.end()) reject_envelope(peer.rank);
-  announced->second = {envelope, peer.incoming};
+  announced->second = {envelope, peer.unexpected};
 }
 
 void MessageQueue::close_envelope(PeerQueue& peer, const Envelope& envelope) {
@@ -217,10 +286,11 @@ void MessageQueue::close_envelope(PeerQueue& peer, const Envelope& envelope) {
       return finish(peer, receive);
     }
     default:
-      if (envelope.kind == Envelope::Kind::ready_to_send) peer.incoming.clear();
+      if (envelope.kind == Envelope::Kind::ready_to_send) peer.incoming = {};
       if (const auto receive = take_first(peer.unmatched_receives, envelope.tag))
         return match(peer, *receive.mapped(), envelope, peer.incoming);
-      peer.unmatched_arrivals.try_emplace({envelope.tag, envelope.ticket}, Arrival{envelope, peer.incoming});
+      peer.unmatched_arrivals.try_emplace({envelope.tag, envelope.ticket},
+                                          Arrival{envelope, {peer.incoming.begin(), peer.incoming.end()}});
   }
 }
 
@@ -283,7 +353,7 @@ bool MessageQueue::abandon(Operations& dropped) {
   const auto drop = [&](Operation* operation) {
     if (operation == nullptr || operation->request == nullptr) return;
     operation->message.is_in_flight = false;
-    dropped.push_back(operation);
+    dropped.push_back(*operation);
   };
   for (auto& [rank, peer] : peers_) std::ranges::for_each(peer.active, drop);
   std::ranges::for_each(added_, drop);
@@ -291,6 +361,7 @@ bool MessageQueue::abandon(Operations& dropped) {
   added_.clear();
   busy_.clear();
   peers_.clear();
+  latest_peer_ = nullptr;
   clocks_.clear();
   return true;
 }

@@ -30,6 +30,10 @@ class MessageQueue final : public Queue {
   }
   [[nodiscard]] bool has_unsent() const;
 
+  // For a short blocking message within the host, which then needs no request.
+  enum class Attempt : uint8_t { done, not_yet, no_way };
+  Attempt pass_directly(const Call& call);
+
   void add(Operation& operation) override;
   bool advance(Operations& finished) override;
   void examine(Watchdog& watchdog, Operations& finished) override;
@@ -80,11 +84,16 @@ class MessageQueue final : public Queue {
     ByTag<Arrival> unmatched_arrivals;
     std::map<uint64_t, Operation*> cleared_receives;  // By the sender's ticket.
     size_t owed = 0;
-    std::vector<std::byte> incoming;
+    std::span<std::byte> incoming;  // The data behind the envelope that is being read: at its receive, or else here.
+    std::vector<std::byte> unexpected;
   };
 
   PeerQueue& peer_queue(int rank);
   void keep_busy(PeerQueue& peer);
+  Attempt send_directly(PeerQueue& peer, const Call& call);
+  Attempt receive_directly(PeerQueue& peer, const Call& call);
+  void count(const Call& call, bool on_host);
+  static void owe_credit(PeerQueue& peer, size_t bytes);
   void begin(Operation& operation);
   void begin_send(PeerQueue& peer, Operation& send);
   void send_eagerly(PeerQueue& peer, Operation& send, Envelope::Kind kind);
@@ -113,6 +122,7 @@ class MessageQueue final : public Queue {
   std::atomic<bool> has_pleas_ = false;
   std::vector<Operation*> added_;
   std::map<int, PeerQueue> peers_;
+  PeerQueue* latest_peer_ = nullptr;
   std::vector<PeerQueue*> busy_;
   std::map<Operation*, Rendezvous> rendezvous_;
   MessageClocks clocks_;

@@ -23,6 +23,10 @@ struct Operation {
     std::list<Operation*>::iterator place;
   };
 
+  explicit Operation(const Call& own, Path* own_path = nullptr, const Route& taken = {},
+                     std::weak_ptr<Scheduler> handle = {}, const Scheduler* by = nullptr, Request* part_of = nullptr)
+      : call(own), path(own_path), route(taken), scheduler(std::move(handle)), owner(by), request(part_of) {}
+
   Call call;
   Path* path = nullptr;  // None for a message.
   Route route;
@@ -33,9 +37,36 @@ struct Operation {
   CustomOp custom;
   Seconds began{};  // For the trace.
   MessageState message;
+  Operation* next = nullptr;  // In the one list that it is in.
 };
 
-using Operations = std::vector<Operation*>;
+// First in, first out, with no allocation.
+class Operations {
+ public:
+  [[nodiscard]] bool empty() const { return size_ == 0; }
+  [[nodiscard]] size_t size() const { return size_; }
+  [[nodiscard]] Operation& front() const { return *first_; }
+
+  void push_back(Operation& operation) {
+    operation.next = nullptr;
+    (size_++ == 0 ? first_ : last_->next) = &operation;
+    last_ = &operation;
+  }
+  Operation& pop_front() {
+    --size_;
+    return *std::exchange(first_, first_->next);
+  }
+
+  template <class Visit>
+  void for_each(const Visit& visit) const {
+    for (const Operation* operation = first_; operation != nullptr; operation = operation->next) visit(*operation);
+  }
+
+ private:
+  Operation* first_ = nullptr;
+  Operation* last_ = nullptr;
+  size_t size_ = 0;
+};
 
 // Counts for `request` as progress, and so restarts the clocks of all its messages.
 void note_progress(Request& request);

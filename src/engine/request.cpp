@@ -1,5 +1,7 @@
 #include "engine/request.h"
 
+#include "engine/waiting_habit.h"
+
 namespace unisono::impl {
 namespace {
 
@@ -20,9 +22,11 @@ void note_progress(Request& request) { request.progress_.store(progress_of(reque
 uint64_t progress_of(const Request& request) { return request.progress_.load(std::memory_order_relaxed); }
 
 void Request::add(Scheduler& scheduler, const Call& call, Path* path, const Route& route) {
-  Operation& operation = operations_.emplace_back(Operation{call, path, route, scheduler.handle(), &scheduler, this});
+  Operation& operation = operations_.emplace_back(call, path, route, scheduler.handle(), &scheduler, this);
   if (call.custom != nullptr) operation.call.custom = &(operation.custom = *call.custom);
   const size_t ranks = scheduler.membership().roster.size();
+  bytes_ += payload_bytes(call, int(ranks));
+  if (info(call.collective).lengths == Lengths::equal) return;
   Call& copy = operation.call;
   for (const size_t** array :
        {&copy.in_blocks.counts, &copy.in_blocks.offsets, &copy.out_blocks.counts, &copy.out_blocks.offsets}) {
@@ -40,20 +44,21 @@ bool Request::follows_thread() const {
 Request::Schedulers Request::schedulers() const {
   Schedulers all;
   for (const Operation& operation : operations_) {
-    if (!all.empty() && all.back().get() == operation.owner) continue;
-    std::shared_ptr<Scheduler> scheduler = operation.scheduler.lock();
-    if (scheduler && std::find(all.begin(), all.end(), scheduler) == all.end()) all.push_back(std::move(scheduler));
+    if (std::ranges::any_of(all, [&](const auto& known) { return known.get() == operation.owner; })) continue;
+    if (std::shared_ptr<Scheduler> scheduler = operation.scheduler.lock()) all.push_back(std::move(scheduler));
   }
   return all;
 }
 
 void Request::count_as_awaited() {
+  is_only_called_back_ = true;
   for (Operation& operation : operations_) operation.call.has_own_timeout = true;
 }
 
-Request::Attended Request::attend() const {
-  const Schedulers all = schedulers();
-  return {all.begin(), all.end()};
+Request::Attended Request::attend(Schedulers all) {
+  Attended attended;
+  for (std::shared_ptr<Scheduler>& scheduler : all) attended.push_back(Scheduler::Attendance(std::move(scheduler)));
+  return attended;
 }
 
 void Request::throw_if_inherited_in_flight() const {
@@ -78,29 +83,38 @@ void Request::check_startable(const Schedulers& all) const {
   if (calls != operations_.size()) fail(UNISONO_INVALID_ARGUMENT, "the call's communicator has been destroyed");
 }
 
-void Request::submit(const Schedulers& all) {
+// The count is one above the calls that are left, so that it says "in flight" until the outcome has been taken.
+void Request::claim() {
   if (local_work_) local_work_();
-  {
-    const std::scoped_lock lock(mutex_);
-    if (remaining_ != 0) fail(UNISONO_INVALID_ARGUMENT, "the request is still in flight");
-    remaining_ = operations_.size() + 1;  // The extra one keeps it from completing before all are added.
+  size_t none = 0;
+  if (!remaining_.compare_exchange_strong(none, std::max<size_t>(operations_.size(), 1) + 1))
+    fail(UNISONO_INVALID_ARGUMENT, "the request is still in flight");
+  if (has_failed_.load(std::memory_order_relaxed)) {
+    const std::scoped_lock lock(error_mutex_);
     error_.reset();
-    self_ = shared_from_this();
-    has_clocks_ = false;
-    ++unfinished_rounds_;
+    has_failed_ = false;
   }
-  for (const std::shared_ptr<Scheduler>& scheduler : all) scheduler->add(operations_);
-  complete_one(std::nullopt);
+  self_ = shared_from_this();
+  has_clocks_.store(false, std::memory_order_relaxed);
+  ++unfinished_rounds_;
+  if (operations_.empty()) complete_one();
 }
 
-void Request::complete_one(const std::optional<Error>& error) {
-  std::unique_lock lock(mutex_);
+void Request::fail_one(const Error& error) {
+  {
+    const std::scoped_lock lock(error_mutex_);
+    if (!error_) error_ = error;
+    has_failed_ = true;
+  }
+  complete_one();
+}
+
+void Request::complete_one() {
   note_progress(*this);
-  if (!error_) error_ = error;
-  if (--remaining_ != 0) return;
+  if (--remaining_ != 1) return;
   const std::shared_ptr<Request> self = std::move(self_);
-  const std::optional<Error> outcome = error_;
-  lock.unlock();
+  const std::optional<Error> outcome = callback_ ? error_ : std::nullopt;
+  remaining_.store(0, std::memory_order_release);
   if (callback_) {
     ++callback_depth;
     callback_(outcome);
@@ -110,18 +124,43 @@ void Request::complete_one(const std::optional<Error>& error) {
 }
 
 void Request::start() {
-  const std::shared_ptr<Request> self = shared_from_this();  // Its callback may destroy the handle.
+  // Up to the first, a step takes no longer than the hand-over. From the second on, a wake-up does not show.
+  constexpr size_t kMostBegunByCaller = 16 * kKiB;
+  constexpr size_t kLeastAlwaysHandedOver = 8 * kMiB;
+  // A callback may destroy the handle.
+  const std::shared_ptr<Request> self = callback_ ? shared_from_this() : nullptr;
   const Schedulers all = schedulers();
   check_startable(all);
   for (const std::shared_ptr<Scheduler>& scheduler : all) scheduler->membership().context->progress.start();
-  submit(all);
-  for (const std::shared_ptr<Scheduler>& scheduler : all) scheduler->hand_over();
+  // A program may start a call under a lock that its callback or its operator takes.
+  const bool begins_here = !callback_ && bytes_ <= kMostBegunByCaller && operations_.size() == 1 &&
+                           operations_.front().call.placement == Placement::host &&
+                           operations_.front().call.custom == nullptr && !in_callback();
+  WaitingHabit& habit = WaitingHabit::of_this_thread();
+  habit.enter();
+  const bool can_be_awaited = !is_only_called_back_ && !in_callback();
+  const bool returns_at_once = can_be_awaited && habit.is_prompt() && bytes_ < kLeastAlwaysHandedOver;
+  claim();
+  is_unawaited_.store(can_be_awaited, std::memory_order_relaxed);
+  if (can_be_awaited) habit.count_start();
+  for (const std::shared_ptr<Scheduler>& scheduler : all) scheduler->add(operations_);
+  for (const std::shared_ptr<Scheduler>& scheduler : all) {
+    if (begins_here) scheduler->begin_collective();
+    scheduler->hand_over(returns_at_once);
+  }
+  habit.leave();
+}
+
+void Request::count_end() {
+  if (!is_unawaited_.load(std::memory_order_relaxed)) return;
+  is_unawaited_.store(false, std::memory_order_relaxed);
+  WaitingHabit::of_this_thread().count_end();
 }
 
 void Request::drive_while_all_are_open(const Attended& attended, const OnStall& on_stall) {
   // Most waits are over before that, and never pay for a clock.
   constexpr int kPollsWithoutClocks = 512;
-  Backoff backoff(attended.front()->membership());
+  Backoff backoff((*attended.begin())->membership());
   bool examine = false;
   for (int64_t polls = 0; !complete() && std::ranges::none_of(attended, is_over); ++polls) {
     bool moved = false;
@@ -141,14 +180,21 @@ void Request::drive_while_all_are_open(const Attended& attended, const OnStall& 
 // It lets go of a communicator that is being destroyed, and goes on with the others.
 void Request::drive(Attended attended, const OnStall& on_stall) {
   while (!complete()) {
-    std::erase_if(attended, is_over);
+    if (std::ranges::any_of(attended, is_over)) {
+      Attended open;
+      for (Scheduler::Attendance& scheduler : attended) {
+        if (!is_over(scheduler)) open.push_back(std::move(scheduler));
+      }
+      attended = std::move(open);
+    }
     // With none left, another thread is running the callback.
     attended.empty() ? std::this_thread::sleep_for(50us) : drive_while_all_are_open(attended, on_stall);
   }
 }
 
 void Request::throw_if_failed() {
-  const std::scoped_lock lock(mutex_);
+  if (!has_failed_) return;
+  const std::scoped_lock lock(error_mutex_);
   if (error_) throw Error(*error_);
 }
 
@@ -157,18 +203,26 @@ void Request::start_and_wait(const OnStall& on_stall) {
   // Attending ends with a look at the communicator, which a forked child must not take.
   Schedulers all = schedulers();
   check_startable(all);
-  Attended attended(all.begin(), all.end());
-  submit(all);
-  all.clear();
+  Attended attended = attend(std::move(all));
+  WaitingHabit& habit = WaitingHabit::of_this_thread();
+  habit.enter();
+  claim();
+  for (const Scheduler::Attendance& scheduler : attended) scheduler->add(operations_);
   drive(std::move(attended), on_stall);
+  habit.leave();
   throw_if_failed();
 }
 
 void Request::finish() {
-  if (complete()) return;
-  throw_if_inherited_in_flight();
-  refuse_to_wait_in_callback();
-  drive(attend(), {});
+  WaitingHabit& habit = WaitingHabit::of_this_thread();
+  habit.enter();
+  if (!complete()) {
+    throw_if_inherited_in_flight();
+    refuse_to_wait_in_callback();
+    drive(attend(schedulers()), {});
+  }
+  count_end();
+  habit.leave();
 }
 
 void Request::wait() {
@@ -177,6 +231,8 @@ void Request::wait() {
 }
 
 bool Request::test() {
+  WaitingHabit& habit = WaitingHabit::of_this_thread();
+  habit.enter();
   if (!complete() && !in_callback()) {
     throw_if_inherited_in_flight();
     const bool starts_clocks = !has_clocks_.exchange(true);
@@ -184,12 +240,14 @@ bool Request::test() {
       scheduler->poll(false);
       if (!starts_clocks || complete()) continue;
       scheduler->start_clocks(operations_);
-      scheduler->hand_over();
+      scheduler->hand_over(habit.is_prompt());
     }
   }
-  if (!complete()) return false;
-  throw_if_failed();
-  return true;
+  const bool is_complete = complete();
+  if (is_complete) count_end();
+  habit.leave();
+  if (is_complete) throw_if_failed();
+  return is_complete;
 }
 
 }  // namespace unisono::impl

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <deque>
 #include <functional>
 
+#include "base/few.h"
 #include "engine/scheduler.h"
 
 namespace unisono::impl {
@@ -15,7 +15,7 @@ class Request : public std::enable_shared_from_this<Request> {
 
   void add(Scheduler& scheduler, const Call& call, Path* path, const Route& route);
   [[nodiscard]] size_t size() const { return operations_.size(); }
-  void truncate(size_t size) { operations_.erase(operations_.begin() + ptrdiff_t(size), operations_.end()); }
+  void truncate(size_t size) { operations_.erase(std::next(operations_.begin(), ptrdiff_t(size)), operations_.end()); }
   [[nodiscard]] bool follows_thread() const;
   // Work that involves no other rank. Each start does it at once.
   void set_local_work(std::function<void()> work) { local_work_ = std::move(work); }
@@ -38,35 +38,41 @@ class Request : public std::enable_shared_from_this<Request> {
   void throw_if_inherited_in_flight() const;
 
   // For schedulers.
-  void complete_one(const std::optional<Error>& error);
+  void complete_one();
+  void fail_one(const Error& error);
 
  private:
   friend void note_progress(Request& request);
   friend uint64_t progress_of(const Request& request);
 
-  using Schedulers = std::vector<std::shared_ptr<Scheduler>>;
-  using Attended = std::vector<Scheduler::Attendance>;
+  using Schedulers = Few<std::shared_ptr<Scheduler>>;
+  using Attended = Few<Scheduler::Attendance>;
 
   [[nodiscard]] Schedulers schedulers() const;
-  [[nodiscard]] Attended attend() const;
+  static Attended attend(Schedulers all);
   void check_startable(const Schedulers& all) const;
-  void submit(const Schedulers& all);
+  void claim();
+  void count_end();
   void drive(Attended attended, const OnStall& on_stall);
   void drive_while_all_are_open(const Attended& attended, const OnStall& on_stall);
   [[nodiscard]] bool complete() const { return unfinished_rounds_ == 0; }
   void throw_if_failed();
 
-  std::deque<Operation> operations_;
+  std::list<Operation> operations_;
+  size_t bytes_ = 0;  // Of all calls that were ever added.
   std::function<void()> local_work_;
   Callback callback_;
+  bool is_only_called_back_ = false;
   uint64_t creator_ = process_identity();
 
-  std::mutex mutex_;
-  size_t remaining_ = 0;
+  std::atomic<size_t> remaining_ = 0;
+  std::atomic<bool> has_failed_ = false;
+  std::mutex error_mutex_;
   std::optional<Error> error_;
   std::shared_ptr<Request> self_;
   // A round lasts until its callback returns, and that may start the next.
   std::atomic<int> unfinished_rounds_ = 0;
+  std::atomic<bool> is_unawaited_ = false;
   std::atomic<bool> has_clocks_ = false;
   std::atomic<uint64_t> progress_ = 0;
 };

@@ -1,11 +1,12 @@
 #include "engine/scheduler.h"
 
 #include "engine/request.h"
+#include "engine/waiting_habit.h"
 
 namespace unisono::impl {
 
 Scheduler::Attendance::~Attendance() {
-  if (scheduler_ && --scheduler_->attendants_ == 0) scheduler_->hand_over();
+  if (scheduler_ && --scheduler_->attendants_ == 0) scheduler_->hand_over(WaitingHabit::of_this_thread().is_prompt());
 }
 
 Scheduler::Scheduler(const Membership& membership, Rings rings, Log log, GpuProtocol gpu_protocol, Tracer* tracer)
@@ -55,8 +56,29 @@ void Scheduler::run_now(Call& call, Path& chosen, Route& taken) {
   }
 }
 
+// It spins only while the communicator has nothing else to do, and no longer than any other wait.
+bool Scheduler::pass_directly(const Call& call) {
+  if (tracer_ != nullptr || in_callback() || membership_.roster.local_rank_of(call.peer) < 0 ||
+      pending() >= kMostPending)
+    return false;
+  const std::shared_ptr<Scheduler> share = handle_.lock();
+  LaneState& lane = lanes_[1];
+  std::unique_lock lock(lane.mutex, std::try_to_lock);
+  for (Backoff backoff(membership_); share && lock && !lane.is_failing; std::ignore = lock.try_lock()) {
+    const MessageQueue::Attempt attempt = messages_.pass_directly(call);
+    if (attempt == MessageQueue::Attempt::done && messages_.has_chores() && !lane.has_chores) {
+      lane.has_chores = true;
+      call_progress_thread();
+    }
+    if (attempt != MessageQueue::Attempt::not_yet) return attempt == MessageQueue::Attempt::done;
+    lock.unlock();
+    if (has_work() || !backoff.spin()) break;
+  }
+  return false;
+}
+
 // A lane gets a group's calls all at once, since GPU messages must know which others travel with them.
-void Scheduler::add(std::deque<Operation>& operations) {
+void Scheduler::add(std::list<Operation>& operations) {
   for (LaneState& lane : lanes_) {
     std::unique_lock lock(lane.mutex, std::defer_lock);
     for (Operation& operation : operations) {
@@ -70,7 +92,7 @@ void Scheduler::add(std::deque<Operation>& operations) {
   }
 }
 
-void Scheduler::start_clocks(std::deque<Operation>& operations) {
+void Scheduler::start_clocks(std::list<Operation>& operations) {
   std::unique_lock lock(lanes_[1].mutex, std::defer_lock);
   for (Operation& operation : operations) {
     if (operation.owner != this || !is_message(operation.call.collective)) continue;
@@ -98,10 +120,11 @@ bool Scheduler::advance(LaneState& lane, bool examine, Operations& finished, Ope
 }
 
 void Scheduler::trace_messages(const Operations& operations, bool failed) const {
-  for (const Operation* operation : operations) {
-    if (tracer_ != nullptr && operation->path == nullptr && operation->call.whole == nullptr)
-      tracer_->note_message(operation->call, operation->began, failed);
-  }
+  if (tracer_ == nullptr) return;
+  operations.for_each([&](const Operation& operation) {
+    if (operation.path == nullptr && operation.call.whole == nullptr)
+      tracer_->note_message(operation.call, operation.began, failed);
+  });
 }
 
 bool Scheduler::poll(LaneState& lane, bool examine) {
@@ -118,8 +141,8 @@ bool Scheduler::poll(LaneState& lane, bool examine) {
   if (finished.empty() && dropped.empty()) return moved;
   lane.pending -= finished.size() + dropped.size();
   lock.unlock();
-  for (Operation* operation : finished) operation->request->complete_one(std::nullopt);
-  for (Operation* operation : dropped) operation->request->complete_one(membership_.failure.error());
+  while (!finished.empty()) finished.pop_front().request->complete_one();
+  while (!dropped.empty()) dropped.pop_front().request->fail_one(membership_.failure.error());
   // Another thread may sleep on a request that has just completed.
   membership_.doorbells.ring(membership_.roster.local_rank, lane.lane);
   return moved;
@@ -153,26 +176,34 @@ Seconds Scheduler::arm(Seconds stalled) {
 // A nonblocking call has started the thread before it was queued. Only chores can find none, and the monitor thread
 // then tries again at its next tick.
 void Scheduler::call_progress_thread() noexcept {
-  if (!needs_progress()) return;
   try {
     ProgressThread& thread = membership_.context->progress;
     thread.start();
     thread.adopt(membership_.roster.endpoints[membership_.roster.rank], handle_);
   } catch (const std::exception&) {
+    rounds_left_ = 0;
     membership_.local.alert(membership_.roster.local_rank);
   }
 }
 
-void Scheduler::hand_over() {
+// The count changes in one step on both sides, so either the thread comes round once more, or the caller wakes it.
+bool Scheduler::wants_rounds() {
+  int left = rounds_left_;
+  return left != 0 && !closed_ && (!rounds_left_.compare_exchange_strong(left, left - 1) || left > 1);
+}
+
+void Scheduler::hand_over(bool returns_at_once) {
+  constexpr int kRounds = 32;
   // A short send is usually over at once, and then the progress thread need not wake.
   if (lanes_[1].pending != 0 && !in_callback()) poll(lanes_[1], false);
-  call_progress_thread();
+  if (!needs_progress()) return;
+  if (!returns_at_once || pending() == 0 || rounds_left_.exchange(kRounds) == 0) call_progress_thread();
 }
 
 void Scheduler::look_again() {
   if (membership_.local.has_pleas()) messages_.note_pleas();
   if (has_work()) membership_.ring();
-  call_progress_thread();
+  if (needs_progress()) call_progress_thread();
 }
 
 void Scheduler::fail_calls_in_flight() {

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <deque>
-
 #include "engine/collective_queue.h"
 #include "engine/message_queue.h"
 #include "engine/tracer.h"
@@ -20,6 +18,7 @@ class Scheduler final : public Task {
   // While one exists, the progress thread stands back.
   class Attendance {
    public:
+    Attendance() = default;
     explicit Attendance(std::shared_ptr<Scheduler> scheduler) : scheduler_(std::move(scheduler)) {
       ++scheduler_->attendants_;
     }
@@ -30,6 +29,7 @@ class Scheduler final : public Task {
     }
     ~Attendance();
     Scheduler* operator->() const { return scheduler_.get(); }
+    [[nodiscard]] Scheduler* get() const { return scheduler_.get(); }
 
    private:
     std::shared_ptr<Scheduler> scheduler_;
@@ -54,17 +54,25 @@ class Scheduler final : public Task {
   // A blocking collective, when none is queued. On one host it takes no lock and allocates nothing.
   void run_now(Call& call, Path& chosen, Route& taken);
 
+  // A blocking message on host memory. Returns whether it is done; if not, nothing has happened.
+  bool pass_directly(const Call& call);
+
   // Both take those that are their own.
-  void add(std::deque<Operation>& operations);
-  void start_clocks(std::deque<Operation>& operations);
+  void add(std::list<Operation>& operations);
+  void start_clocks(std::list<Operation>& operations);
 
   // Advances what no other thread is advancing, and with `examine` looks into what is stuck. Returns whether anything
   // moved.
   bool poll(bool examine);
   // Before a waiter sleeps.
   void arm_links();
-  // Sees to it that pending calls advance, now that the caller goes about other things.
-  void hand_over();
+  // Sees to it that pending calls advance, now that the caller goes about other things. If it `returns_at_once`, as a
+  // rule, the progress thread is not woken, and finds them at its next round.
+  void hand_over(bool returns_at_once);
+  // Takes the first step of a collective that has just been added, unless it is behind another.
+  void begin_collective() {
+    if (lanes_[0].pending == 1) poll(lanes_[0], false);
+  }
   // For the monitor thread: there may be news that rang no doorbell.
   void look_again();
 
@@ -76,6 +84,7 @@ class Scheduler final : public Task {
   [[nodiscard]] bool needs_progress() const override { return has_work() && attendants_ == 0 && !closed_; }
   bool make_progress(bool examine) override { return poll(examine); }
   Seconds arm(Seconds stalled) override;
+  bool wants_rounds() override;
 
  private:
   struct LaneState {
@@ -112,6 +121,7 @@ class Scheduler final : public Task {
 
   std::atomic<bool> runs_now_ = false;
   std::atomic<int> attendants_ = 0;
+  std::atomic<int> rounds_left_ = 0;  // How often the progress thread will yet look in by itself.
   std::atomic<bool> closed_ = false;
   std::atomic<bool> is_released_ = false;
   std::shared_ptr<Scheduler> share_{this, [](Scheduler* self) { self->is_released_ = true; }};

@@ -94,7 +94,16 @@ void ProgressThread::collect_news(Seconds now) {
 
 ProgressThread::Next ProgressThread::look_at(Entry& entry, bool& moved) {
   const std::shared_ptr<Task> task = entry.task.lock();
-  if (!task || !task->needs_progress()) return Next::drop;
+  const auto park = [&](Seconds nap) {
+    entry.due = on_a_common_grid(running_time(), nap);
+    earliest_due_ = std::min(earliest_due_, entry.due);
+    return Next::park;
+  };
+  if (!task) return Next::drop;
+  if (!task->needs_progress()) {
+    entry.last_move = running_time();
+    return task->wants_rounds() ? park(Task::kRound) : Next::drop;
+  }
   const Seconds stalled = running_time() - entry.last_move;
   const bool is_drowsy = stalled >= kLongestYielding;
   Seconds nap = is_drowsy ? task->arm(stalled) : 0s;
@@ -107,9 +116,7 @@ ProgressThread::Next ProgressThread::look_at(Entry& entry, bool& moved) {
   if (!is_drowsy) return Next::keep_polling;
   // A ringer can miss a doorbell that has only just been armed.
   if (std::exchange(entry.is_first_nap, false)) nap = std::min<Seconds>(nap, 1ms);
-  entry.due = on_a_common_grid(running_time(), nap);
-  earliest_due_ = std::min(earliest_due_, entry.due);
-  return Next::park;
+  return park(task->wants_rounds() ? std::min(nap, Task::kRound) : nap);
 }
 
 void ProgressThread::run() {

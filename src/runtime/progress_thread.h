@@ -21,6 +21,10 @@ class Task {
   virtual bool make_progress(bool examine) = 0;
   // Sees to it that news wakes the thread. Returns for how long it may do without any, after a stall of `stalled`.
   virtual Seconds arm(Seconds stalled) = 0;
+  // Whether it may get work without a word, and is to be looked at again within kRound.
+  virtual bool wants_rounds() = 0;
+
+  static constexpr Seconds kRound = 2ms;
 };
 
 // The thread that advances nonblocking calls, and runs their callbacks, for all communicators. It polls the tasks that

@@ -35,6 +35,12 @@ class Link {
   virtual Progress test_send() = 0;
   virtual Progress test_receive() = 0;
 
+  // Short cuts for a link in memory, where a transfer costs no system call. With no send posted, the first sends all
+  // or nothing. The other two show and take what has arrived in one piece, ahead of any posted receive.
+  virtual bool send_at_once(std::span<iovec> /*parts*/) { return false; }
+  virtual std::span<const std::byte> peek() { return {}; }
+  virtual void skip(size_t /*bytes*/) {}
+
   // Lets go of what is posted. The stream is of no use afterwards.
   virtual void cancel() noexcept {
     unsent_ = {};

@@ -9,10 +9,12 @@ namespace {
 
 constexpr size_t kPage = 4 * kKiB;
 
-// The bytes that have ever passed each end. The data lies behind.
+// A ring holds frames. Each begins a cache line with its length, which is zero until all of it is there; so a short one
+// reaches the reader in the very line that it polls. Positions count all bytes that have ever passed.
+using Length = uint64_t;
+
 struct Ring {
-  alignas(2 * kCacheLine) std::atomic<uint64_t> written;
-  std::atomic<uint64_t> rewound_at;  // From here the writer went on at the start of the data.
+  alignas(2 * kCacheLine) std::atomic<uint64_t> rewound_at;  // From here the writer went on at the start of the data.
   alignas(2 * kCacheLine) std::atomic<uint64_t> read;
 
   std::byte* data() { return reinterpret_cast<std::byte*>(this + 1); }
@@ -20,73 +22,127 @@ struct Ring {
 
 size_t ring_capacity(int local_ranks) { return std::clamp(std::bit_floor(kMiB / local_ranks), 4 * kKiB, 256 * kKiB); }
 size_t ring_stride(int local_ranks) { return ring_capacity(local_ranks) + kPage; }
+size_t frame_bytes(size_t payload) { return round_up(sizeof(Length) + payload, kCacheLine); }
+
+size_t bytes_in(std::span<const iovec> parts) {
+  size_t bytes = 0;
+  for (const iovec& part : parts) bytes += part.iov_len;
+  return bytes;
+}
 
 class RingLink final : public Link {
  public:
   RingLink(Ring& out, Ring& in, size_t capacity, Doorbell peer)
       : out_(out), in_(in), capacity_(capacity), peer_(peer) {}
 
-  // At most a quarter of the ring at a time, so that the two ends copy side by side.
+  // A long transfer goes in several frames, so that the two ends copy side by side.
   Progress test_send() override {
-    if (unsent_.empty()) return Progress::done;
-    rewind_if_empty();
-    if (written_ - known_read_ > capacity_ - capacity_ / 4) refresh_read();
+    size_t unsent = bytes_in(unsent_);
+    if (unsent <= kPage) rewind_if_empty(unsent);
+    const size_t longest = std::min(capacity_ / 4, std::clamp(frame_bytes(unsent / 8), 2 * kPage, 8 * kPage));
     const uint64_t start = written_;
-    const uint64_t limit = std::min(start + capacity_ / 4, known_read_ + capacity_);
-    while (!unsent_.empty() && written_ < limit) {
-      const auto* from = static_cast<const std::byte*>(unsent_.front().iov_base);
-      const size_t length = std::min(unsent_.front().iov_len, limit - written_);
-      pass(written_, length,
-           [&](size_t place, size_t done, size_t bytes) { copy_plain(out_.data() + place, from + done, bytes); });
-      consume(unsent_, length);
+    while (unsent != 0 && written_ - start < capacity_) {
+      const size_t frame = keep_off_mark(std::min({frame_bytes(unsent), longest, capacity_ - place_of(written_)}));
+      if (!has_room_for(frame)) break;
+      unsent -= write_frame(std::min(unsent, frame - sizeof(Length)));
     }
-    if (written_ != start) publish(out_.written, written_);
-    return progress_of(unsent_.empty(), written_ != start);
+    if (unsent == 0) unsent_ = {};
+    return progress_of(unsent == 0, written_ != start);
+  }
+
+  bool send_at_once(std::span<iovec> parts) override {
+    constexpr size_t kMostFrames = 12;
+    if (!has_room_for(frame_bytes(bytes_in(parts)) + kMostFrames * kCacheLine)) return false;
+    post_send(parts);
+    return test_send() == Progress::done;
   }
 
   Progress test_receive() override {
-    if (unfilled_.empty()) return Progress::done;
-    if (known_written_ == read_) {
-      known_written_ = in_.written.load(std::memory_order_acquire);
-      if (known_written_ == read_) return Progress::stuck;
-      if (in_.rewound_at.load(std::memory_order_relaxed) == read_) read_ = round_up(read_, capacity_);
+    size_t taken = 0;
+    while (!unfilled_.empty() && taken < capacity_ && !peek().empty()) {
+      const size_t bytes = std::min(unfilled_.size(), unread_.size());
+      copy_ahead(unfilled_.data(), unread_.data(), bytes);
+      unfilled_ = unfilled_.subspan(bytes);
+      skip(bytes);
+      taken += bytes;
     }
-    const size_t length = std::min({unfilled_.size(), known_written_ - read_, capacity_ / 4});
-    pass(read_, length,
-         [&](size_t place, size_t done, size_t bytes) { copy_plain(&unfilled_[done], in_.data() + place, bytes); });
-    unfilled_ = unfilled_.subspan(length);
-    publish(in_.read, read_);
-    return progress_of(unfilled_.empty(), true);
+    return progress_of(unfilled_.empty(), taken != 0);
+  }
+
+  // After a rewind, a later frame may begin where the reader stands. So the mark counts, and is read second.
+  std::span<const std::byte> peek() override {
+    if (!unread_.empty()) return unread_;
+    Length length = length_at(in_, read_).load(std::memory_order_acquire);
+    if (place_of(read_) != 0 && in_.rewound_at.load(std::memory_order_acquire) == read_) {
+      read_ = round_up(read_, capacity_);
+      length = length_at(in_, read_).load(std::memory_order_acquire);
+    }
+    if (length == 0) return {};
+    unread_ = {in_.data() + place_of(read_) + sizeof(Length), length};
+    read_ += frame_bytes(length);
+    prefetch_to_read(unread_.data() + kCacheLine - sizeof(Length),
+                     std::min(frame_bytes(length) - kCacheLine, 2 * kKiB));
+    return unread_;
+  }
+
+  void skip(size_t bytes) override {
+    unread_ = unread_.subspan(bytes);
+    if (!unread_.empty()) return;
+    in_.read.store(read_, std::memory_order_release);
+    peer_.ring();
   }
 
  private:
+  [[nodiscard]] size_t place_of(uint64_t position) const { return position & (capacity_ - 1); }
+  [[nodiscard]] std::atomic_ref<Length> length_at(Ring& ring, uint64_t position) const {
+    return std::atomic_ref(*reinterpret_cast<Length*>(ring.data() + place_of(position)));
+  }
+
   // The reader has not followed a rewind until it reads again, and meanwhile shows an earlier place.
   void refresh_read() { known_read_ = std::max(known_read_, out_.read.load(std::memory_order_acquire)); }
 
+  // Also for the length behind it.
+  bool has_room_for(size_t frame) {
+    if (written_ + frame >= known_read_ + capacity_) refresh_read();
+    return written_ + frame < known_read_ + capacity_;
+  }
+
+  // The reader will look behind the frame as soon as it has it, where old data must not pass for a length.
+  size_t write_frame(size_t payload) {
+    const uint64_t next = written_ + frame_bytes(payload);
+    length_at(out_, next).store(0, std::memory_order_relaxed);
+    std::byte* const to = out_.data() + place_of(written_) + sizeof(Length);
+    for (size_t done = 0; done < payload;) {
+      const size_t bytes = std::min(unsent_.front().iov_len, payload - done);
+      copy_ahead(to + done, static_cast<const std::byte*>(unsent_.front().iov_base), bytes);
+      consume(unsent_, bytes);
+      done += bytes;
+    }
+    length_at(out_, written_).store(payload, std::memory_order_release);
+    written_ = next;
+    peer_.ring();
+    // The next frame will have to clear this line, and nobody polls it yet.
+    prefetch_to_write(out_.data() + place_of(next + kCacheLine));
+    return payload;
+  }
+
   // Short transfers thus stay on the ring's first page, however many there are. Only an empty ring is rewound, so the
   // reader stands exactly at the mark, and has passed it before the next is set.
-  void rewind_if_empty() {
-    size_t bytes = 0;
-    for (const iovec& part : unsent_.first(std::min<size_t>(unsent_.size(), 2))) bytes += part.iov_len;
-    if (bytes == 0 || bytes > kPage || (written_ & (capacity_ - 1)) + bytes <= kPage - sizeof(Ring)) return;
+  void rewind_if_empty(size_t payload) {
+    const size_t place = place_of(written_);
+    if (payload == 0 || place == 0 || place + frame_bytes(payload) < kPage - sizeof(Ring)) return;
     refresh_read();
     if (known_read_ != written_) return;
-    out_.rewound_at.store(written_, std::memory_order_relaxed);
+    length_at(out_, 0).store(0, std::memory_order_relaxed);
+    out_.rewound_at.store(mark_ = written_, std::memory_order_release);
     known_read_ = written_ = round_up(written_, capacity_);
   }
 
-  template <class Copy>
-  void pass(uint64_t& position, size_t bytes, const Copy& copy) const {
-    const size_t place = position & (capacity_ - 1);
-    const size_t before_the_end = std::min(bytes, capacity_ - place);
-    if (bytes != 0) copy(place, 0, before_the_end);
-    if (bytes != before_the_end) copy(0, before_the_end, bytes - before_the_end);
-    position += bytes;
-  }
-
-  void publish(std::atomic<uint64_t>& counter, uint64_t position) const {
-    counter.store(position, std::memory_order_release);
-    peer_.ring();
+  // A reader that has not followed the rewind yet still polls the length at the mark, so no payload may cover that.
+  size_t keep_off_mark(size_t frame) {
+    const uint64_t again = mark_ + capacity_;
+    const bool covers = written_ < again && again < written_ + frame;
+    return covers && out_.read.load(std::memory_order_acquire) <= mark_ ? again - written_ : frame;
   }
 
   Ring& out_;
@@ -94,10 +150,10 @@ class RingLink final : public Link {
   size_t capacity_;
   Doorbell peer_;
   uint64_t written_ = 0;
-  uint64_t read_ = 0;
-  // The other end's counters as last seen. Reading them is a cache miss, so it happens only when these fall short.
-  uint64_t known_read_ = 0;
-  uint64_t known_written_ = 0;
+  uint64_t mark_ = 0;
+  uint64_t read_ = 0;                  // Up to the end of the frame that is being read.
+  std::span<const std::byte> unread_;  // Of that frame.
+  uint64_t known_read_ = 0;  // Reading the other end's count is a cache miss, so it happens only when this falls short.
 };
 
 }  // namespace
