@@ -13,6 +13,20 @@ Topology topology_of(const Roster& roster) {
   return {places, {roster.in_one_process(), roster.in_one_network()}};
 }
 
+// After this, every rank is watched, and takes what is sent to it. The ranks compare notes between tries, since the one
+// that knows why another cannot connect may itself be done.
+void connect(const Membership& membership, Exchange& exchange, const Patience& patience) {
+  RemoteRanks* const remote = membership.remote.get();
+  const Stopwatch stopwatch;
+  for (bool is_first_try = true;; is_first_try = false) {
+    const bool is_connected = remote == nullptr || remote->connect(patience, stopwatch, is_first_try);
+    if (std::ranges::all_of(exchange.all_gather(is_connected ? "" : "not yet"), &std::string::empty)) break;
+  }
+  if (remote == nullptr || membership.transport != NetworkTransport::ucx) return;
+  remote->connect_ucx(patience);
+  exchange.all_gather({});
+}
+
 }  // namespace
 
 // Where the parts of a host's shared memory begin. A page takes up memory only once it is used.
@@ -44,8 +58,7 @@ std::unique_ptr<Communicator> Communicator::set_up(Exchange& exchange, const Set
     assembly.roster.quoted_name = quote(name);
     const Layout layout(assembly.roster.local_size());
     communicator.reset(new Communicator(std::move(assembly), layout, settings, name));
-    if (RemoteRanks* const remote = communicator->membership_.remote.get()) remote->connect(Patience(settings));
-    exchange.all_gather({});  // From here on, every rank is watched, and takes what is sent to it.
+    connect(communicator->membership_, exchange, Patience(settings));
   } catch (...) {
     if (communicator) {
       // Some ranks may have finished set-up. If they shrink, they must not take this one for dead.

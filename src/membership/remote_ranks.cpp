@@ -34,9 +34,12 @@ RemoteRanks::~RemoteRanks() {
   network_.remove_endpoint(roster_.endpoints[roster_.rank], peers);
 }
 
-void RemoteRanks::connect(const Patience& patience) {
+bool RemoteRanks::connect(const Patience& patience, const Stopwatch& stopwatch, bool is_first_try) {
+  constexpr Seconds kLongestTry = 500ms;
   for (const int rank : watched_) network_.watch(peer_of(rank));
-  const Stopwatch stopwatch;
+  // Another rank may be kept waiting by this one, which cannot take its call.
+  if (const std::optional<Error> obstacle = network_.obstacle(); obstacle && !is_first_try) throw Error(*obstacle);
+  const Stopwatch this_try;
   for (const int rank : watched_) {
     for (Network::Reach reach; !(reach = network_.reach(*peer_of(rank))).is_connected;) {
       if (reach.state == Peer::State::dead || reach.state == Peer::State::reset) throw roster_.death_of(rank);
@@ -48,10 +51,11 @@ void RemoteRanks::connect(const Patience& patience) {
              "cannot connect to {}{}\nIf it lives, check firewalls, and name the right network in UNISONO_INTERFACE.",
              roster_.describe(rank), reach.problems);
       }
+      if (this_try.elapsed() >= kLongestTry) return false;
       patience.pause_after(stopwatch.elapsed());
     }
   }
-  if (transport_ == NetworkTransport::ucx) connect_ucx(patience);
+  return true;
 }
 
 // UCX copes badly with a peer that goes while they connect, so small jobs get that over with.

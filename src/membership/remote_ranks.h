@@ -19,8 +19,9 @@ class RemoteRanks {
   RemoteRanks& operator=(const RemoteRanks&) = delete;
   ~RemoteRanks();
 
-  // Returns once the control connections stand.
-  void connect(const Patience& patience);
+  // Tries for a short while, and returns whether the control connections stand. `stopwatch` runs over all tries.
+  bool connect(const Patience& patience, const Stopwatch& stopwatch, bool is_first_try);
+  void connect_ucx(const Patience& patience) const;
 
   // What is known now. It asks again if that is older than `longest_age`, so a later call may know more.
   PeerStatus status(int rank, Seconds longest_age);
@@ -44,7 +45,6 @@ class RemoteRanks {
   void send(int rank, NoteHeader::Kind kind, std::string_view text) const;
   [[nodiscard]] std::string own_statement() const;
   void note_loss(int rank, Known& known) const;
-  void connect_ucx(const Patience& patience) const;
 
   const Roster& roster_;
   Network& network_;

@@ -116,7 +116,8 @@ int create_with_a_poor_rank(int poor, int spare, bool must_succeed) {
   eventually([&] { return verdicts->succeeded + verdicts->told + verdicts->misled == kRanks - 1; }, 150ms);
   EXPECT_EQ(verdicts->misled, 0);
   const int told = verdicts->told;
-  others.clear();
+  // Rank 0 goes last, so that nobody lives to report its death.
+  while (!others.empty()) others.pop_back();
   leave.take();
   EXPECT_EQ(child.wait(), 0);
   return told;
