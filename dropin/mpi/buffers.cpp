@@ -23,12 +23,11 @@ TypedBuffer::TypedBuffer(const void* address, MPI_Datatype type, int count, int 
 TypedBuffer::TypedBuffer(const void* address, MPI_Datatype type, const int* counts, const int* places, int blocks)
     : TypedBuffer(address, type, 0, blocks) {
   if (counts == nullptr) throw Error(UNISONO_INVALID_ARGUMENT, "unisono: the array of counts is null");
-  counts_.assign(counts, counts + blocks);
-  std::ranges::for_each(counts_, require_count);
-  places_.resize(blocks);
-  for (ptrdiff_t block = 0, end = 0; block < blocks; end += counts[block++])
-    places_[block] = places != nullptr ? places[block] : end;
-  if (std::ranges::max(counts_) != 0) shape_ = Shape(type);
+  counts_ = counts;
+  places_ = places;
+  const auto [least, most] = std::ranges::minmax(std::span(counts, blocks));
+  require_count(least);
+  if (most != 0) shape_ = Shape(type);
 }
 
 size_t TypedBuffer::packed_bytes() const {
@@ -61,7 +60,13 @@ TypedBuffer TypedBuffer::mirror() const {
   return copy;
 }
 
-void TypedBuffer::retain_type() {
+void TypedBuffer::retain() {
+  if (counts_ != nullptr) {
+    const auto arrays = std::make_shared<std::vector<int>>(counts_, counts_ + blocks_);
+    if (places_ != nullptr) places_ = &*arrays->insert(arrays->end(), places_, places_ + blocks_);
+    counts_ = arrays->data();
+    retained_arrays_ = arrays;
+  }
   if (is_dense()) return;
   require(PMPI_Type_dup(type_, &type_));
   retained_type_.reset(static_cast<MPI_Datatype*>(nullptr),

@@ -1,6 +1,7 @@
 // An MPI buffer, on the host or the GPU, with whatever gaps its type has.
 #pragma once
 
+#include <numeric>
 #include <vector>
 
 #include "mpi/types.h"
@@ -11,7 +12,7 @@ namespace unisono::dropin {
 class TypedBuffer {
  public:
   TypedBuffer(const void* address, MPI_Datatype type, int count, int blocks = 1);
-  // Without `places`, the blocks follow each other.
+  // Without `places`, the blocks follow each other. It refers to the arrays until retain().
   TypedBuffer(const void* address, MPI_Datatype type, const int* counts, const int* places, int blocks);
 
   [[nodiscard]] bool is_dense() const { return shape_.is_dense; }
@@ -26,21 +27,24 @@ class TypedBuffer {
   };
   [[nodiscard]] Span span() const;
   [[nodiscard]] ptrdiff_t offset(int block) const {
-    return (places_.empty() ? ptrdiff_t{block} * count_ : places_[block]) * shape_.extent;
+    return (places_ != nullptr ? places_[block] : place_without_gaps(block)) * shape_.extent;
   }
   [[nodiscard]] std::byte* at(ptrdiff_t offset) const { return std::bit_cast<std::byte*>(address_ + offset); }
   [[nodiscard]] int blocks() const { return blocks_; }
 
   // A copy in host memory, which owns it.
   [[nodiscard]] TypedBuffer mirror() const;
-  // For use after the call has returned, when the program may have freed the type.
-  void retain_type();
+  // For use after the call has returned, when the program may have freed the type and the arrays.
+  void retain();
 
   void pack(std::byte* to) const;
   void unpack(const std::byte* from) const;
 
  private:
-  [[nodiscard]] size_t count(int block) const { return counts_.empty() ? count_ : counts_[block]; }
+  [[nodiscard]] size_t count(int block) const { return counts_ != nullptr ? counts_[block] : count_; }
+  [[nodiscard]] ptrdiff_t place_without_gaps(int block) const {
+    return counts_ != nullptr ? std::accumulate(counts_, counts_ + block, ptrdiff_t{0}) : ptrdiff_t{block} * count_;
+  }
   template <class Visit>
   void for_each_run(const Visit& visit) const;
 
@@ -49,8 +53,9 @@ class TypedBuffer {
   Shape shape_;
   int blocks_;
   int count_ = 0;
-  std::vector<int> counts_;
-  std::vector<ptrdiff_t> places_;
+  const int* counts_ = nullptr;
+  const int* places_ = nullptr;
+  std::shared_ptr<std::vector<int>> retained_arrays_;
   std::shared_ptr<void> memory_;
   std::shared_ptr<MPI_Datatype> retained_type_;
 };

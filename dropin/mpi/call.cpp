@@ -9,8 +9,12 @@ bool Call::cuda_is_started() { return cuda::driver() != nullptr; }
 Bytes Call::bytes_of(const TypedBuffer& buffer, Use use, bool varied) {
   const ptrdiff_t begin = varied ? buffer.span().begin : 0;
   Bytes bytes{buffer.at(begin), buffer.block_bytes(0)};
-  bytes.counts.resize(varied ? buffer.blocks() : 0);
-  bytes.offsets.resize(bytes.counts.size());
+  if (varied) {
+    const size_t blocks = buffer.blocks();
+    size_t* const arrays = std::pmr::polymorphic_allocator<size_t>(&arrays_).allocate(2 * blocks);
+    bytes.counts = {arrays, blocks};
+    bytes.offsets = {arrays + blocks, blocks};
+  }
   for (size_t block = 0, end = 0; block < bytes.counts.size();
        end = bytes.offsets[block] + bytes.counts[block], ++block) {
     bytes.counts[block] = buffer.block_bytes(int(block));
@@ -22,7 +26,7 @@ Bytes Call::bytes_of(const TypedBuffer& buffer, Use use, bool varied) {
   const auto packed = std::make_shared<std::vector<std::byte>>(buffer.packed_bytes());
   if (use != Use::written) buffer.pack(packed->data());
   TypedBuffer kept = buffer;
-  kept.retain_type();
+  kept.retain();
   afterwards([kept, packed, use] {
     if (use != Use::read) kept.unpack(packed->data());
   });
@@ -32,7 +36,7 @@ Bytes Call::bytes_of(const TypedBuffer& buffer, Use use, bool varied) {
 
 void* Call::stage(TypedBuffer buffer, Use use) {
   if (!buffer.is_on_device()) return buffer.at(0);
-  buffer.retain_type();
+  buffer.retain();
   const TypedBuffer mirror = buffer.mirror();
   afterwards([buffer, mirror, use] {
     if (use == Use::read) return;

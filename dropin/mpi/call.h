@@ -1,6 +1,8 @@
 // One intercepted collective, blocking or not, on its way to Unisono or to the MPI underneath.
 #pragma once
 
+#include <memory_resource>
+
 #include "mpi/buffers.h"
 #include "mpi/requests.h"
 
@@ -11,9 +13,9 @@ enum class Use { read, written, both };
 // A buffer as Unisono moves it: plain bytes, so ranks need not have the same type.
 struct Bytes {
   std::byte* data = nullptr;
-  size_t block = 0;            // The length of the first block.
-  std::vector<size_t> counts;  // These two only where lengths vary.
-  std::vector<size_t> offsets;
+  size_t block = 0;          // The length of the first block.
+  std::span<size_t> counts;  // These two only where lengths vary. They last as long as the Call.
+  std::span<size_t> offsets;
 };
 
 class Call {
@@ -73,6 +75,8 @@ class Call {
   MPI_Comm comm_;
   MPI_Request* request_;
   Epilogue epilogue_;
+  std::array<size_t, 256> room_;  // NOLINT(cppcoreguidelines-pro-type-member-init): clearing it would take time.
+  std::pmr::monotonic_buffer_resource arrays_{room_.data(), sizeof room_};
 };
 
 template <class Body>

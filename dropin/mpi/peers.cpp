@@ -22,6 +22,7 @@ struct Registry {
 
 std::atomic<Registry*> started = nullptr;
 std::atomic<Peers*> world = nullptr;
+std::atomic<uint64_t> freed = 0;
 
 Registry& registry() {
   static Registry& one = *(started = new Registry);
@@ -31,6 +32,7 @@ Registry& registry() {
 int forget(MPI_Comm comm, int /*key*/, void* value, void* /*context*/) {
   const std::unique_ptr<Owner> owner(static_cast<Owner*>(value));
   if (comm == MPI_COMM_WORLD) world = nullptr;
+  ++freed;
   const std::scoped_lock lock(registry().mutex);
   registry().all.erase(owner->get());
   return MPI_SUCCESS;
@@ -94,6 +96,14 @@ int set_up_world(int code) {
 
 Peers& peers_of(MPI_Comm comm, bool may_set_up) {
   if (comm == MPI_COMM_WORLD && world != nullptr) return *world;
+  // MPI gives a freed communicator's handle to the next, so this holds only until any is freed.
+  thread_local struct {
+    MPI_Comm comm;
+    Peers* peers;
+    uint64_t freed;
+  } latest{};
+  const uint64_t freed_so_far = freed;
+  if (latest.peers != nullptr && latest.comm == comm && latest.freed == freed_so_far) return *latest.peers;
   Owner* owner = nullptr;
   int found = 0;
   require(PMPI_Comm_get_attr(comm, registry().key, &owner, &found));
@@ -102,6 +112,7 @@ Peers& peers_of(MPI_Comm comm, bool may_set_up) {
     set_up(peers, comm);
     if (comm == MPI_COMM_WORLD) world = &peers;
   }
+  if (peers.unisono) latest = {comm, &peers, freed_so_far};
   return peers;
 }
 
@@ -131,6 +142,7 @@ int MPI_Init_thread(int* count, char*** arguments, int wanted, int* given) {
 // Programs may still make collective calls while MPI_COMM_SELF's attributes are deleted, so ours go last.
 int MPI_Finalize() {
   const int code = PMPI_Finalize();
+  ++freed;
   if (Registry* const known = started) {
     for (Peers* peers : known->all) peers->unisono = unisono::Communicator::adopt(nullptr);
   }

@@ -52,6 +52,10 @@ class Lockstep final : Remainder {
   // These go with a post as an outbox does.
   [[nodiscard]] Aside& next_aside() const { return post_of(rank_, step_ + 1).aside; }
   [[nodiscard]] Aside& aside(int rank) const { return post_of(rank, step_).aside; }
+  // Before all_posted, so that their cache misses overlap with those of the posts.
+  void prefetch_asides() const {
+    for (int from = 0; from < size_; ++from) prefetch_to_read(&aside(from));
+  }
   [[nodiscard]] BlockEntry* next_table() const { return table_of(rank_, step_ + 1); }
   [[nodiscard]] BlockEntry* table(int rank) const { return table_of(rank, step_); }
 

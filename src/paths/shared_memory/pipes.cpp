@@ -104,7 +104,9 @@ void Pipes::start(const Call& call, Route& /*taken*/) {
 }
 
 bool Pipes::confirm() {
-  if (is_confirmed_ || !lockstep_.all_posted()) return false;
+  if (is_confirmed_) return false;
+  if (varies_) lockstep_.prefetch_asides();
+  if (!lockstep_.all_posted()) return false;
   if (varies_) {
     if (!compare_lengths(local_)) return false;
     longest_ = lockstep_.aside(root_).longest;

@@ -139,6 +139,7 @@ bool SharedMemoryPath::learn_from_first_step() {
 Progress SharedMemoryPath::advance() {
   for (Progress progress = Progress::stuck;; progress = Progress::moved) {
     if (step_ != 0 && outcome_ == Outcome::posted) {
+      if (step_ == 1 && is_pairwise()) local_.lockstep.prefetch_asides();
       if (!local_.lockstep.all_posted()) return progress;
       if (step_ == 1 && (local_.block >= kLeastPeerBufferBytes || is_pairwise()) && agree_on_window()) {
         local_.lockstep.post();
