@@ -74,7 +74,8 @@ unisono_layer(membership USES bootstrap runtime
           roster.cpp)
 
 unisono_layer(engine USES membership reduce route
-  SOURCES backoff.cpp executor.cpp message_examination.cpp message_queue.cpp request.cpp scheduler.cpp tracer.cpp watchdog.cpp)
+  SOURCES backoff.cpp executor.cpp kernel_copies.cpp message_examination.cpp message_queue.cpp request.cpp scheduler.cpp
+          tracer.cpp watchdog.cpp)
 target_link_libraries(unisono_engine PRIVATE nlohmann_json::nlohmann_json)
 if(UNISONO_NVTX_HEADERS)
   target_include_directories(unisono_engine SYSTEM PRIVATE ${UNISONO_NVTX_HEADERS})
@@ -84,7 +85,7 @@ endif()
 unisono_layer(paths/planned USES engine SOURCES planned_path.cpp)
 
 unisono_layer(paths/shared_memory USES engine
-  SOURCES copying.cpp lengths.cpp local_call.cpp lockstep.cpp one_step.cpp peer_block.cpp peer_buffers.cpp pipes.cpp
+  SOURCES copying.cpp kernel_reads.cpp lengths.cpp local_call.cpp lockstep.cpp one_step.cpp peer_buffers.cpp pipes.cpp
           reducer.cpp shared_memory_path.cpp short_broadcasts.cpp)
 
 unisono_layer(paths/multicast USES engine SOURCES delivery.cpp flow.cpp multicast_path.cpp)

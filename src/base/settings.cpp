@@ -12,7 +12,7 @@ namespace {
 constexpr std::array<std::string_view, 6> kTransportNames{"shm", "tcp", "ucx", "multicast", "cuda", "nccl"};
 constexpr std::array<std::string_view, 3> kLogLevelNames{"off", "warn", "info"};
 
-constexpr std::array<std::string_view, 3> kMulticastNames{"off", "auto", "force"};
+constexpr std::array<std::string_view, 3> kUsageNames{"off", "auto", "force"};
 constexpr std::array<std::string_view, 2> kSwitchNames{"0", "1"};
 
 // What people type to turn something off or on, or to leave the choice to the library.
@@ -110,9 +110,13 @@ constexpr std::array kEntries{
           [](std::string_view text, Settings& settings) {
             if (!is_among(text, kOffWords) && !is_among(text, kAnyWords)) settings.tune = text;
           }},
+    Entry{"UNISONO_KERNEL_COPY", "auto", "Copies between processes by the kernel: off, auto or force.",
+          [](std::string_view text, Settings& settings) {
+            settings.kernel_copy = Usage(parse_level(text, kUsageNames, size_t(Usage::automatic)));
+          }},
     Entry{"UNISONO_MULTICAST", "auto", "Multicast between hosts: off, auto or force.",
           [](std::string_view text, Settings& settings) {
-            settings.multicast = MulticastUse(parse_level(text, kMulticastNames, size_t(MulticastUse::automatic)));
+            settings.multicast = Usage(parse_level(text, kUsageNames, size_t(Usage::automatic)));
           }},
     Entry{"UNISONO_MULTICAST_TTL", "1", "The time to live of multicast packets; 1 passes no router.",
           [](std::string_view text, Settings& settings) { settings.multicast_ttl = parse_between(text, 1, 255); }},
@@ -172,7 +176,7 @@ Settings read_settings(const Environment& environment) {
       kept = Error(error.status(), fmt::format("{}{}={}: {}", earlier, entry.name, quote(found->second), error.what()));
     }
   }
-  if (settings.multicast == MulticastUse::force && !settings.allows(TransportKind::multicast) && !settings.error) {
+  if (settings.multicast == Usage::force && !settings.allows(TransportKind::multicast) && !settings.error) {
     settings.error =
         Error(UNISONO_INVALID_SETTING, "UNISONO_MULTICAST is force, but UNISONO_TRANSPORTS lacks multicast");
   }
@@ -192,8 +196,10 @@ std::string describe_shared_settings(const Settings& settings) {
   }
   std::string text = fmt::format("UNISONO_TRANSPORTS={}", join(transports, ","));
   if (!settings.reproducible) text += " UNISONO_REPRODUCIBLE=0";
-  if (settings.multicast != MulticastUse::automatic) {
-    text += fmt::format(" UNISONO_MULTICAST={}", kMulticastNames[size_t(settings.multicast)]);
+  if (settings.kernel_copy != Usage::automatic)
+    text += fmt::format(" UNISONO_KERNEL_COPY={}", kUsageNames[size_t(settings.kernel_copy)]);
+  if (settings.multicast != Usage::automatic) {
+    text += fmt::format(" UNISONO_MULTICAST={}", kUsageNames[size_t(settings.multicast)]);
   }
   return settings.mixed_placement ? text + " mixed_placement" : text;
 }

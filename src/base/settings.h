@@ -25,7 +25,7 @@ struct BootstrapAddress {
   std::optional<uint16_t> port;
 };
 
-enum class MulticastUse { off, automatic, force };
+enum class Usage { off, automatic, force };
 
 struct IdleHook {
   unisono_idle_function function = nullptr;
@@ -44,7 +44,8 @@ struct Settings {
   LogLevel log = LogLevel::warn;
   bool reproducible = true;
   std::string nccl_library;
-  MulticastUse multicast = MulticastUse::automatic;
+  Usage multicast = Usage::automatic;
+  Usage kernel_copy = Usage::automatic;
   int multicast_ttl = 1;
   std::string trace;
 

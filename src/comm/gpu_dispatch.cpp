@@ -157,7 +157,7 @@ std::optional<Route> GpuDispatch::route_without_asking(const Call& call) const {
 Steps GpuDispatch::interrupt_host_ranks(const Call& call) {
   Lockstep& lockstep = wiring_.lockstep;
   lockstep.begin(call);
-  lockstep.mark_as_on_gpu();
+  lockstep.set_mark(Lockstep::Mark::on_gpu);
   lockstep.post();
   is_interrupting_ = true;
   while (!lockstep.all_posted()) co_yield Progress::stuck;

@@ -9,11 +9,12 @@ namespace unisono::impl {
 
 // What has measured faster on this kind of processor.
 struct CacheHabits {
-  bool prefetches = false;     // Intel's hardware prefetchers stop at each page, and fetch lines only for reading.
-  bool streams = true;         // Skylake servers write to memory faster through the cache than past it.
-  bool overwrites = false;     // Their memcpy takes shared lines without fetching them, and so beats prefetching.
-  bool memcpy_crawls = false;  // From Zen 3 on, glibc's long copies can be many times slower at some alignments.
-  bool has_chiplets = false;   // Between AMD's, lines can travel faster through memory than from cache to cache.
+  bool prefetches = false;  // Intel's hardware prefetchers stop at each page, and fetch lines only for reading.
+  bool streams = true;      // Skylake servers write to memory faster through the cache than past it.
+  bool overwrites = false;  // Their memcpy takes shared lines without fetching them, and so beats prefetching.
+  bool memcpy_crawls =
+      false;  // From Zen 3 on, long copies of glibc and the kernel can be many times slower at some alignments.
+  bool has_chiplets = false;  // Between AMD's, lines can travel faster through memory than from cache to cache.
   // Of one rank's buffers. A very large cache is shared with many other cores, and often with other machines' admitted.
   // Intel's is hardly faster than memory.
   size_t most_cached = 16 * kMiB;

@@ -16,6 +16,8 @@ struct Envelope {
     data,           // A piece of a long message.
     late_eager,     // A short message that had to say ready_to_send first.
     credit,
+    offer,  // As ready_to_send, with an Offer behind it. The receiver may answer as to that,
+    taken,  // or fetch the data itself and say this.
   };
 
   Kind kind;
@@ -24,6 +26,12 @@ struct Envelope {
   int32_t tag;
   uint64_t count;  // Of elements; of bytes in data and in credit.
   uint64_t ticket;
+};
+
+// Where the kernel finds a long message of a rank on this host.
+struct Offer {
+  uintptr_t address;
+  uintptr_t process;  // See KernelCopies.
 };
 
 // Puts envelopes and their data on the link to one peer, and takes them off.

@@ -53,10 +53,12 @@ MessageQueue::Attempt MessageQueue::send_directly(PeerQueue& peer, const Call& c
 
 // Only if it is the next message to arrive, and no other could be meant.
 MessageQueue::Attempt MessageQueue::receive_directly(PeerQueue& peer, const Call& call) {
-  const std::optional<std::span<const std::byte>> arrived = peer.port.peek();
+  constexpr int kLooksPerAttempt = 64;  // They are much cheaper than an attempt.
+  std::optional<std::span<const std::byte>> arrived = peer.port.peek();
   if (!arrived || !peer.active.empty() ||
       find_first(peer.unmatched_arrivals, call.tag) != peer.unmatched_arrivals.end())
     return Attempt::no_way;
+  for (int looks = 0; looks < kLooksPerAttempt && arrived->empty(); ++looks) arrived = *peer.port.peek();
   if (arrived->size() < sizeof(Envelope)) return arrived->empty() ? Attempt::not_yet : Attempt::no_way;
   Envelope envelope;
   std::memcpy(&envelope, arrived->data(), sizeof envelope);
@@ -107,6 +109,7 @@ void MessageQueue::begin(Operation& operation) {
   keep_busy(peer);
   operation.message.place = peer.active.insert(peer.active.end(), &operation);
   operation.message.ticket = call.collective == Collective::send ? ++peer.sends : ++peer.receives;
+  if (call.collective == Collective::send) ++peer.active_sends;
   if (call.has_own_timeout) clocks_.start(operation);
   if (call.placement != Placement::host) rendezvous_of(operation);
   if (call.collective == Collective::send) return begin_send(peer, operation);
@@ -123,6 +126,11 @@ void MessageQueue::begin_send(PeerQueue& peer, Operation& send) {
   if (is_short && peer.unreceived < kEagerLimit) return send_eagerly(peer, send, Envelope::Kind::eager);
   peer.uncleared_sends.emplace(std::pair(call.tag, send.message.ticket), &send);
   if (is_short) peer.awaiting_credit.emplace(send.message.ticket, call.tag);
+  if (!is_short && !on_gpu && kernel_.are_quick() && membership_.roster.local_rank_of(peer.rank) >= 0) {
+    const Offer offer{uintptr_t(call.in), KernelCopies::key()};
+    return peer.port.put({Envelope::Kind::offer, uint8_t(call.type), 0, call.tag, call.count, send.message.ticket},
+                         std::as_bytes(std::span(&offer, 1)));
+  }
   peer.port.put(
       {Envelope::Kind::ready_to_send, uint8_t(call.type), uint16_t{on_gpu}, call.tag, call.count, send.message.ticket});
 }
@@ -138,6 +146,7 @@ void MessageQueue::send_eagerly(PeerQueue& peer, Operation& send, Envelope::Kind
 void MessageQueue::finish(PeerQueue& peer, Operation& operation) {
   if (operation.request != nullptr) finished_->push_back(operation);
   peer.active.erase(operation.message.place);
+  if (operation.call.collective == Collective::send) --peer.active_sends;
   operation.message.is_in_flight = false;
   clocks_.stop(operation);
   count(operation.call, !rendezvous_.contains(&operation));
@@ -189,6 +198,25 @@ void MessageQueue::deliver(PeerQueue& peer, Operation& receive, std::span<const 
   finish(peer, receive);
 }
 
+// Through the ring, both ranks copy side by side, which is quicker for a long message unless this one has its own to
+// send.
+bool MessageQueue::fetch(PeerQueue& peer, Operation& receive, const Envelope& envelope,
+                         std::span<const std::byte> data) {
+  constexpr size_t kMostWhileIdle = 64 * kKiB;
+  constexpr size_t kMostAtAll = 4 * kMiB;
+  const Call& call = receive.call;
+  const bool sends = std::ranges::any_of(busy_, [](const PeerQueue* other) { return other->active_sends != 0; });
+  if (call.placement != Placement::host || call.block_bytes() > (sends ? kMostAtAll : kMostWhileIdle)) return false;
+  Offer offer{};
+  std::memcpy(&offer, data.data(), sizeof offer);
+  if (!kernel_.reaches(peer.rank, offer.process) ||
+      !kernel_.read(peer.rank, offer.address, {call.out, call.block_bytes()}))
+    return false;
+  peer.port.put({.kind = Envelope::Kind::taken, .tag = call.tag, .ticket = envelope.ticket});
+  finish(peer, receive);
+  return true;
+}
+
 void MessageQueue::match(PeerQueue& peer, Operation& receive, const Envelope& envelope,
                          std::span<const std::byte> data) {
   const Call& call = receive.call;
@@ -200,7 +228,11 @@ void MessageQueue::match(PeerQueue& peer, Operation& receive, const Envelope& en
          roster.rank, describe(call.signature, call.peer), roster.whereabouts(roster.rank));
   }
   receive.message.is_matched = true;
-  if (envelope.kind != Envelope::Kind::ready_to_send) return deliver(peer, receive, data);
+  if (envelope.kind == Envelope::Kind::offer) {
+    if (fetch(peer, receive, envelope, data)) return;
+  } else if (envelope.kind != Envelope::Kind::ready_to_send) {
+    return deliver(peer, receive, data);
+  }
   const bool on_gpu = call.placement != Placement::host;
   peer.port.put(
       {.kind = Envelope::Kind::clear_to_send, .on_gpu = uint16_t{on_gpu}, .tag = call.tag, .ticket = envelope.ticket});
@@ -214,7 +246,7 @@ void MessageQueue::match(PeerQueue& peer, Operation& receive, const Envelope& en
 }
 
 // Returns where the data behind the envelope goes.
-std::span<std::byte> MessageQueue::open_envelope(PeerQueue& peer, const Envelope& envelope) {
+std::span<std::byte> MessageQueue::open_envelope(PeerQueue& peer, const Envelope& envelope) const {
   switch (envelope.kind) {
     case Envelope::Kind::eager:
     case Envelope::Kind::late_eager: {
@@ -237,6 +269,11 @@ std::span<std::byte> MessageQueue::open_envelope(PeerQueue& peer, const Envelope
         break;
       return {receive.call.out + receive.message.moved, envelope.count};
     }
+    case Envelope::Kind::offer:
+      if (membership_.roster.local_rank_of(peer.rank) < 0) break;
+      peer.unexpected.resize(sizeof(Offer));
+      return peer.incoming = peer.unexpected;
+    case Envelope::Kind::taken:
     case Envelope::Kind::ready_to_send:
     case Envelope::Kind::clear_to_send:
     case Envelope::Kind::credit: return {};
@@ -277,6 +314,12 @@ void MessageQueue::close_envelope(PeerQueue& peer, const Envelope& envelope) {
   switch (envelope.kind) {
     case Envelope::Kind::credit: return take_credit(peer, envelope.count);
     case Envelope::Kind::clear_to_send: return take_clearance(peer, envelope);
+    case Envelope::Kind::taken: {
+      const auto entry = peer.uncleared_sends.find({envelope.tag, envelope.ticket});
+      if (entry == peer.uncleared_sends.end() || peer.awaiting_credit.contains(envelope.ticket))
+        reject_envelope(peer.rank);
+      return finish(peer, *peer.uncleared_sends.extract(entry).mapped());
+    }
     case Envelope::Kind::late_eager: return take_late_eager(peer, envelope);
     case Envelope::Kind::data: {
       Operation& receive = *peer.cleared_receives.at(envelope.ticket);
@@ -319,11 +362,15 @@ bool MessageQueue::exchange(PeerQueue& peer) {
 bool MessageQueue::advance(Operations& finished) {
   finished_ = &finished;
   bool moved = !added_.empty();
-  for (Operation*& place : added_) {
-    current_ = place->call;
-    membership_.failure.throw_if_set();
-    peer_queue(place->call.peer);  // It may throw, and must do so while the call is still listed here.
-    begin(*std::exchange(place, nullptr));
+  // Sends first, so that they travel while the receives are entered.
+  for (const Collective direction : {Collective::send, Collective::receive}) {
+    for (Operation*& place : added_) {
+      if (place == nullptr || place->call.collective != direction) continue;
+      current_ = place->call;
+      membership_.failure.throw_if_set();
+      peer_queue(place->call.peer);  // It may throw, and must do so while the call is still listed here.
+      begin(*std::exchange(place, nullptr));
+    }
   }
   added_.clear();
   if (has_pleas() && has_pleas_.exchange(false)) {

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "engine/kernel_copies.h"
 #include "engine/message_clocks.h"
 #include "engine/message_port.h"
 #include "engine/rendezvous.h"
@@ -15,8 +16,11 @@ namespace unisono::impl {
 // and costs the receiver a bounded amount of memory.
 class MessageQueue final : public Queue {
  public:
-  MessageQueue(Links& links, const Membership& membership, GpuProtocol gpu_protocol)
-      : links_(links), membership_(membership), gpu_protocol_(std::move(gpu_protocol)) {}
+  MessageQueue(Links& links, const Membership& membership, Usage kernel_copy, GpuProtocol gpu_protocol)
+      : links_(links),
+        membership_(membership),
+        gpu_protocol_(std::move(gpu_protocol)),
+        kernel_(membership, kernel_copy) {}
 
   Counters& counters() { return counters_; }
 
@@ -75,6 +79,7 @@ class MessageQueue final : public Queue {
     uint64_t long_moves = 0;
 
     uint64_t sends = 0;
+    size_t active_sends = 0;
     ByTag<Operation*> uncleared_sends;
     std::map<uint64_t, int> awaiting_credit;  // The tags of the short ones among them, by ticket.
     size_t unreceived = 0;
@@ -100,12 +105,13 @@ class MessageQueue final : public Queue {
   void finish(PeerQueue& peer, Operation& operation);
 
   bool exchange(PeerQueue& peer);
-  static std::span<std::byte> open_envelope(PeerQueue& peer, const Envelope& envelope);
+  std::span<std::byte> open_envelope(PeerQueue& peer, const Envelope& envelope) const;
   void close_envelope(PeerQueue& peer, const Envelope& envelope);
   void take_credit(PeerQueue& peer, size_t bytes);
   void take_clearance(PeerQueue& peer, const Envelope& envelope);
   void take_late_eager(PeerQueue& peer, const Envelope& envelope);
   void match(PeerQueue& peer, Operation& receive, const Envelope& envelope, std::span<const std::byte> data);
+  bool fetch(PeerQueue& peer, Operation& receive, const Envelope& envelope, std::span<const std::byte> data);
   void deliver(PeerQueue& peer, Operation& receive, std::span<const std::byte> data);
 
   Rendezvous& rendezvous_of(Operation& operation);
@@ -118,6 +124,7 @@ class MessageQueue final : public Queue {
   Links& links_;
   const Membership& membership_;
   GpuProtocol gpu_protocol_;
+  KernelCopies kernel_;
   Counters counters_;
   std::atomic<bool> has_pleas_ = false;
   std::vector<Operation*> added_;

@@ -9,12 +9,13 @@ Scheduler::Attendance::~Attendance() {
   if (scheduler_ && --scheduler_->attendants_ == 0) scheduler_->hand_over(WaitingHabit::of_this_thread().is_prompt());
 }
 
-Scheduler::Scheduler(const Membership& membership, Rings rings, Log log, GpuProtocol gpu_protocol, Tracer* tracer)
+Scheduler::Scheduler(const Membership& membership, Rings rings, Log log, Usage kernel_copy, GpuProtocol gpu_protocol,
+                     Tracer* tracer)
     : membership_(membership),
       tracer_(tracer),
       lanes_{{{membership, rings, log, Lane::collectives}, {membership, rings, log, Lane::messages}}},
       collectives_(membership),
-      messages_(lanes_[1].links, membership, std::move(gpu_protocol)) {
+      messages_(lanes_[1].links, membership, kernel_copy, std::move(gpu_protocol)) {
   lanes_[0].queue = &collectives_;
   lanes_[1].queue = &messages_;
 }

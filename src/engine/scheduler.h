@@ -35,7 +35,8 @@ class Scheduler final : public Task {
     std::shared_ptr<Scheduler> scheduler_;
   };
 
-  Scheduler(const Membership& membership, Rings rings, Log log, GpuProtocol gpu_protocol, Tracer* tracer);
+  Scheduler(const Membership& membership, Rings rings, Log log, Usage kernel_copy, GpuProtocol gpu_protocol,
+            Tracer* tracer);
   // The links let go of the queues' buffers before those are freed.
   ~Scheduler() override;
 

@@ -124,8 +124,7 @@ std::string predict_on_hosts(const unisono_scenario& scenario, const Signature& 
                                              Seconds(traffic_of(collective, scenario.bytes) / machine.copy_rate));
   }
   const Seconds by_multicast = time_by_multicast(scenario, collective, machine);
-  if (path == PathKind::multicast && policy.multicast == MulticastUse::force)
-    return hand_written("multicast", by_multicast);
+  if (path == PathKind::multicast && policy.multicast == Usage::force) return hand_written("multicast", by_multicast);
   const Route unicast = route(signature, topology, policy, {.multicast_serves = false});
   std::string plans =
       "Path       planned\n" + list_plans(scenario, collective, unicast, topology.host_plans(), machine);

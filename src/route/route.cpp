@@ -11,9 +11,8 @@ constexpr size_t kMostMulticastFlows = 64;
 bool suits_multicast(const Signature& signature, const Topology& topology, const Policy& policy) {
   const bool gathers =
       signature.collective == Collective::all_gather || signature.collective == Collective::all_gatherv;
-  if (policy.multicast == MulticastUse::off || (!gathers && signature.collective != Collective::broadcast))
-    return false;
-  if (policy.multicast == MulticastUse::force) return topology.size() > 1;
+  if (policy.multicast == Usage::off || (!gathers && signature.collective != Collective::broadcast)) return false;
+  if (policy.multicast == Usage::force) return topology.size() > 1;
   const size_t flows = gathers ? topology.size() : 1;
   return !topology.is_one_network() && topology.hosts().count() > 2 && flows <= kMostMulticastFlows &&
          message_bytes(signature, topology.size()) >= flows * kLeastMulticastBytes;
@@ -51,15 +50,15 @@ std::string_view name_of(PathKind path) {
 }
 
 std::string_view algorithm_name(const Route& route) {
-  constexpr std::array kNames{"one_step",     "short_broadcast", "pipes", "slots",
-                              "slots_of_two", "peer_buffers",    "alone", "plan",
-                              "multicast",    "one_kernel",      "nccl",  "host_chunks"};
+  constexpr std::array kNames{"one_step",     "short_broadcast", "pipes", "slots",     "slots_of_two", "peer_buffers",
+                              "kernel_reads", "alone",           "plan",  "multicast", "one_kernel",   "nccl",
+                              "host_chunks"};
   return route.plan != nullptr ? route.plan->name : kNames.at(size_t(route.method));
 }
 
 Policy::Policy(const Settings& settings)
     : tuning(settings.tune),
-      multicast(settings.allows(TransportKind::multicast) ? settings.multicast : MulticastUse::off),
+      multicast(settings.allows(TransportKind::multicast) ? settings.multicast : Usage::off),
       reproducible(settings.reproducible),
       allows_shared_gpu(settings.allows(TransportKind::cuda)),
       allows_nccl(settings.allows(TransportKind::nccl)) {}
@@ -67,7 +66,7 @@ Policy::Policy(const Settings& settings)
 bool must_stage(const Signature& signature, const Topology& topology, const Policy& policy, const Facts& facts) {
   return !facts.kernels_reach || !facts.gpus_are_joined || (!policy.allows_shared_gpu && !policy.allows_nccl) ||
          is_function(signature.op) ||
-         (policy.multicast == MulticastUse::force && suits_multicast(signature, topology, policy));
+         (policy.multicast == Usage::force && suits_multicast(signature, topology, policy));
 }
 
 Route route_by_plan(const Signature& signature, const Topology& topology, const Policy& policy) {
@@ -91,7 +90,7 @@ bool routing::shared_memory_serves(const Signature& signature, const Topology& t
 
 Method routing::for_other_collectives(const Signature& signature, const Topology& topology, const Facts& facts) {
   // Only the root reads the others' inputs, and they need not wait for that.
-  constexpr size_t kMostReducedByRoot = 16 * kKiB;
+  constexpr size_t kMostReducedByRoot = 32 * kKiB;
   constexpr size_t kMostInAnOutbox = 256 * kKiB;
   const size_t ranks = topology.size();
   const size_t bytes = signature.count * kTypes[signature.type].size;  // Of all blocks, where their lengths vary.
@@ -100,14 +99,17 @@ Method routing::for_other_collectives(const Signature& signature, const Topology
   };
   switch (signature.collective) {
     case Collective::reduce:
-      return unless_short(bytes <= kBytesInPost || bytes * ranks <= kMostReducedByRoot, bytes, true);
+      return unless_short(bytes <= kBytesInPost || (bytes * ranks <= kMostReducedByRoot && bytes <= 8 * kKiB), bytes,
+                          true);
     case Collective::scan:
     case Collective::exscan:
       return unless_short(bytes <= kBytesInPost || bytes * ranks <= kMostReducedInOneStep, bytes, false);
     case Collective::all_gatherv:
       return unless_short(bytes < std::min(kOneStepInputLimit * ranks, kMostInAnOutbox), bytes / ranks, true);
     case Collective::reduce_scatterv: return unless_short(bytes < kOneStepInputLimit, bytes / ranks, false);
-    case Collective::all_to_allv: return facts.buffers_are_mapped ? Method::peer_buffers : Method::slots;
+    case Collective::all_to_allv:
+      if (facts.kernel_reads_pay) return Method::kernel_reads;
+      return facts.buffers_are_mapped ? Method::peer_buffers : Method::slots;
     default: return Method::pipes;
   }
 }

@@ -16,6 +16,7 @@ enum class Method : uint8_t {
   slots,            // Pieces pass through shared memory.
   slots_of_two,     // The same, in a form for two ranks.
   peer_buffers,     // The ranks work in each other's buffers.
+  kernel_reads,     // The kernel copies from each other's.
   alone,
   plan,
   multicast,
@@ -39,7 +40,7 @@ struct Policy {
   explicit Policy(const Settings& settings);
 
   Tuning tuning;
-  MulticastUse multicast;
+  Usage multicast;
   bool reproducible;
   bool allows_shared_gpu;
   bool allows_nccl;
@@ -48,6 +49,7 @@ struct Policy {
 // What the ranks learn from each other while a call runs. A path that learns something asks for the route again.
 struct Facts {
   bool buffers_are_mapped = false;  // All ranks' lie in heaps that the others map.
+  bool kernel_reads_pay = false;    // On this processor, for these buffers, and the system allows them.
   bool multicast_serves = true;     // All hosts hear the group, and it is not slower.
   bool on_gpu = false;
   bool kernels_reach = true;  // Every rank's buffers.
@@ -100,6 +102,7 @@ bool shared_memory_serves(const Signature& signature, const Topology& topology);
     if (input < kOneStepInputLimit && (!reads_all || input * ranks <= kMostReducedInOneStep)) return Method::one_step;
   }
   if (ranks == 1) return Method::alone;
+  if (facts.kernel_reads_pay) return Method::kernel_reads;
   const bool has_form_for_two =
       collective == Collective::all_gather || (collective == Collective::all_reduce && block <= kMostReducedTwice);
   return for_long_blocks(block, has_form_for_two, topology, facts);
@@ -117,7 +120,7 @@ inline bool suits_shared_memory(const Signature& signature, const Topology& topo
 [[gnu::always_inline]] inline Route route(const Signature& signature, const Topology& topology, const Policy& policy,
                                           const Facts& facts = {}) {
   if (facts.on_gpu || !routing::suits_shared_memory(signature, topology) || !policy.tuning.empty() ||
-      policy.multicast == MulticastUse::force) {
+      policy.multicast == Usage::force) {
     if (const std::optional<Route> found = routing::beyond_shared_memory(signature, topology, policy, facts))
       return *found;
   }

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "cpu/copies.h"
+#include "cpu/streaming_trial.h"
 
 namespace unisono::impl {
 namespace {
@@ -39,7 +40,7 @@ class RingLink final : public Link {
   Progress test_send() override {
     size_t unsent = bytes_in(unsent_);
     if (unsent <= kPage) rewind_if_empty(unsent);
-    const size_t longest = std::min(capacity_ / 4, std::clamp(frame_bytes(unsent / 8), 2 * kPage, 8 * kPage));
+    const size_t longest = std::min(capacity_ / 4, std::clamp(frame_bytes(unsent / 8), kPage + kCacheLine, 8 * kPage));
     const uint64_t start = written_;
     while (unsent != 0 && written_ - start < capacity_) {
       const size_t frame = keep_off_mark(std::min({frame_bytes(unsent), longest, capacity_ - place_of(written_)}));
@@ -111,19 +112,32 @@ class RingLink final : public Link {
   size_t write_frame(size_t payload) {
     const uint64_t next = written_ + frame_bytes(payload);
     length_at(out_, next).store(0, std::memory_order_relaxed);
-    std::byte* const to = out_.data() + place_of(written_) + sizeof(Length);
-    for (size_t done = 0; done < payload;) {
-      const size_t bytes = std::min(unsent_.front().iov_len, payload - done);
-      copy_ahead(to + done, static_cast<const std::byte*>(unsent_.front().iov_base), bytes);
-      consume(unsent_, bytes);
-      done += bytes;
-    }
+    // The reader polls the first line, and would take it back between two writes. So that is written last, in one go.
+    std::array<std::byte, kCacheLine - sizeof(Length)> head{};
+    std::byte* const frame = out_.data() + place_of(written_);
+    take_unsent(head.data(), std::min(payload, head.size()), false);
+    const size_t rest = payload - std::min(payload, head.size());
+    const auto take_rest = [&](bool streaming) { take_unsent(frame + kCacheLine, rest, streaming); };
+    rest >= kPage ? trial_.fill(rest, take_rest) : take_rest(false);
+    std::memcpy(frame + sizeof(Length), head.data(), head.size());
     length_at(out_, written_).store(payload, std::memory_order_release);
     written_ = next;
     peer_.ring();
-    // The next frame will have to clear this line, and nobody polls it yet.
-    prefetch_to_write(out_.data() + place_of(next + kCacheLine));
+    // The next frame is likely to be as long. Nobody polls its other lines, so they are taken back early.
+    const size_t likely = std::min({frame_bytes(payload), 2 * kKiB, known_read_ + capacity_ - next - kCacheLine});
+    for (size_t ahead = kCacheLine; ahead <= likely; ahead += kCacheLine)
+      prefetch_to_write(out_.data() + place_of(next + ahead));
     return payload;
+  }
+
+  void take_unsent(std::byte* to, size_t bytes, bool streaming) {
+    for (size_t done = 0; done < bytes;) {
+      const size_t part = std::min(unsent_.front().iov_len, bytes - done);
+      (streaming ? copy_streaming : copy_ahead)(to + done, static_cast<const std::byte*>(unsent_.front().iov_base),
+                                                part);
+      consume(unsent_, part);
+      done += part;
+    }
   }
 
   // Short transfers thus stay on the ring's first page, however many there are. Only an empty ring is rewound, so the
@@ -151,6 +165,7 @@ class RingLink final : public Link {
   Doorbell peer_;
   uint64_t written_ = 0;
   uint64_t mark_ = 0;
+  StreamingTrial trial_;
   uint64_t read_ = 0;                  // Up to the end of the frame that is being read.
   std::span<const std::byte> unread_;  // Of that frame.
   uint64_t known_read_ = 0;  // Reading the other end's count is a cache miss, so it happens only when this falls short.

@@ -67,7 +67,7 @@ TEST(Settings, EveryWordForOffTurnsOff) {
     SCOPED_TRACE(word);
     EXPECT_EQ(accepted("UNISONO_TRACE", word).trace, "");
     EXPECT_EQ(accepted("UNISONO_TUNE", word).tune, "");
-    EXPECT_EQ(accepted("UNISONO_MULTICAST", word).multicast, MulticastUse::off);
+    EXPECT_EQ(accepted("UNISONO_MULTICAST", word).multicast, Usage::off);
     EXPECT_EQ(accepted("UNISONO_LOG", word).log, LogLevel::off);
     EXPECT_FALSE(accepted("UNISONO_REPRODUCIBLE", word).reproducible);
   }
@@ -76,7 +76,7 @@ TEST(Settings, EveryWordForOffTurnsOff) {
 TEST(Settings, EveryWordForOnTurnsOn) {
   for (const char* word : {"1", "on", "Yes", "TRUE"}) {
     SCOPED_TRACE(word);
-    EXPECT_EQ(accepted("UNISONO_MULTICAST", word).multicast, MulticastUse::automatic);
+    EXPECT_EQ(accepted("UNISONO_MULTICAST", word).multicast, Usage::automatic);
     EXPECT_EQ(accepted("UNISONO_LOG", word).log, LogLevel::info);
     EXPECT_TRUE(accepted("UNISONO_REPRODUCIBLE", word).reproducible);
   }

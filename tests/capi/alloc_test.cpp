@@ -62,7 +62,7 @@ TEST(Alloc, RanksThatMayNotMapEachOtherCopy) {
     Communicator world(id, rank, 2, {.timeout = kPatience});
     SharedBuffers buffers;
     const size_t inherited = mapped_heaps();
-    for (const Kind kind : kBasicKinds) expect_conforms(world, {.kind = kind, .count = 5000}, buffers);
+    for (const Kind kind : all_kinds()) expect_conforms(world, {.kind = kind, .count = 5000}, buffers);
     EXPECT_EQ(mapped_heaps() - inherited, 2 - rank);
   }));
 }

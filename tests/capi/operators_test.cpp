@@ -60,6 +60,73 @@ TEST(ThreadOperators, ScaledSumTakesEachRanksOwnFactorAndRoundsOnce) {
   }
 }
 
+// Each call gets the triples of rank `rank` with the indices from 0 on.
+void every_reduction_mixes(Communicator& world, uint32_t count) {
+  SCOPED_TRACE(count);
+  const Operator op = Operator::of<Triple>(mix);
+  const auto rank = uint32_t(world.rank());
+  const auto ranks = uint32_t(world.size());
+  std::vector<Triple> in(size_t{count} * ranks);
+  for (uint32_t i = 0; i < in.size(); ++i) in[i] = expected_mix(rank, rank + 1, i);
+  std::vector<Triple> out(count);
+  const auto all = std::as_bytes(std::span(in));
+  const auto one = all.first(count * sizeof(Triple));
+  const auto result = std::as_writable_bytes(std::span(out));
+  const auto expect = [&](uint32_t end, uint32_t first_index) {
+    for (uint32_t i = 0; i < count && end != 0; ++i) ASSERT_EQ(out[i], expected_mix(0, end, first_index + i));
+    std::ranges::fill(out, Triple{});
+  };
+  world.all_reduce(one, result, op);
+  expect(ranks, 0);
+  world.reduce(one, result, op, 1);
+  expect(rank == 1 ? ranks : 0, 0);
+  world.scan(one, result, op);
+  expect(rank + 1, 0);
+  world.exscan(one, result, op);
+  expect(rank, 0);
+  world.reduce_scatter(all, result, op);
+  expect(ranks, rank * count);
+  const std::vector<size_t> counts(ranks, result.size());
+  world.reduce_scatterv(all, {counts}, result, op);
+  expect(ranks, rank * count);
+}
+
+void every_reduction_scales(Communicator& world, size_t count) {
+  const Operator op = Operator::scaled_sum(world.rank() + 1);
+  const auto sum_up_to = [](int ranks) { return 5 * ranks * (ranks + 1); };
+  const std::vector<int> in(count * world.size(), 10);
+  std::vector<int> out(count);
+  world.reduce_scatter(in, out, op);
+  EXPECT_THAT(out, Each(sum_up_to(world.size())));
+  world.scan(std::span(in).first(count), out, op);
+  EXPECT_THAT(out, Each(sum_up_to(world.rank() + 1)));
+  world.reduce(std::span(in).first(count), out, op, 0);
+  EXPECT_THAT(out, Each(sum_up_to(world.rank() == 0 ? world.size() : world.rank() + 1)));
+}
+
+void users_operators_in_shared_memory(Communicator& world) {
+  for (const uint32_t count : {1, 30, 300, 3001, 30011}) {
+    every_reduction_mixes(world, count);
+    every_reduction_scales(world, count);
+  }
+  EXPECT_EQ(world.counter(UNISONO_PLANNED_BYTES), 0);
+}
+
+TEST(ThreadOperators, UsersOperatorsGoThroughSharedMemory) { run_threads(3, users_operators_in_shared_memory); }
+
+TEST(Operators, UsersOperatorsGoThroughSharedMemory) {
+  for (const int ranks : {2, 7}) run_processes(ranks, users_operators_in_shared_memory);
+}
+
+TEST(ThreadOperators, ItemsOfDifferentLengthsAreAMismatch) {
+  run_threads(2, [](Communicator& world) {
+    const Operator op = world.rank() == 0 ? Operator::of<Triple>(mix) : Operator::of<uint64_t>(std::plus());
+    std::vector<std::byte> data(24 * kKiB);
+    EXPECT_THAT(error_of([&] { world.all_reduce(data, op); }),
+                IsError(UNISONO_MISMATCH, AllOf(HasSubstr("items of 12 elements"), HasSubstr("items of 8 elements"))));
+  });
+}
+
 TEST(ThreadOperators, ReduceLocalEqualsTwoRanks) {
   Random random(5);
   for (const unisono_type type : all_types()) {

@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include "support/conformance.h"
 #include "support/networks.h"
 
@@ -46,6 +48,24 @@ TEST_P(Mismatch, PairwiseLengthsFailTheCallOnAllRanks) {
     EXPECT_THAT(error_of([&] { world.all_to_allv(in, {sent}, out, {expected}); }),
                 IsError(UNISONO_MISMATCH, ContainsRegex("rank 3 .* sends 0 elements to rank 1.*expects 2")));
   });
+}
+
+TEST_P(Mismatch, LengthOfOneRootedBlockFailsTheCallOnAllRanks) {
+  for (const size_t count : {2, 50000}) {
+    for (const bool gathers : {true, false}) {
+      run(3, [&](Communicator& world) {
+        const std::vector<size_t> counts(3, count);
+        std::vector<int> all(3 * count);
+        std::vector<int> own(world.rank() == 2 ? count - 1 : count);
+        const std::string text =
+            gathers ? fmt::format("rank 2 .* sends {} elements to rank 1.*expects {}", count - 1, count)
+                    : fmt::format("rank 1 .* sends {} elements to rank 2.*expects {}", count, count - 1);
+        EXPECT_THAT(
+            error_of([&] { gathers ? world.gatherv(own, all, {counts}, 1) : world.scatterv(all, {counts}, own, 1); }),
+            IsError(UNISONO_MISMATCH, ContainsRegex(text)));
+      });
+    }
+  }
 }
 
 TEST_P(Mismatch, RootThatRunsAheadIsStopped) {

@@ -28,7 +28,7 @@ TEST_P(ProcessRanks, RandomCallsConform) { run_processes(GetParam(), random_call
 TEST(SharedMemory, ThreadsOfSeveralProcessesConform) { run_processes(2, random_calls, 3); }
 
 void every_short_count(Communicator& world) {
-  for (const Kind kind : kBasicKinds) {
+  for (const Kind kind : all_kinds()) {
     for (size_t count = 0; count <= 70; ++count)
       expect_conforms(world, {kind, count, UNISONO_INT16, UNISONO_SUM, 4, count});
   }
@@ -40,7 +40,7 @@ TEST(SharedMemory, EveryShortCountConforms) { run_processes(5, every_short_count
 TEST(SharedMemory, CountsAroundEveryPowerOfTwoConform) {
   for (const int ranks : {2, 4}) {
     run_processes(ranks, [](Communicator& world) {
-      for (const Kind kind : kBasicKinds) {
+      for (const Kind kind : all_kinds()) {
         for (size_t power = 64; power <= 64 * kKiB; power *= 2) {
           for (const size_t count : {power - 1, power, power + 1})
             expect_conforms(world, {kind, count, UNISONO_FLOAT32, UNISONO_SUM, 1, count});
@@ -79,7 +79,7 @@ TEST(ThreadCollectives, RootThatRunsAheadOverwritesNothing) {
 }
 
 void beyond_the_cache(Communicator& world) {
-  for (const Kind kind : kBasicKinds) expect_conforms(world, {kind, 3 * kMiB + 5, UNISONO_FLOAT32, UNISONO_AVERAGE, 1});
+  for (const Kind kind : all_kinds()) expect_conforms(world, {kind, 3 * kMiB + 5, UNISONO_FLOAT32, UNISONO_AVERAGE, 1});
 }
 
 TEST(SharedMemory, MessagesBeyondTheCacheConform) {
@@ -142,6 +142,13 @@ TEST(SharedMemory, OwnMemoryStaysSmallWhateverTheMessage) {
     world.all_reduce(data, Op::sum);
     world.all_to_all(data, data);
     world.broadcast(data, 0);
+    const std::span own = std::span(data).subspan(rank * data.size() / 8, data.size() / 8);
+    for (int root = 0; root < 8; ++root) {
+      world.gather(own, data, root);
+      world.scatter(data, own, root);
+    }
+    world.reduce(data, Op::sum, 0);
+    world.scan(data, Op::sum);
     EXPECT_GT(before, 64 * kMiB);
     EXPECT_LT(proportional_memory(), before + 16 * kMiB);
     world.barrier();

@@ -29,6 +29,11 @@ enum class Kind {
   all_to_allv,
 };
 inline constexpr int kKindCount = int(Kind::all_to_allv) + 1;
+constexpr std::array<Kind, kKindCount> all_kinds() {
+  std::array<Kind, kKindCount> kinds{};
+  for (int kind = 0; kind < kKindCount; ++kind) kinds[kind] = Kind(kind);
+  return kinds;
+}
 inline constexpr std::array kBasicKinds{Kind::all_reduce, Kind::reduce_scatter, Kind::all_gather,
                                         Kind::all_to_all, Kind::broadcast,      Kind::barrier};
 

@@ -31,7 +31,7 @@ class MulticastPath final : public Path {
     bool unicast_won = false;
   };
 
-  [[nodiscard]] bool is_forced() const { return wiring_.policy.multicast == MulticastUse::force; }
+  [[nodiscard]] bool is_forced() const { return wiring_.policy.multicast == Usage::force; }
   [[nodiscard]] int own_host() const { return domains_.of(roster_.rank); }
   [[nodiscard]] int leader_of(int host) const { return domains_.ranks_of(host).front(); }
   [[nodiscard]] bool is_leader() const { return leader_of(own_host()) == roster_.rank; }

@@ -32,4 +32,7 @@ static_assert(sizeof(BufferPlaces) <= Lockstep::kNoteBytes);
 // For ranks that can address each other's buffers: they trade pointers, and nothing is copied twice.
 Outcome run_in_peer_buffers(LocalCall& local, size_t step);
 
+// For an all_to_all in which nobody works in place: each rank has the kernel fetch its blocks from the others' inputs.
+Outcome run_by_kernel_reads(LocalCall& local, size_t step);
+
 }  // namespace unisono::impl

@@ -39,18 +39,6 @@ void fill_outbox(const LocalCall& local, Span piece, bool streaming) {
   }
 }
 
-void fill_outbox_by_trial(LocalCall& local, Span piece) {
-  StreamingTrial& trial = local.streaming_trial;
-  if (trial.is_running()) {
-    const Stopwatch stopwatch;
-    fill_outbox(local, piece, trial.streams());
-    trial.record(stopwatch.elapsed(), piece.bytes);
-  } else {
-    fill_outbox(local, piece, trial.streams());
-  }
-  trial.count_fill();
-}
-
 // One rank's input goes to all others, which `take(from, bytes)` as much of it as is there.
 template <class Take>
 Outcome spread(LocalCall& local, size_t step, const Take& take) {
@@ -67,7 +55,7 @@ Outcome spread(LocalCall& local, size_t step, const Take& take) {
   const Span next = piece_of_block(local, step, 0);
   if (next.bytes == 0) return Outcome::complete;
   if (local.rank != sender) return local.post();
-  cache_habits().has_chiplets ? fill_outbox_by_trial(local, next) : fill_outbox(local, next, false);
+  local.streaming_trial.fill(next.bytes, [&](bool streaming) { fill_outbox(local, next, streaming); });
   return step != 0 && next.offset + next.bytes == local.block ? Outcome::leaves : Outcome::posted;
 }
 

@@ -21,7 +21,8 @@ LocalCall::LocalCall(Lockstep& steps, const PathWiring& wiring)
       reducer(steps),
       sources(size),
       targets(size),
-      window(size) {}
+      window(size),
+      kernel(membership, wiring.settings.kernel_copy) {}
 
 void LocalCall::begin(const Call& next) {
   call = &next;

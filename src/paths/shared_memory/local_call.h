@@ -4,12 +4,13 @@
 
 #include "cpu/caches.h"
 #include "cpu/copies.h"
+#include "cpu/streaming_trial.h"
+#include "engine/kernel_copies.h"
 #include "engine/path.h"
 #include "memory/heap.h"
 #include "memory/window.h"
 #include "paths/shared_memory/block_map.h"
 #include "paths/shared_memory/reducer.h"
-#include "paths/shared_memory/streaming_trial.h"
 
 namespace unisono::impl {
 
@@ -17,6 +18,7 @@ enum class Outcome {
   posted,
   awaits_filling,  // To be tried again, with the same step.
   leaves,          // Posted, and this rank needs nothing more from the others.
+  is_refused,      // By the system, as all ranks know. The call must begin again in another way.
   complete,
 };
 
@@ -78,8 +80,9 @@ struct LocalCall {
   Reducer reducer;
   std::vector<const std::byte*> sources;
   std::vector<std::byte*> targets;
-  Window window;                   // Of the ranks' heaps.
-  const Heap* heap = nullptr;      // This rank's, once it is in the window.
+  Window window;               // Of the ranks' heaps.
+  const Heap* heap = nullptr;  // This rank's, once it is in the window.
+  KernelCopies kernel;
   StreamingTrial streaming_trial;  // Of this rank as one that fills outboxes.
 
   const Call* call = nullptr;

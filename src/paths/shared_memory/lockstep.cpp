@@ -20,10 +20,9 @@ std::vector<int> Lockstep::missing() const {
 
 void Lockstep::examine(int from) {
   const Post& post = post_of(from, step_);
-  const Stamp difference = post.stamp ^ stamp_;
-  if (post.signature != signature_ || (difference & ~(kMark | kGpuMark)) != 0)
+  if (post.signature != signature_ || without_mark(post.stamp) != without_mark(stamp_))
     throw Disagreement(membership_.roster.local_ranks[from], post.stamp, post.signature);
-  if ((difference & post.stamp & kGpuMark) != 0) throw PeerIsOnGpu();
+  if (Mark(post.stamp >> kMarkShift) == Mark::on_gpu) throw PeerIsOnGpu();
   marks_differed_ = true;
 }
 

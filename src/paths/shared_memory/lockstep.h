@@ -68,8 +68,8 @@ class Lockstep final : Remainder {
   void trade_slots() { swapped_ = !swapped_; }
 
   // A mark tells the others that this rank has chosen for itself how to begin.
-  void set_mark(bool marked) { stamp_ = marked ? stamp_ | kMark : stamp_ & ~kMark; }
-  void mark_as_on_gpu() { stamp_ |= kGpuMark; }
+  enum class Mark : uint8_t { none, on_gpu, peer_buffers, kernel_reads };
+  void set_mark(Mark mark) { stamp_ = without_mark(stamp_) | Stamp(mark) << kMarkShift; }
   // Whether the marks differed in the step that all_posted has just confirmed. Asking clears it.
   bool marks_differed() { return std::exchange(marks_differed_, false); }
 
@@ -125,8 +125,7 @@ class Lockstep final : Remainder {
  private:
   static constexpr size_t kSlotsBytes = 256 * kKiB;
   static constexpr size_t kTableBytes = kMostLocalRanks * sizeof(BlockEntry);
-  static constexpr uint64_t kMark = uint64_t{1} << 63;
-  static constexpr uint64_t kGpuMark = uint64_t{1} << 62;
+  static constexpr int kMarkShift = 62;
 
   static constexpr size_t kPackedBoxBytes = 128;
   // The odd lines keep the ranks' posts, and the areas that one reduction reads side by side, in different cache sets.
@@ -138,6 +137,7 @@ class Lockstep final : Remainder {
     std::array<std::byte, kPackedBoxBytes> box;
   };
 
+  static Stamp without_mark(Stamp stamp) { return stamp % (Stamp{1} << kMarkShift); }
   static size_t packed_bytes(int local_ranks) { return round_up(2 * local_ranks * sizeof(PackedPost), 4 * kKiB); }
   [[nodiscard]] PackedPost& packed(int rank, uint64_t step) const { return packed_[2 * rank + step % 2]; }
   [[nodiscard]] std::byte* part_of(int rank) const { return parts_ + size_t(rank) * kRankBytes; }

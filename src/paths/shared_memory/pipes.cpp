@@ -8,7 +8,7 @@ namespace {
 
 // From here on, the two ends gain by copying side by side.
 constexpr size_t kLongestShortBlock = 4 * kKiB;
-constexpr size_t kLongestShortScatter = 16 * kKiB;
+constexpr size_t kLongestShortScatter = 8 * kKiB;
 // From here on, a copy less is worth waiting for the other end.
 constexpr size_t kLeastMappedBytes = 8 * kKiB;
 // No copy is longer, so that progress shows, and a lender that fails never waits long.
@@ -27,17 +27,22 @@ bool Pipes::is_short(size_t bytes) const {
   return longest_ <= kLongestShortBlock && longest_ * local_.size <= kLongestShortScatter;
 }
 
-// The kernel copies more slowly than we do, and ranks that reach into one process contend for its page tables. So it is
-// for blocks that would keep the sender waiting for room in its pipe.
-bool Pipes::is_worth_the_kernel(size_t bytes) const {
-  return gathers_ ? bytes > Lockstep::kAreaBytes : bytes >= 128 * kKiB;
+// Ranks that reach into one process contend for its page tables, so the more there are, the longer a block must be.
+// Below that length both ways take a scatter about as long, and they work side by side; so each serves half of the
+// members.
+bool Pipes::is_worth_the_kernel(int member, size_t bytes) const {
+  if (!local_.kernel.are_allowed()) return false;
+  if (!local_.kernel.are_quick()) return local_.size > 2 && bytes > (gathers_ ? Lockstep::kAreaBytes : 128 * kKiB);
+  if (local_.size == 2) return bytes >= 32 * kKiB;
+  const int place = member - (member > root_ ? 1 : 0);
+  return bytes >= (gathers_ ? 128 * kKiB : place % 2 == 0 ? 16 * kKiB : 64 * kKiB);
 }
 
 // Both ends must come to the same answer.
 bool Pipes::is_scattered_directly(int member, size_t bytes) const {
   const Roster& roster = local_.membership.roster;
   const bool is_mapped = root_keys().is_in_heap() || roster.member(member).process == roster.member(root_).process;
-  return is_mapped ? bytes >= kLeastMappedBytes : is_worth_the_kernel(bytes);
+  return is_mapped ? bytes >= kLeastMappedBytes : is_worth_the_kernel(member, bytes);
 }
 
 Pipes::Pipe Pipes::pipe_of(int member) const {
@@ -63,7 +68,7 @@ void Pipes::post_as_root() {
   own_copied_ = 0;
   if (!is_short(longest_)) {
     if (!varies_) post_block_table(local_);
-    new (lockstep_.outbox(sizeof(BufferKeys))) BufferKeys(BufferKeys::of(gathers_ ? call.out : call.in));
+    new (lockstep_.outbox(sizeof(BufferKeys))) BufferKeys(gathers_ ? call.out : call.in);
     for (int distance = 1; distance < local_.size; ++distance) {
       if (!is_short(blocks()[local_.after_me(distance)].bytes)) served_.push_back(local_.after_me(distance));
     }
@@ -71,7 +76,7 @@ void Pipes::post_as_root() {
     std::byte* const outbox = lockstep_.outbox(longest_ * local_.size);
     for (int member = 0; member < local_.size; ++member) {
       if (const Span block = local_.in[member]; member != root_)
-        copy_plain(outbox + member * longest_, call.in + block.offset, block.bytes);
+        copy_ahead(outbox + member * longest_, call.in + block.offset, block.bytes);
     }
   }
 }
@@ -82,12 +87,11 @@ void Pipes::post_as_member() {
   if (gathers_ && is_short(bytes)) return copy_plain(lockstep_.outbox(bytes), call.in, bytes);
   if (!varies_ && is_short(bytes)) return;
   const bool is_mapped = Heap::holding(call.in) != nullptr || local_.membership.roster.is_in_this_process(root_);
-  const bool proposes_direct =
-      (is_mapped && bytes >= kLeastMappedBytes) || (is_worth_the_kernel(bytes) && root_block_.may_ask_kernel(root_));
+  const bool proposes_direct = (is_mapped && bytes >= kLeastMappedBytes) ||
+                               (is_worth_the_kernel(local_.rank, bytes) && !local_.kernel.is_refused(root_));
   Aside& aside = lockstep_.next_aside();
   aside.moved.store(0, std::memory_order_relaxed);
   aside.piped_from.store(!gathers_ || proposes_direct ? kStillDirect : 0, std::memory_order_relaxed);
-  is_open_ = false;
 }
 
 void Pipes::start(const Call& call, Route& /*taken*/) {
@@ -125,13 +129,17 @@ bool Pipes::fill(const Pipe& pipe, size_t taken) const {
   const size_t part = std::clamp(round_up(pipe.bytes / 8, kCacheLine), 4 * kKiB, 32 * kKiB);
   const size_t first = std::max(taken, pipe.moved.load(std::memory_order_relaxed));
   const size_t end = std::min(pipe.bytes, taken + pipe.capacity);
-  for (size_t filled = first; filled < end;) {
-    const size_t place = filled % pipe.capacity;
-    const size_t bytes = std::min({part, end - filled, pipe.capacity - place});
-    local_.copy_shared(pipe.ring + place, pipe.block + filled, bytes);
-    publish(pipe, filled += bytes);
-  }
-  return first < end;
+  if (first >= end) return false;
+  local_.streaming_trial.fill(end - first, [&](bool streaming) {
+    for (size_t filled = first; filled < end;) {
+      const size_t place = filled % pipe.capacity;
+      const size_t bytes = std::min({part, end - filled, pipe.capacity - place});
+      streaming ? copy_streaming(pipe.ring + place, pipe.block + filled, bytes)
+                : local_.copy_shared(pipe.ring + place, pipe.block + filled, bytes);
+      publish(pipe, filled += bytes);
+    }
+  });
+  return true;
 }
 
 bool Pipes::empty(const Pipe& pipe, size_t filled) const {
@@ -193,26 +201,32 @@ Progress Pipes::advance_root() {
   return progress_of(served_.empty() && own_copied_ == local_.in[root_].bytes && (is_confirmed_ || may_leave_), moved);
 }
 
-void Pipes::copy_directly(const Pipe& pipe) {
-  const size_t done = pipe.moved.load(std::memory_order_relaxed);
-  const size_t bytes = std::min(kLongestCopy, pipe.bytes - done);
+// Returns whether there was a way.
+bool Pipes::copy_directly(const Pipe& pipe, Span part) {
   const Lockstep::BlockEntry& entry = lockstep_.table(root_)[local_.rank];
-  is_open_ = is_open_ || root_block_.open(root_, root_keys(), gathers_ ? entry.out : entry.in, pipe.bytes,
-                                          is_worth_the_kernel(pipe.bytes));
-  if (is_open_) {
-    const Loan loan(local_.membership);
-    if (std::byte* const theirs = root_block_.pointer()) {
-      gathers_ ? local_.deliver(theirs + done, pipe.block + done, bytes)
-               : local_.deliver(pipe.block + done, theirs + done, bytes);
-    } else {
-      is_open_ = gathers_ ? root_block_.write(done, {pipe.block + done, bytes})
-                          : root_block_.read(done, {pipe.block + done, bytes});
-    }
+  const uintptr_t address = (gathers_ ? entry.out : entry.in) + part.offset;
+  const std::span own(pipe.block + part.offset, part.bytes);
+  std::byte* const theirs = heaps_.find(root_, root_keys(), address, part.bytes);
+  const Loan loan(local_.membership);
+  if (theirs == nullptr) {
+    return is_worth_the_kernel(local_.rank, pipe.bytes) && local_.kernel.reaches(root_, root_keys().process) &&
+           (gathers_ ? local_.kernel.write(root_, address, own) : local_.kernel.read(root_, address, own));
   }
-  // A root that has failed may have given its buffer back to the program while this rank read it.
+  gathers_ ? local_.deliver(theirs, own.data(), own.size()) : local_.deliver(own.data(), theirs, own.size());
+  // A root that has failed may have given its buffer back to the program while this rank was stopped.
   local_.membership.failure.throw_if_set();
-  if (!is_open_) lockstep_.aside(local_.rank).piped_from.store(done, std::memory_order_release);
-  publish(pipe, is_open_ ? done + bytes : done);
+  return true;
+}
+
+Progress Pipes::advance_directly(const Pipe& pipe) {
+  size_t done = pipe.moved.load(std::memory_order_relaxed);
+  if (const Span part = clip({0, pipe.bytes}, {done, kLongestCopy}); copy_directly(pipe, part)) {
+    done += part.bytes;
+  } else {
+    lockstep_.aside(local_.rank).piped_from.store(done, std::memory_order_release);
+  }
+  publish(pipe, done);
+  return progress_of(done == pipe.bytes, true);
 }
 
 Progress Pipes::advance_member() {
@@ -227,11 +241,8 @@ Progress Pipes::advance_member() {
   const Pipe pipe = pipe_of(local_.rank);
   const size_t before = pipe.moved.load(std::memory_order_relaxed);
   const size_t piped_from = lockstep_.aside(local_.rank).piped_from.load(std::memory_order_relaxed);
-  if (piped_from == kStillDirect && (gathers_ || is_scattered_directly(local_.rank, bytes))) {
-    if (!is_confirmed_) return Progress::stuck;
-    copy_directly(pipe);
-    return progress_of(pipe.moved.load(std::memory_order_relaxed) == bytes, true);
-  }
+  if (piped_from == kStillDirect && (gathers_ || is_scattered_directly(local_.rank, bytes)))
+    return is_confirmed_ ? advance_directly(pipe) : Progress::stuck;
   const size_t roots_count =
       is_confirmed_ ? lockstep_.table(root_)[local_.rank].moved.load(std::memory_order_acquire) : 0;
   gathers_ ? fill(pipe, std::max(roots_count, piped_from)) : empty(pipe, roots_count);

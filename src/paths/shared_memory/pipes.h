@@ -1,7 +1,7 @@
 #pragma once
 
 #include "paths/shared_memory/local_call.h"
-#include "paths/shared_memory/peer_block.h"
+#include "paths/shared_memory/peer_heaps.h"
 
 namespace unisono::impl {
 
@@ -13,7 +13,7 @@ namespace unisono::impl {
 // by side. The sender proposes that, and a member that cannot do it falls back on the pipe from where it has got to.
 class Pipes final : public Path {
  public:
-  explicit Pipes(LocalCall& local) : local_(local), lockstep_(local.lockstep), root_block_(local.membership) {}
+  explicit Pipes(LocalCall& local) : local_(local), lockstep_(local.lockstep), heaps_(local.membership) {}
 
   void start(const Call& call, Route& taken) override;
   Progress advance() override;
@@ -34,7 +34,7 @@ class Pipes final : public Path {
   [[nodiscard]] const BlockMap& blocks() const { return gathers_ ? local_.out : local_.in; }
   [[nodiscard]] const BufferKeys& root_keys() const;
   [[nodiscard]] bool is_short(size_t bytes) const;
-  [[nodiscard]] bool is_worth_the_kernel(size_t bytes) const;
+  [[nodiscard]] bool is_worth_the_kernel(int member, size_t bytes) const;
   [[nodiscard]] bool is_scattered_directly(int member, size_t bytes) const;
   [[nodiscard]] Pipe pipe_of(int member) const;
 
@@ -51,17 +51,17 @@ class Pipes final : public Path {
   bool copy_own_block();
 
   Progress advance_member();
-  void copy_directly(const Pipe& pipe);
+  bool copy_directly(const Pipe& pipe, Span part);
+  Progress advance_directly(const Pipe& pipe);
 
   LocalCall& local_;
   Lockstep& lockstep_;
-  PeerBlock root_block_;
+  PeerHeaps heaps_;
   int root_ = 0;
   bool gathers_ = false;
   bool varies_ = false;
   bool may_leave_ = false;
   bool is_confirmed_ = false;
-  bool is_open_ = false;     // The root's block, for a member.
   size_t longest_ = 0;       // Of the root's blocks, once this rank knows it.
   size_t own_copied_ = 0;    // Of the root's own block.
   std::vector<int> served_;  // The members whose long blocks the root still attends to.

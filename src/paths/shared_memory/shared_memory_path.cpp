@@ -26,14 +26,28 @@ Outcome run_alone(LocalCall& local, size_t /*step*/) {
 void SharedMemoryPath::start(const Call& call, Route& taken) {
   taken_ = &taken;
   local_.begin(call);
-  shares_heap() ? reroute(true) : follow_route();
+  if (shares_heap()) {
+    local_.lockstep.set_mark(Lockstep::Mark::peer_buffers);
+    reroute({.buffers_are_mapped = true});
+  } else if (prefers_kernel()) {
+    local_.lockstep.set_mark(Lockstep::Mark::kernel_reads);
+    reroute({.kernel_reads_pay = true});
+  } else {
+    follow_route();
+  }
   step_ = 0;
   outcome_ = Outcome::posted;
 }
 
-void SharedMemoryPath::reroute(bool buffers_are_mapped) {
-  *taken_ = route(local_.call->signature, wiring_.topology, wiring_.policy, {.buffers_are_mapped = buffers_are_mapped});
+void SharedMemoryPath::reroute(const Facts& facts) {
+  *taken_ = route(local_.call->signature, wiring_.topology, wiring_.policy, facts);
   follow_route();
+}
+
+void SharedMemoryPath::begin_again_with_slots() {
+  local_.lockstep.set_mark(Lockstep::Mark::none);
+  reroute({});
+  step_ = 0;
 }
 
 void SharedMemoryPath::follow_route() {
@@ -47,7 +61,9 @@ void SharedMemoryPath::follow_route() {
     case Collective::reduce_scatter:
     case Collective::reduce_scatterv: algorithm_ = copying::reduce_blocks; break;
     case Collective::all_to_all:
-    case Collective::all_to_allv: algorithm_ = copying::trade_blocks; break;
+    case Collective::all_to_allv:
+      algorithm_ = taken_->method == Method::kernel_reads ? run_by_kernel_reads : copying::trade_blocks;
+      break;
     case Collective::all_gather:
     case Collective::all_gatherv:
       algorithm_ = of_two ? copying::trade_blocks : copying::all_gather;
@@ -84,8 +100,19 @@ bool SharedMemoryPath::shares_heap() {
     local_.heap = heap;
     local_.window.attach(local_.rank, heap->region());
   }
-  local_.lockstep.set_mark(true);
   return true;
+}
+
+// One copy by the kernel beats two of ours where the buffers have outgrown a core's own cache, but not the shared one.
+bool SharedMemoryPath::prefers_kernel() const {
+  constexpr size_t kLeastBlockBytes = 64 * kKiB;
+  constexpr size_t kLeastBytesOfRank = 2 * kMiB;
+  const Call& call = *local_.call;
+  const size_t bytes = local_.in.total() + local_.out.total();
+  return bytes >= kLeastBytesOfRank && taken_->method == Method::slots && !kernel_has_refused_ && !call.in_place &&
+         (call.collective == Collective::all_to_all || call.collective == Collective::all_to_allv) &&
+         local_.kernel.are_quick() && bytes >= 2 * kLeastBlockBytes * local_.size &&
+         (bytes * local_.size <= last_level_cache_ || wiring_.settings.kernel_copy == Usage::force);
 }
 
 // Returns whether this rank reaches all heaps. The process imports each once, for all its communicators.
@@ -121,8 +148,8 @@ bool SharedMemoryPath::agree_on_window() {
     for (int rank = 0; rank < local_.size; ++rank) is_shared &= *local_.lockstep.inbox(rank, 1) != std::byte{};
     window_state_ = is_shared ? WindowState::open : WindowState::unreachable;
   }
-  local_.lockstep.set_mark(false);
-  if (!is_shared) reroute(false);
+  if (!is_shared) begin_again_with_slots();
+  local_.lockstep.set_mark(Lockstep::Mark::none);
   step_ = 0;
   return false;
 }
@@ -151,6 +178,11 @@ Progress SharedMemoryPath::advance() {
     if (step_ == 0) local_.reducer.post_factor(*local_.call);
     if (step_ == 0 && is_pairwise()) post_lengths(local_);
     outcome_ = algorithm_(local_, step_);
+    if (outcome_ == Outcome::is_refused) {
+      kernel_has_refused_ = true;
+      begin_again_with_slots();
+      continue;
+    }
     if (outcome_ == Outcome::leaves) local_.lockstep.leave();
     if (outcome_ != Outcome::posted) return outcome_ == Outcome::awaits_filling ? progress : Progress::done;
     ++step_;

@@ -19,7 +19,9 @@ class SharedMemoryPath final : public Path {
   enum class WindowState { unknown, being_opened, open, unreachable };
 
   void follow_route();
-  void reroute(bool buffers_are_mapped);
+  void reroute(const Facts& facts);
+  void begin_again_with_slots();
+  [[nodiscard]] bool prefers_kernel() const;
   bool shares_heap();
   bool open_window();
   bool agree_on_window();
@@ -28,11 +30,13 @@ class SharedMemoryPath final : public Path {
 
   PathWiring wiring_;
   LocalCall& local_;
+  size_t last_level_cache_ = last_level_cache_bytes();
   Route* taken_ = nullptr;
   Algorithm algorithm_ = nullptr;
   size_t step_ = 0;
   Outcome outcome_ = Outcome::posted;
   WindowState window_state_ = WindowState::unknown;
+  bool kernel_has_refused_ = false;  // All ranks know the same.
   std::optional<Stopwatch> since_failure_;
 };
 

@@ -1,4 +1,4 @@
-#include "paths/shared_memory/streaming_trial.h"
+#include "cpu/streaming_trial.h"
 
 #include <gtest/gtest.h>
 

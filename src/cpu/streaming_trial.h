@@ -5,10 +5,11 @@
 #include <cstddef>
 
 #include "base/time.h"
+#include "cpu/caches.h"
 
 namespace unisono::impl {
 
-// Whether to fill an outbox past the cache. That is twice as slow if the readers share the writer's cache, and twice as
+// Whether to fill memory for another core past the cache. That is twice as slow if the readers share the writer's cache, and twice as
 // fast if they are on other chiplets. A caller cannot see where its cores are, and they move, so both ways are timed
 // anew every so often.
 class StreamingTrial {
@@ -17,6 +18,20 @@ class StreamingTrial {
   static constexpr size_t kSamples = 4;  // Of each way. The best counts, since an interrupt spoils one.
   // The readers then read from memory, which on Zen 3 costs more than a gain of 1.6 saves.
   static constexpr double kLeastGain = 1.75;
+
+  // Calls `write(past_the_cache)`, which is to write that many bytes.
+  template <class Write>
+  void fill(size_t bytes, const Write& write) {
+    if (!cache_habits().has_chiplets) return write(false);
+    if (is_running()) {
+      const Stopwatch stopwatch;
+      write(streams());
+      record(stopwatch.elapsed(), bytes);
+    } else {
+      write(streams());
+    }
+    count_fill();
+  }
 
   [[nodiscard]] bool is_running() const { return fill_ < 2 * kSamples; }
   [[nodiscard]] bool streams() const { return is_running() ? fill_ >= kSamples : kLeastGain * best_[1] < best_[0]; }

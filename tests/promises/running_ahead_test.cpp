@@ -1,0 +1,103 @@
+// Ranks that return before the others have come, and calls that advance although their thread has gone.
+
+#include "promises/common.h"
+
+namespace unisono::testing {
+namespace {
+
+using ::testing::Each;
+
+// Rank `root` has the blocks, or gets the result. A sender's data is `value`.
+void rooted_call(Communicator& world, const std::string& name, size_t count, int root, int value) {
+  const bool is_root = world.rank() == root;
+  std::vector<int> own(count, name == "scatter" ? -1 : value);
+  std::vector<int> all(count * world.size(), name == "scatter" ? value : -1);
+  if (name == "gather") world.gather(own, all, root);
+  if (name == "scatter") world.scatter(all, own, root);
+  if (name == "reduce") world.reduce(own, Op::sum, root);
+  ASSERT_THAT(own, Each(name == "reduce" && is_root ? value * world.size() : value));
+  ASSERT_THAT(all, Each(name == "scatter" || (name == "gather" && is_root) ? value : -1));
+}
+
+constexpr std::array kRooted{"gather", "scatter", "reduce"};
+
+TEST(RunningAhead, SenderOfARepeatedCallReturnsBeforeTheOthersHaveMadeIt) {
+  for (const std::string name : kRooted) {
+    const Steps steps;
+    run_processes(3, [&](Communicator& world) {
+      const int root = name == "scatter" ? 1 : 0;
+      rooted_call(world, name, 100, 2, 1);
+      if (world.rank() != 1) steps.await(1);
+      rooted_call(world, name, 100, root, 2);
+      steps.take();
+    });
+  }
+}
+
+TEST(RunningAhead, SenderOverwritesNothing) {
+  run_processes(3, [](Communicator& world) {
+    for (int call = 0; call < 900; ++call) {
+      if (call % 50 == world.rank()) std::this_thread::sleep_for(2ms);
+      const std::array<size_t, 5> counts{1, 20, 900, 3000, 20000};
+      rooted_call(world, kRooted[call / 4 % 3], counts[call / 60 % 5], call / 7 % 3, call);
+      if (call % 11 == 0) {
+        ASSERT_EQ(world.broadcast(call, 1), call);
+      }
+    }
+  });
+}
+
+// Each takes itself for a sender, so none waits.
+TEST(RunningAhead, RootsThatDifferAreReportedByTheNextCallOfAnyKindOrByDestroy) {
+  const std::array<RankBody, 3> sequels{[](Communicator& world) { world.barrier(); },
+                                        [](Communicator& world) { std::ignore = world.broadcast(1, 0); },
+                                        [](Communicator& world) { world.close(); }};
+  for (const std::string name : kRooted) {
+    for (const RankBody& sequel : sequels) {
+      const Steps steps;
+      run_processes(2, [&](Communicator& world) {
+        rooted_call(world, name, 1, 0, 1);
+        rooted_call(world, name, 1, name == "scatter" ? world.rank() : 1 - world.rank(), 1);
+        steps.take();
+        steps.await(2);
+        EXPECT_THAT(prompt_error_of([&] { sequel(world); }),
+                    IsError(UNISONO_MISMATCH, ContainsRegex("call 2 .*" + name + ".*root=.*" + name + ".*root=")));
+      });
+    }
+  }
+}
+
+// After such a loop, the library no longer wakes its thread for each call.
+TEST(RunningAhead, CallAdvancesUnattendedAfterManyThatWereAwaitedAtOnce) {
+  for (const char* transport : kShmAndTcp) {
+    const ScopedVariable transports("UNISONO_TRANSPORTS", transport);
+    const Steps steps;
+    run_processes(2, [&](Communicator& world) {
+      std::vector<int> data(100000);
+      for (int round = 0; round < 20; ++round) {
+        for (int call = 0; call < 100; ++call) {
+          Request request;
+          world.all_reduce(std::span(data).first(1), Op::sum, {.request = &request});
+          request.wait();
+        }
+        // Long enough, in some rounds, for the thread to have stopped looking in.
+        std::this_thread::sleep_for(round % 5 * 25ms);
+        Request request;
+        if (round % 2 == 1) world.barrier();
+        if (round % 4 < 2) {
+          world.all_reduce(data, Op::sum, {.request = &request});
+        } else if (world.rank() == 0) {
+          world.send(data, 1, 0, {.request = &request});
+        } else {
+          world.receive(data, 0, 0, {.request = &request});
+        }
+        if (world.rank() == 0) steps.await(round + 1);
+        request.wait();
+        if (world.rank() == 1) steps.take();
+      }
+    });
+  }
+}
+
+}  // namespace
+}  // namespace unisono::testing
