@@ -85,8 +85,8 @@ endif()
 unisono_layer(paths/planned USES engine SOURCES planned_path.cpp)
 
 unisono_layer(paths/shared_memory USES engine
-  SOURCES copying.cpp kernel_reads.cpp lengths.cpp local_call.cpp lockstep.cpp one_step.cpp peer_buffers.cpp pipes.cpp
-          reducer.cpp shared_memory_path.cpp short_broadcasts.cpp)
+  SOURCES across_hosts.cpp copying.cpp kernel_reads.cpp lengths.cpp local_call.cpp lockstep.cpp one_step.cpp
+          peer_buffers.cpp pipes.cpp reducer.cpp shared_memory_path.cpp short_broadcasts.cpp)
 
 unisono_layer(paths/multicast USES engine SOURCES delivery.cpp flow.cpp multicast_path.cpp)
 

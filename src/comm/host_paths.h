@@ -3,6 +3,7 @@
 #include "base/steps.h"
 #include "paths/multicast/multicast_path.h"
 #include "paths/planned/planned_path.h"
+#include "paths/shared_memory/across_hosts.h"
 #include "paths/shared_memory/one_step.h"
 #include "paths/shared_memory/pipes.h"
 #include "paths/shared_memory/shared_memory_path.h"
@@ -18,6 +19,7 @@ class HostPaths {
         local_(lockstep, wiring),
         one_step_(local_),
         pipes_(local_),
+        across_hosts_(local_, wiring),
         shared_memory_(local_, wiring),
         short_broadcasts_(broadcast_memory, wiring.membership, wiring.counters),
         planned_(wiring),
@@ -28,6 +30,7 @@ class HostPaths {
       case Method::one_step: return one_step_;
       case Method::pipes: return pipes_;
       case Method::short_broadcast: return short_broadcasts_;
+      case Method::one_trip: return across_hosts_;
       case Method::plan: return planned_;
       case Method::multicast: return multicast_;
       default: return shared_memory_;
@@ -45,6 +48,7 @@ class HostPaths {
   LocalCall local_;
   OneStep one_step_;
   Pipes pipes_;
+  AcrossHosts across_hosts_;
   SharedMemoryPath shared_memory_;
   ShortBroadcasts short_broadcasts_;
   PlannedPath planned_;

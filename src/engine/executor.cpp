@@ -76,8 +76,8 @@ void Executor::begin_tick() {
     const std::optional<Piece> piece = piece_of(send.slice, send.round);
     if (!piece) continue;
     if (outflows_.empty() || outflows_.back().peer != send.peer) outflows_.push_back({send.peer, {parts_.end(), 0}});
-    parts_.push_back(
-        {&headers_.emplace_back(Header{call_->stamp, call_->announced(), piece->block_items}), sizeof(Header)});
+    parts_.push_back({&headers_.emplace_back(FrameHeader{call_->stamp, call_->announced(), piece->block_items}),
+                      sizeof(FrameHeader)});
     if (piece->bytes != 0) parts_.push_back({piece->data, piece->bytes});
     outflows_.back().parts = {outflows_.back().parts.data(), parts_.data() + parts_.size()};
   }
@@ -91,14 +91,11 @@ void Executor::begin_tick() {
   }
 }
 
-void Executor::check_header(const Inflow& flow) const {
-  const Header& header = flow.header;
-  if (header.stamp != call_->stamp || header.signature != call_->announced()) {
-    throw Disagreement(flow.peer, header.stamp, header.signature);
-  }
-  if (header.block_items != flow.pieces.front().block_items) {
-    throw length_mismatch(membership_, *call_, flow.peer, header.block_items, flow.pieces.front().block_items);
-  }
+void check_frame(const FrameHeader& header, const Membership& membership, const Call& call, int sender,
+                 size_t expected) {
+  if (header.stamp != call.stamp || header.signature != call.announced())
+    throw Disagreement(sender, header.stamp, header.signature);
+  if (header.block_items != expected) throw length_mismatch(membership, call, sender, header.block_items, expected);
 }
 
 Error length_mismatch(const Membership& membership, const Call& call, int sender, size_t sent, size_t expected) {
@@ -130,7 +127,8 @@ bool Executor::receive(Inflow& flow) {
     }
     if (const Progress progress = link.test_receive(); progress != Progress::done)
       return moved || progress == Progress::moved;
-    if (flow.stage == Stage::header) check_header(flow);
+    if (flow.stage == Stage::header)
+      check_frame(flow.header, membership_, *call_, flow.peer, flow.pieces.front().block_items);
     if (const Piece& piece = flow.pieces.front(); flow.stage == Stage::header && piece.bytes != 0) {
       link.post_receive({piece.data, piece.bytes});
       flow.stage = Stage::payload;

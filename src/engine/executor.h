@@ -9,6 +9,17 @@ namespace unisono::impl {
 
 Error length_mismatch(const Membership& membership, const Call& call, int sender, size_t sent, size_t expected);
 
+// What precedes every transfer of a collective over a link.
+struct FrameHeader {
+  Stamp stamp;
+  Signature signature;
+  uint64_t block_items;
+};
+
+// Throws unless it is of this call, and for a block of the expected length.
+void check_frame(const FrameHeader& header, const Membership& membership, const Call& call, int sender,
+                 size_t expected);
+
 // Runs a plan over links, a tick at a time. Every transfer is a frame that begins with the call's signature. Scratch
 // holds only the pieces in flight, so it does not grow with the message, and a warm call allocates nothing.
 class Executor {
@@ -21,12 +32,6 @@ class Executor {
   [[nodiscard]] std::vector<int> awaited() const;
 
  private:
-  struct Header {
-    Stamp stamp;
-    Signature signature;
-    uint64_t block_items;
-  };
-
   struct Piece {
     std::byte* data;
     size_t items;
@@ -43,7 +48,7 @@ class Executor {
   struct Inflow {
     int peer;
     std::span<const Piece> pieces;
-    Header header;
+    FrameHeader header;
     enum class Stage : uint8_t { between_frames, header, payload } stage;  // Of the first piece.
   };
 
@@ -58,7 +63,6 @@ class Executor {
   void begin_tick();
   bool send(Outflow& flow);
   bool receive(Inflow& flow);
-  void check_header(const Inflow& flow) const;
   void run_local_steps();
 
   Links& links_;
@@ -76,7 +80,7 @@ class Executor {
   std::vector<Slot> slots_;
   std::vector<std::byte> storage_;
   std::byte* scratch_ = nullptr;
-  std::vector<Header> headers_;
+  std::vector<FrameHeader> headers_;
   std::vector<iovec> parts_;
   std::vector<Piece> arrivals_;
   std::vector<Outflow> outflows_;

@@ -123,6 +123,14 @@ std::string predict_on_hosts(const unisono_scenario& scenario, const Signature& 
     return hand_written("shared memory", machine.local_latency * doublings(topology.size()) / 2 +
                                              Seconds(traffic_of(collective, scenario.bytes) / machine.copy_rate));
   }
+  if (path == PathKind::across_hosts) {
+    // At most the blocks of all other hosts come in over a link.
+    const double arriving =
+        traffic_of(collective, scenario.bytes) / 2 * (info(collective).reduces ? topology.size() : 1);
+    return hand_written("across hosts, in one trip",
+                        machine.latency + machine.local_latency * doublings(int(topology.largest_host())) +
+                            Seconds(arriving / machine.link_rate));
+  }
   const Seconds by_multicast = time_by_multicast(scenario, collective, machine);
   if (path == PathKind::multicast && policy.multicast == Usage::force) return hand_written("multicast", by_multicast);
   const Route unicast = route(signature, topology, policy, {.multicast_serves = false});

@@ -7,7 +7,7 @@
 
 namespace unisono::impl {
 
-enum class PathKind : uint8_t { shared_memory, planned, multicast, shared_gpu, nccl, staged, undecided };
+enum class PathKind : uint8_t { shared_memory, across_hosts, planned, multicast, shared_gpu, nccl, staged, undecided };
 
 enum class Method : uint8_t {
   one_step,         // Every rank posts its whole input.
@@ -18,6 +18,7 @@ enum class Method : uint8_t {
   peer_buffers,     // The ranks work in each other's buffers.
   kernel_reads,     // The kernel copies from each other's.
   alone,
+  one_trip,  // Agents trade what the ranks of their hosts have posted.
   plan,
   multicast,
   one_kernel,
@@ -61,6 +62,13 @@ inline constexpr size_t kOneStepInputLimit = 2 * kKiB;
 inline constexpr size_t kLongestShortBroadcast = 4 * kKiB;
 // From here, ranks save more by not copying than they pay for the closing step.
 inline constexpr size_t kLeastPeerBufferBytes = 2 * kKiB;
+
+inline constexpr size_t kMostTradesOfAgent = 2;
+inline constexpr size_t kLongestParcel = 256 * kKiB;
+
+// Among how many ranks a host shares its traffic with each other host, in a call of one trip. None if that does not
+// suit.
+int agents_between_hosts(const Signature& signature, const Topology& topology);
 
 // Whether a GPU call goes through host memory. Unlike route(), it needs no GPUs in the topology.
 bool must_stage(const Signature& signature, const Topology& topology, const Policy& policy, const Facts& facts);

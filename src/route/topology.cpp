@@ -29,7 +29,12 @@ Topology::Topology(std::span<const Place> places, Closeness closeness)
       host_plans_(std::make_shared<Chooser>(divide(nullptr, places, &Place::host))),
       is_one_host_(hosts().count() == 1),
       numa_nodes_(divide(&hosts(), places, &Place::numa_node)),
-      caches_(divide(&numa_nodes_, places, &Place::cache)) {}
+      caches_(divide(&numa_nodes_, places, &Place::cache)) {
+  for (int host = 0; host < hosts().count(); ++host) {
+    smallest_host_ = std::min(smallest_host_, hosts().ranks_of(host).size());
+    largest_host_ = std::max(largest_host_, hosts().ranks_of(host).size());
+  }
+}
 
 Topology Topology::with_gpus(std::span<const int> labels) const {
   Topology topology = *this;

@@ -35,6 +35,8 @@ class Topology {
   [[nodiscard]] bool is_one_network() const { return closeness_.one_network; }
 
   [[nodiscard]] const Domains& hosts() const { return host_plans_->domains(); }
+  [[nodiscard]] size_t smallest_host() const { return smallest_host_; }
+  [[nodiscard]] size_t largest_host() const { return largest_host_; }
   [[nodiscard]] const Domains& numa_nodes() const { return numa_nodes_; }
   [[nodiscard]] const Domains& caches() const { return caches_; }
   [[nodiscard]] const std::optional<Domains>& gpus() const { return gpus_; }
@@ -48,6 +50,8 @@ class Topology {
   Closeness closeness_;
   std::shared_ptr<const Chooser> host_plans_;
   bool is_one_host_;
+  size_t smallest_host_ = SIZE_MAX;  // Both count ranks.
+  size_t largest_host_ = 0;
   Domains numa_nodes_;
   Domains caches_;
   std::optional<Domains> gpus_;

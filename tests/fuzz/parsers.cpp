@@ -127,7 +127,8 @@ void fuzz_frames(std::string_view bytes) {
   const Topology topology(std::vector<Topology::Place>(2), {});
   const Policy policy(settings);
   Counters counters;
-  PlannedPath path({victim.membership, settings, topology, policy, victim.links, counters});
+  Remainder* remainder = nullptr;
+  PlannedPath path({victim.membership, settings, topology, policy, victim.links, counters, remainder});
   Route taken = route(call.signature, topology, policy);
   path.start(call, taken);
   try {
@@ -144,7 +145,7 @@ void fuzz_messages(std::string_view bytes) {
   std::vector<std::byte> out(8);
   Operation send{Call({.collective = Collective::send, .in = in.data(), .count = in.size(), .peer = 1})};
   Operation receive{Call({.collective = Collective::receive, .out = out.data(), .count = out.size(), .peer = 1})};
-  MessageQueue queue(victim.links, victim.membership, [](Rendezvous& rendezvous) -> Steps {
+  MessageQueue queue(victim.links, victim.membership, Usage::off, [](Rendezvous& rendezvous) -> Steps {
     std::array<std::byte, 8> reply{};
     co_await rendezvous.receive(reply.data(), reply.size());
   });

@@ -332,6 +332,8 @@ TEST_F(Gpu, SolverAndBenchmarkRun) {
   const Outcome outcome = shell(R"(set -e
     unisono run -n 3 -- unisono-poisson --gpu --grid 64
     unisono bench -n 2 -m cuda -s 1K,1M all_reduce,all_to_all
+    unisono bench -n 2 -m cuda -s 1K,1M -i 2 all
+    unisono bench -n 2 -m cuda -s 64K -i 2 --calls nonblocking all
     unisono bench -n 3 -m cuda -s 1K --threads --compute)");
   EXPECT_EQ(outcome.status, 0) << outcome.output;
   EXPECT_THAT(outcome.output, AllOf(ContainsRegex("GPU memory: .*: right"), HasSubstr("copy rate")));

@@ -47,6 +47,19 @@ TEST(Route, OnOneHostItChangesAtTheStatedSizes) {
   EXPECT_EQ(way(floats(Collective::all_reduce, 8), two, {{"UNISONO_TUNE", "all_reduce:halving"}}), "planned: halving");
 }
 
+TEST(Route, ShortCallsOnFewHostsWithSeveralRanksMakeOneTrip) {
+  const Topology two = on_hosts({0, 0, 0, 0, 1, 1, 1, 1});
+  const auto is_planned = ::testing::StartsWith("planned");
+  EXPECT_EQ(way(floats(Collective::all_reduce, 4 * kKiB), two), "across hosts: one_trip");
+  EXPECT_THAT(way(floats(Collective::all_reduce, 4 * kKiB + 4), two), is_planned);
+  EXPECT_EQ(agents_between_hosts(floats(Collective::all_to_all, 8), two), 1);
+  EXPECT_EQ(agents_between_hosts(floats(Collective::all_to_all, 8 * kKiB), two), 4);
+  EXPECT_EQ(agents_between_hosts(floats(Collective::all_to_all, 8 * kKiB + 4), two), 0);
+  EXPECT_THAT(way(floats(Collective::all_reduce, 8), on_hosts({0, 0, 1})), is_planned);
+  EXPECT_THAT(way(floats(Collective::all_reduce, 8), on_hosts({0, 0, 1, 1, 2, 2, 3, 3, 4, 4, 5, 5})), is_planned);
+  EXPECT_EQ(way(floats(Collective::all_reduce, 8), two, {{"UNISONO_TUNE", "all_reduce:direct"}}), "planned: direct");
+}
+
 TEST(Route, MulticastNeedsThreeHostsAndLongBlocksUnlessForced) {
   const Topology three = on_hosts({0, 1, 2});
   const Signature broadcast = floats(Collective::broadcast, 64 * kKiB);

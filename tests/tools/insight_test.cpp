@@ -43,7 +43,7 @@ TEST(Trace, ShowsEveryRanksCallsAndWhoWasAwaited) {
     waiters += int{event["args"]["microseconds waited for"].contains("rank 1")};
   }
   EXPECT_EQ(waiters, 2);
-  EXPECT_EQ(events_named(file, "scan").at(2)["args"]["path"], "planned");
+  EXPECT_EQ(events_named(file, "scan").at(2)["args"]["algorithm"], "slots");
   EXPECT_THAT(events_named(file, "broadcast").at(0)["args"]["error"].get<std::string>(),
               HasSubstr("differs between ranks"));
   EXPECT_THAT(nlohmann::json(events_named(file, "send")).dump(), HasSubstr(R"("bytes":4000,"failed":false,"peer":2)"));
