@@ -36,6 +36,28 @@ Topology::Topology(std::span<const Place> places, Closeness closeness)
   }
 }
 
+std::vector<int> Topology::nearest_first(int rank) const {
+  std::vector<int> order;
+  const Domains* nearer = nullptr;
+  for (const Domains* level : {&caches_, &numa_nodes_, &hosts()}) {
+    const auto is_listed = [&](int other) {
+      return nearer != nullptr ? nearer->of(other) == nearer->of(rank) : other == rank;
+    };
+    const std::vector<int>& ranks = level->ranks_of(level->of(rank));
+    const std::vector<int>& neighbours = nearer != nullptr ? nearer->ranks_of(nearer->of(rank)) : ranks;
+    const ptrdiff_t first = std::ssize(order);
+    std::ranges::remove_copy_if(ranks, std::back_inserter(order), is_listed);
+    const ptrdiff_t place = std::ranges::find(neighbours, rank) - neighbours.begin();
+    if (const ptrdiff_t added = std::ssize(order) - first; added != 0) {
+      // Where a rank has no neighbours, its number serves as well.
+      const ptrdiff_t turn = neighbours.size() > 1 ? place : std::ranges::find(ranks, rank) - ranks.begin();
+      std::rotate(order.begin() + first, order.begin() + first + turn % added, order.end());
+    }
+    nearer = level;
+  }
+  return order;
+}
+
 Topology Topology::with_gpus(std::span<const int> labels) const {
   Topology topology = *this;
   topology.gpus_.emplace(labels);

@@ -41,6 +41,10 @@ class Topology {
   [[nodiscard]] const Domains& caches() const { return caches_; }
   [[nodiscard]] const std::optional<Domains>& gpus() const { return gpus_; }
 
+  // The other ranks of this one's host: those that share its cache, then its NUMA node, then the rest. Within each
+  // kind, neighbours begin with different ranks, so that they do not all read from one at the same time.
+  [[nodiscard]] std::vector<int> nearest_first(int rank) const;
+
   // The best plans for host memory, and for GPUs.
   [[nodiscard]] const Chooser& host_plans() const { return *host_plans_; }
   [[nodiscard]] const Chooser& gpu_plans() const { return *gpu_plans_; }

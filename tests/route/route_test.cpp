@@ -60,6 +60,17 @@ TEST(Route, ShortCallsOnFewHostsWithSeveralRanksMakeOneTrip) {
   EXPECT_EQ(way(floats(Collective::all_reduce, 8), two, {{"UNISONO_TUNE", "all_reduce:direct"}}), "planned: direct");
 }
 
+TEST(Topology, RanksServeTheNearestFirstAndBeginWithDifferentOnes) {
+  // Two NUMA nodes whose ranks alternate, each with two caches.
+  std::vector<Topology::Place> places(8);
+  for (int rank = 0; rank < 8; ++rank) places[rank] = {0, rank % 2, rank % 4};
+  const Topology topology(places, {});
+  EXPECT_THAT(topology.nearest_first(0), ElementsAre(4, 2, 6, 1, 3, 5, 7));
+  EXPECT_THAT(topology.nearest_first(4), ElementsAre(0, 6, 2, 5, 7, 1, 3));
+  EXPECT_THAT(on_hosts({0, 0, 1, 0, 0}).nearest_first(3), ElementsAre(4, 0, 1));
+  EXPECT_THAT(on_hosts({0, 0, 1, 0, 0}).nearest_first(4), ElementsAre(0, 1, 3));
+}
+
 TEST(Route, MulticastNeedsThreeHostsAndLongBlocksUnlessForced) {
   const Topology three = on_hosts({0, 1, 2});
   const Signature broadcast = floats(Collective::broadcast, 64 * kKiB);

@@ -14,8 +14,8 @@ void copy_outbox(const LocalCall& local, std::byte* to, const std::byte* from, s
 
 // Puts a piece of each rank's block into that rank's slot.
 void deal_out(const LocalCall& local, Span piece) {
-  for (int distance = 1; distance < local.size && piece.bytes != 0; ++distance) {
-    const int to = local.after_me(distance);
+  for (int nth = 1; nth < local.size && piece.bytes != 0; ++nth) {
+    const int to = local.nth_other(nth);
     const Span dealt = clip(local.in[to], piece);
     local.copy_through_cache(local.lockstep.slot_to(to), local.call->in + dealt.offset, dealt.bytes);
   }
@@ -71,8 +71,8 @@ void reduce_own_piece(LocalCall& local, Span mine) {
   for (int rank = 0; rank < local.size; ++rank) local.sources[rank] = slot_of(rank);
   local.sources[local.rank] = call.in + mine.offset;
   if (call.collective == Collective::all_reduce) {
-    for (int distance = 1; distance <= local.size; ++distance)
-      local.targets[distance - 1] = target_for(local.after_me(distance));
+    for (int nth = 1; nth < local.size; ++nth) local.targets[nth - 1] = target_for(local.nth_other(nth));
+    local.targets.back() = target_for(local.rank);
     local.reduce_into_targets(local.streaming ? local.size - 1 : local.size, mine.bytes);
     if (local.streaming) local.deliver(local.targets.back(), local.targets.front(), mine.bytes);
   } else if (call.collective == Collective::reduce) {
@@ -120,8 +120,8 @@ Outcome reduce_in_rounds(LocalCall& local, size_t step) {
   };
 
   if (const Span mine = piece_of(local.rank, 1); mine.bytes != 0) reduce_own_piece(local, mine);
-  for (int distance = 1; distance < local.size; ++distance) {
-    const int owner = local.after_me(distance);
+  for (int nth = 1; nth < local.size; ++nth) {
+    const int owner = local.nth_other(nth);
     const Span result = collects ? piece_of(owner, 2) : Span{0, 0};
     const Span input = piece_of(owner, 0);
     turn_over({.slot = local.lockstep.outbox(local.size * local.piece) + owner * local.piece,
@@ -151,10 +151,10 @@ Outcome trade_blocks(LocalCall& local, size_t step) {
   const Span piece = piece_of_block(local, step, 1);
   const Span next = piece_of_block(local, step, 0);
   if (step != 0) local.lockstep.trade_slots();
-  for (int distance = 1; distance < local.size && step != 0 && piece.bytes <= kPrefetchBytes; ++distance)
-    prefetch_to_read(local.lockstep.slot_to(local.after_me(distance)), piece.bytes);
-  for (int distance = 1; distance < local.size; ++distance) {
-    const int other = local.after_me(distance);
+  for (int nth = 1; nth < local.size && step != 0 && piece.bytes <= kPrefetchBytes; ++nth)
+    prefetch_to_read(local.lockstep.slot_to(local.nth_other(nth)), piece.bytes);
+  for (int nth = 1; nth < local.size; ++nth) {
+    const int other = local.nth_other(nth);
     std::byte* const slot = local.lockstep.slot_to(other);
     const Span taken = clip(local.out[other], piece);
     if (local.exceeds_cache) {
@@ -174,8 +174,8 @@ Outcome trade_blocks(LocalCall& local, size_t step) {
 
 Outcome all_gather(LocalCall& local, size_t step) {
   const Span posted = piece_of_block(local, step, 1);
-  for (int distance = 1; distance < local.size && posted.bytes != 0; ++distance) {
-    const int from = local.after_me(distance);
+  for (int nth = 1; nth < local.size && posted.bytes != 0; ++nth) {
+    const int from = local.nth_other(nth);
     const Span taken = clip(local.out[from], posted);
     local.deliver(local.call->out + taken.offset, local.lockstep.inbox(from, local.block), taken.bytes);
   }

@@ -9,8 +9,8 @@ bool read_blocks(LocalCall& local) {
   const Span own = local.in[local.rank];
   if (std::byte* const to = call.out + local.out[local.rank].offset; to != call.in + own.offset)
     copy_plain(to, call.in + own.offset, own.bytes);
-  for (int distance = 1; distance < local.size; ++distance) {
-    const int from = local.after_me(distance);
+  for (int nth = 1; nth < local.size; ++nth) {
+    const int from = local.nth_other(nth);
     const Span block = local.out[from];
     const uintptr_t key = *reinterpret_cast<const uintptr_t*>(local.lockstep.inbox(from, sizeof key));
     if (!local.kernel.reaches(from, key) ||

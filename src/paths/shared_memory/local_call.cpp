@@ -18,6 +18,7 @@ LocalCall::LocalCall(Lockstep& steps, const PathWiring& wiring)
       rank(steps.rank()),
       size(steps.size()),
       cache_per_rank(cache_share(wiring)),
+      others(wiring.topology.nearest_first(wiring.membership.roster.rank)),
       reducer(steps),
       sources(size),
       targets(size),

@@ -49,10 +49,8 @@ struct LocalCall {
     return Outcome::posted;
   }
 
-  // Starts after this rank, so that the ranks do not all read one neighbour's cache at the same time.
-  [[nodiscard]] int after_me(int distance) const {
-    return rank + distance < size ? rank + distance : rank + distance - size;
-  }
+  // The others in the order in which to serve them, from 1 on.
+  [[nodiscard]] int nth_other(int number) const { return others[number - 1]; }
 
   // Reduces `sources`, one per rank, into the first `target_count` of `targets`.
   void reduce_into_targets(size_t target_count, size_t bytes) {
@@ -77,6 +75,7 @@ struct LocalCall {
   int rank;
   int size;
   size_t cache_per_rank;
+  std::vector<int> others;
   Reducer reducer;
   std::vector<const std::byte*> sources;
   std::vector<std::byte*> targets;

@@ -93,8 +93,8 @@ void reduce_scatter(LocalCall& local) {
 }
 
 void all_gather(const LocalCall& local) {
-  for (int distance = 0; distance < local.size; ++distance) {
-    const int from = local.after_me(distance);
+  for (int nth = 0; nth < local.size; ++nth) {
+    const int from = nth == 0 ? local.rank : local.nth_other(nth);
     local.deliver(local.call->out + local.out[from].offset, buffers_of(local, from).in, local.out[from].bytes);
   }
 }
@@ -124,8 +124,8 @@ void swap_blocks(const LocalCall& local, int other) {
 }
 
 void all_to_all(const LocalCall& local) {
-  for (int distance = 0; distance < local.size; ++distance) {
-    const int from = local.after_me(distance);
+  for (int nth = 0; nth < local.size; ++nth) {
+    const int from = nth == 0 ? local.rank : local.nth_other(nth);
     const Buffers theirs = blocks_of(local, from);
     const Span block = local.out[from];
     const bool is_in_place =

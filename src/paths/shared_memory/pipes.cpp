@@ -69,8 +69,8 @@ void Pipes::post_as_root() {
   if (!is_short(longest_)) {
     if (!varies_) post_block_table(local_);
     new (lockstep_.outbox(sizeof(BufferKeys))) BufferKeys(gathers_ ? call.out : call.in);
-    for (int distance = 1; distance < local_.size; ++distance) {
-      if (!is_short(blocks()[local_.after_me(distance)].bytes)) served_.push_back(local_.after_me(distance));
+    for (int nth = 1; nth < local_.size; ++nth) {
+      if (!is_short(blocks()[local_.nth_other(nth)].bytes)) served_.push_back(local_.nth_other(nth));
     }
   } else if (!gathers_) {
     std::byte* const outbox = lockstep_.outbox(longest_ * local_.size);
