@@ -71,10 +71,13 @@ constexpr size_t kCountLimit = size_t{1} << 32;  // Far from any overflow, with 
 
 // Whether the buffers are of the usual kind, which takes few instructions to accept.
 bool are_plainly_valid(const Call& call, size_t in_blocks, size_t out_blocks) {
-  // A buffer that is not used is taken to be the other, with no blocks.
-  const auto in = reinterpret_cast<uintptr_t>(in_blocks != 0 ? call.in : call.out);
-  const auto out = reinterpret_cast<uintptr_t>(out_blocks != 0 ? call.out : call.in);
-  if (call.count >= kCountLimit || intptr_t(in) <= 0 || intptr_t(out) <= 0) return call.count == 0;
+  if (call.count - 1 >= kCountLimit) return call.count == 0;
+  const auto in = reinterpret_cast<uintptr_t>(call.in);
+  const auto out = reinterpret_cast<uintptr_t>(call.out);
+  if (intptr_t(in) <= 0 || intptr_t(out) <= 0) [[unlikely]] {
+    const uintptr_t only = (out_blocks == 0 ? in : 0) | (in_blocks == 0 ? out : 0);
+    return intptr_t(only) > 0 && (only & (kTypes[call.type].alignment - 1)) == 0;
+  }
   const size_t block = call.block_bytes();
   const bool apart = in + in_blocks * block <= out || out + out_blocks * block <= in;
   return ((in | out) & (kTypes[call.type].alignment - 1)) == 0 && (apart || (in == out && in_blocks == out_blocks));

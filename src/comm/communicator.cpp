@@ -198,8 +198,12 @@ Settings Communicator::settings_for_offspring(Seconds timeout) const {
   if (is_message(call.collective)) return nullptr;
   call.may_meet_gpu = settings_.mixed_placement && gpu_.must_ask(call);
   if (for_gpu || call.may_meet_gpu) return &gpu_;
-  chosen = route(call.signature, topology_, policy_);
-  return &host_.path_for(chosen);
+  if (latest_.path == nullptr || latest_.signature != call.signature) {
+    const Route found = route(call.signature, topology_, policy_);
+    latest_ = {call.signature, found, &host_.path_for(found)};
+  }
+  chosen = latest_.route;
+  return latest_.path;
 }
 
 void Communicator::run(Call& call) {

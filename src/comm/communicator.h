@@ -51,6 +51,12 @@ class Communicator final : private Endpoint {
 
  private:
   struct Layout;
+  // Programs repeat their calls, and a short one's time is mostly that of its instructions.
+  struct LatestRoute {
+    Signature signature;
+    Route route;
+    Path* path = nullptr;
+  };
 
   Communicator(Assembly assembly, const Layout& layout, Settings settings, std::string_view name);
   static std::unique_ptr<Communicator> set_up(Exchange& exchange, const Settings& settings, std::string_view name,
@@ -82,6 +88,7 @@ class Communicator final : private Endpoint {
   Lockstep lockstep_;
   HostPaths host_;
   GpuDispatch gpu_;
+  LatestRoute latest_;
   std::shared_ptr<Request> staged_ahead_;  // The host's half of the latest call that was staged ahead.
 };
 

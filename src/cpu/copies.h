@@ -12,7 +12,7 @@ namespace unisono::impl {
 void copy_by_lines(std::byte* to, const std::byte* from, size_t bytes);
 
 // The pointers may be null if there are no bytes.
-inline void copy_plain(std::byte* to, const std::byte* from, size_t bytes) {
+[[gnu::always_inline]] inline void copy_plain(std::byte* to, const std::byte* from, size_t bytes) {
   constexpr size_t kLongestVectorMemcpy = 2 * kKiB;  // Beyond it, glibc turns to `rep movsb`.
   if (bytes > kLongestVectorMemcpy && cache_habits().memcpy_crawls) return copy_by_lines(to, from, bytes);
   if (bytes != 0) std::memcpy(to, from, bytes);

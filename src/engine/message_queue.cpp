@@ -126,7 +126,8 @@ void MessageQueue::begin_send(PeerQueue& peer, Operation& send) {
   if (is_short && peer.unreceived < kEagerLimit) return send_eagerly(peer, send, Envelope::Kind::eager);
   peer.uncleared_sends.emplace(std::pair(call.tag, send.message.ticket), &send);
   if (is_short) peer.awaiting_credit.emplace(send.message.ticket, call.tag);
-  if (!is_short && !on_gpu && kernel_.are_quick() && membership_.roster.local_rank_of(peer.rank) >= 0) {
+  const bool suits_kernel = call.block_bytes() >= kShortestOffer && call.block_bytes() <= kLongestOffer;
+  if (suits_kernel && !on_gpu && kernel_.are_quick() && membership_.roster.local_rank_of(peer.rank) >= 0) {
     const Offer offer{uintptr_t(call.in), KernelCopies::key()};
     return peer.port.put({Envelope::Kind::offer, uint8_t(call.type), 0, call.tag, call.count, send.message.ticket},
                          std::as_bytes(std::span(&offer, 1)));
@@ -198,15 +199,12 @@ void MessageQueue::deliver(PeerQueue& peer, Operation& receive, std::span<const 
   finish(peer, receive);
 }
 
-// Through the ring, both ranks copy side by side, which is quicker for a long message unless this one has its own to
-// send.
+// Through the ring, both ranks copy side by side, which is quicker unless this one has its own to send.
 bool MessageQueue::fetch(PeerQueue& peer, Operation& receive, const Envelope& envelope,
                          std::span<const std::byte> data) {
-  constexpr size_t kMostWhileIdle = 64 * kKiB;
-  constexpr size_t kMostAtAll = 4 * kMiB;
   const Call& call = receive.call;
   const bool sends = std::ranges::any_of(busy_, [](const PeerQueue* other) { return other->active_sends != 0; });
-  if (call.placement != Placement::host || call.block_bytes() > (sends ? kMostAtAll : kMostWhileIdle)) return false;
+  if (call.placement != Placement::host || !sends) return false;
   Offer offer{};
   std::memcpy(&offer, data.data(), sizeof offer);
   if (!kernel_.reaches(peer.rank, offer.process) ||

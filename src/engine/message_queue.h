@@ -55,6 +55,10 @@ class MessageQueue final : public Queue {
   static constexpr size_t kCreditLump = 32 * kKiB;
   static constexpr size_t kEagerLimit = kPromisedBytes + kCreditLump;
 
+  // The kernel is slow to copy lines that are still in the sender's cache, and holds the thread for a whole message.
+  static constexpr size_t kShortestOffer = 256 * kKiB;
+  static constexpr size_t kLongestOffer = 4 * kMiB;
+
   struct Arrival {
     Envelope envelope{};
     std::vector<std::byte> data;

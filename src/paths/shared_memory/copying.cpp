@@ -21,6 +21,27 @@ void deal_out(const LocalCall& local, Span piece) {
   }
 }
 
+// The few bytes of a rank of an all_to_allv travel together, a block every `longest` bytes, and not in a line each.
+bool deals_compactly(const LocalCall& local, size_t longest) {
+  constexpr size_t kMostCompactBytes = 256;
+  return local.call->collective == Collective::all_to_allv && longest * local.size <= kMostCompactBytes;
+}
+
+void deal_compactly(const LocalCall& local) {
+  std::byte* const outbox = local.lockstep.outbox(local.block * local.size);
+  for (int to = 0; to < local.size; ++to)
+    copy_plain(outbox + to * local.block, local.call->in + local.in[to].offset, local.in[to].bytes);
+}
+
+// Where the first piece from that rank lies, once the slots have been traded.
+std::byte* first_piece_from(const LocalCall& local, int from) {
+  if (local.call->collective == Collective::all_to_allv) {
+    if (const size_t longest = local.lockstep.aside(from).longest; deals_compactly(local, longest))
+      return local.lockstep.inbox(from, longest * local.size) + local.rank * longest;
+  }
+  return local.lockstep.slot_to(from);
+}
+
 // While the posts travel.
 void deliver_own(const LocalCall& local, Span piece) {
   const Span own = clip(local.in[local.rank], piece);
@@ -151,21 +172,24 @@ Outcome trade_blocks(LocalCall& local, size_t step) {
   const Span piece = piece_of_block(local, step, 1);
   const Span next = piece_of_block(local, step, 0);
   if (step != 0) local.lockstep.trade_slots();
-  for (int nth = 1; nth < local.size && step != 0 && piece.bytes <= kPrefetchBytes; ++nth)
-    prefetch_to_read(local.lockstep.slot_to(local.nth_other(nth)), piece.bytes);
-  for (int nth = 1; nth < local.size; ++nth) {
+  for (int nth = 1; nth < local.size && step == 1 && piece.bytes <= kPrefetchBytes; ++nth)
+    prefetch_to_read(first_piece_from(local, local.nth_other(nth)), piece.bytes);
+  for (int nth = 1; nth < local.size && step != 0; ++nth) {
     const int other = local.nth_other(nth);
     std::byte* const slot = local.lockstep.slot_to(other);
     const Span taken = clip(local.out[other], piece);
-    if (local.exceeds_cache) {
-      const Span dealt = clip(local.in[other], next);
-      turn_over({slot, local.call->out + taken.offset, taken.bytes, local.call->in + dealt.offset, dealt.bytes,
-                 local.streaming});
-    } else {
-      copy_plain(local.call->out + taken.offset, slot, taken.bytes);
-    }
+    const std::byte* const source = step == 1 ? first_piece_from(local, other) : slot;
+    if (!local.exceeds_cache || source != slot) copy_plain(local.call->out + taken.offset, source, taken.bytes);
+    if (!local.exceeds_cache) continue;
+    const Span dealt = clip(local.in[other], next);
+    turn_over({slot, local.call->out + taken.offset, source == slot ? taken.bytes : 0, local.call->in + dealt.offset,
+               dealt.bytes, local.streaming});
   }
-  if (!local.exceeds_cache) deal_out(local, next);
+  if (step == 0 && deals_compactly(local, local.block)) {
+    deal_compactly(local);
+  } else if (step == 0 || !local.exceeds_cache) {
+    deal_out(local, next);
+  }
   if (step != 0 && next.bytes == 0) return Outcome::complete;
   local.lockstep.post();
   deliver_own(local, next);

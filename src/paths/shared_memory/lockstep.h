@@ -73,7 +73,7 @@ class Lockstep final : Remainder {
   // Whether the marks differed in the step that all_posted has just confirmed. Asking clears it.
   bool marks_differed() { return std::exchange(marks_differed_, false); }
 
-  void post() {
+  [[gnu::always_inline]] void post() {
     ++step_;
     post_of(rank_, step_).publish(step_, stamp_, signature_);
   }
@@ -97,12 +97,12 @@ class Lockstep final : Remainder {
     bool all = true;
     for (int from = 0; from < size_; ++from) all &= has_posted(from);
     if (!all) return false;
+    // Nobody reads the next post now. Taking its line back overlaps with whatever the rank does until then.
+    prefetch_to_write(&post_of(rank_, step_ + 1));
     membership_.doorbells.ring_all();
     for (int from = 0; from < size_; ++from) {
       if (from != rank_ && !post_of(from, step_).is_for(stamp_, signature_)) examine(from);
     }
-    // Nobody reads the next post now. Taking its line back overlaps with whatever the rank does until then.
-    prefetch_to_write(&post_of(rank_, step_ + 1));
     return true;
   }
 
@@ -152,7 +152,7 @@ class Lockstep final : Remainder {
   [[nodiscard]] bool has_posted(int rank) const {
     return post_of(rank, step_).step.load(std::memory_order_acquire) == step_;
   }
-  [[nodiscard]] std::byte* box(int rank, uint64_t step, size_t bytes) const {
+  [[nodiscard, gnu::always_inline]] std::byte* box(int rank, uint64_t step, size_t bytes) const {
     if (bytes <= kNoteBytes) return post_of(rank, step).note.data();
     if (step < kStepsWithPackedPosts && bytes <= kPackedBoxBytes) [[unlikely]]
       return packed(rank, step).box.data();

@@ -15,8 +15,9 @@ namespace unisono::impl {
   source_count_ = bytes != 0 ? ranks : 0;
   if (bytes == 0) return;
   const size_t offset = scatters ? local_.rank * block : 0;
-  for (int from = 0; from < ranks; ++from) local_.sources[from] = lockstep_.inbox(from, bytes) + offset;
-  local_.sources[local_.rank] = call.in + offset;
+  const std::span sources(local_.sources);
+  for (int from = 0; from < ranks; ++from) sources[from] = lockstep_.inbox(from, bytes) + offset;
+  sources[local_.rank] = call.in + offset;
   if (call.whole == nullptr)
     local_.counters.add(UNISONO_SHARED_MEMORY_BYTES, call.collective == Collective::all_gather ? bytes * ranks : bytes);
 }
@@ -78,11 +79,24 @@ void OneStep::deliver() const {
     local_.reducer.learn_factors(call);
     return local_.reducer.reduce(call, sources, {&call.out, 1}, block_);
   }
-  const bool varies = call.collective == Collective::all_gatherv;
-  for (size_t from = 0; from < sources.size(); ++from) {
-    const Span block = varies ? local_.out[int(from)] : Span{from * block_, block_};
-    if (call.out + block.offset != sources[from]) copy_plain(call.out + block.offset, sources[from], block.bytes);
+  if (call.collective == Collective::all_gatherv) {
+    for (int from = 0; from < local_.size; ++from)
+      local_.deliver(call.out + local_.out[from].offset, sources[from], local_.out[from].bytes);
+    return;
   }
+  const size_t block = block_;
+  for (std::byte* out = call.out; const std::byte* source : sources) {
+    if (out != source) copy_plain(out, source, block);
+    out += block;
+  }
+}
+
+[[gnu::noinline]] void OneStep::deliver_from_outboxes() const {
+  for (const std::byte* source : std::span(local_.sources).first(source_count_))
+    prefetch_to_read(source, std::min(block_, kOneStepInputLimit));
+  if (source_count_ != 0) deliver();
+  // The next outbox has been read. Taking its lines back overlaps with whatever the rank does until it fills them.
+  prefetch_to_write(lockstep_.outbox(posted_bytes_), std::min(posted_bytes_, kOneStepInputLimit));
 }
 
 Progress OneStep::advance() {
@@ -91,15 +105,11 @@ Progress OneStep::advance() {
     return Progress::done;
   }
   if (!lockstep_.all_posted()) return Progress::stuck;
-  if (posted_bytes_ <= Lockstep::kNoteBytes) {
-    if (source_count_ != 0) deliver();
-    return Progress::done;
+  if (posted_bytes_ > Lockstep::kNoteBytes) {
+    deliver_from_outboxes();
+  } else if (source_count_ != 0) {
+    deliver();
   }
-  for (const std::byte* source : std::span(local_.sources).first(source_count_))
-    prefetch_to_read(source, std::min(block_, kOneStepInputLimit));
-  if (source_count_ != 0) deliver();
-  // The next outbox has been read. Taking its lines back overlaps with whatever the rank does until it fills them.
-  prefetch_to_write(lockstep_.outbox(posted_bytes_), std::min(posted_bytes_, kOneStepInputLimit));
   return Progress::done;
 }
 

@@ -21,6 +21,7 @@ class OneStep final : public Path {
   void post_own_block_of_many(const Call& call);
   void post_blocks_packed(const Call& call);
   void deliver() const;
+  void deliver_from_outboxes() const;
 
   LocalCall& local_;
   Lockstep& lockstep_;
