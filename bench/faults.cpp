@@ -68,7 +68,7 @@ int main(int argc, char** argv) try {
                                                  {static_cast<Clock::time_point*>(shared), size_t(ranks)});
     }
     std::ranges::sort(times);
-    std::printf("%s: median %.1f ms, worst %.1f ms\n", name, times[kRounds / 2], times.back());
+    std::printf("%s: median %.2f ms, worst %.2f ms\n", name, times[kRounds / 2], times.back());
   }
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());

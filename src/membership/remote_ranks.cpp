@@ -132,8 +132,11 @@ void RemoteRanks::inspect() {
   const std::scoped_lock lock(mutex_);
   for (auto& [rank, known] : in_touch_) note_loss(rank, known);
   if (!failure_.is_set() || std::exchange(has_passed_failure_on_, true)) return;
+  std::this_thread::yield();  // To the caller that has just been woken, if it shares this core.
   const std::string statement = own_statement();
-  for (const auto& [rank, known] : in_touch_) send(rank, NoteHeader::Kind::statement, statement);
+  for (const auto& [rank, known] : in_touch_) {
+    if (!known.status || !known.status->is_gone()) send(rank, NoteHeader::Kind::statement, statement);
+  }
 }
 
 // Under the lock, so that whoever gets in touch later has it as the answer.
