@@ -14,10 +14,10 @@ function(unisono_test_program name)
 endfunction()
 
 # Tests of single layers.
-unisono_test_program(unit_tests base/keyed_hash_test.cpp base/settings_test.cpp base/text_test.cpp bootstrap/tree_test.cpp
-  cpu/copies_test.cpp reduce/reduce_test.cpp paths/delivery_test.cpp paths/staged_test.cpp cpu/streaming_trial_test.cpp
-  plans/plans_test.cpp plans/tuning_test.cpp plans/verifier.cpp route/route_test.cpp transport/handshake_test.cpp
-  transport/links_test.cpp)
+unisono_test_program(unit_tests base/keyed_hash_test.cpp base/settings_test.cpp base/text_test.cpp
+  bootstrap/tree_test.cpp cpu/copies_test.cpp cpu/streaming_trial_test.cpp engine/waiting_habit_test.cpp
+  paths/delivery_test.cpp paths/staged_test.cpp plans/plans_test.cpp plans/tuning_test.cpp plans/verifier.cpp
+  reduce/reduce_test.cpp route/route_test.cpp transport/handshake_test.cpp transport/links_test.cpp)
 target_link_libraries(unit_tests PRIVATE unisono_comm)
 
 # Tests through the public headers. Suites named Thread* never fork, so ThreadSanitizer can run them.
@@ -31,8 +31,9 @@ unisono_test_program(network_tests membership/endurance_test.cpp membership/loss
 target_compile_definitions(network_tests PRIVATE HAS_UCX=$<BOOL:${UNISONO_UCX}>)
 
 unisono_test_program(promise_tests promises/calls_test.cpp promises/creation_test.cpp promises/failures_test.cpp
-  promises/kernel_copies_test.cpp promises/running_ahead_test.cpp promises/lifetimes_test.cpp promises/many_communicators_test.cpp promises/mismatches_test.cpp promises/one_buffer_test.cpp
-  promises/random_programs_test.cpp promises/short_sends_test.cpp promises/timeouts_test.cpp)
+  promises/kernel_copies_test.cpp promises/lifetimes_test.cpp promises/many_communicators_test.cpp
+  promises/mismatches_test.cpp promises/one_buffer_test.cpp promises/random_programs_test.cpp
+  promises/running_ahead_test.cpp promises/short_sends_test.cpp promises/timeouts_test.cpp)
 target_compile_definitions(promise_tests PRIVATE HAS_UCX=$<BOOL:${UNISONO_UCX}>)
 
 unisono_test_program(program_tests tools/bench_test.cpp tools/examples_test.cpp tools/insight_test.cpp

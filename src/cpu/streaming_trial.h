@@ -9,9 +9,9 @@
 
 namespace unisono::impl {
 
-// Whether to fill memory for another core past the cache. That is twice as slow if the readers share the writer's cache, and twice as
-// fast if they are on other chiplets. A caller cannot see where its cores are, and they move, so both ways are timed
-// anew every so often.
+// Whether to fill memory for another core past the cache. That is twice as slow if the readers share the writer's
+// cache, and twice as fast if they are on other chiplets. A caller cannot see where its cores are, and they move, so
+// both ways are timed anew every so often.
 class StreamingTrial {
  public:
   static constexpr size_t kFillsPerTrial = 512;

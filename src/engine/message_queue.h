@@ -99,7 +99,7 @@ class MessageQueue final : public Queue {
 
   PeerQueue& peer_queue(int rank);
   void keep_busy(PeerQueue& peer);
-  Attempt send_directly(PeerQueue& peer, const Call& call);
+  static Attempt send_directly(PeerQueue& peer, const Call& call);
   Attempt receive_directly(PeerQueue& peer, const Call& call);
   void count(const Call& call, bool on_host);
   static void owe_credit(PeerQueue& peer, size_t bytes);

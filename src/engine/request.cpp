@@ -25,6 +25,7 @@ void Request::add(Scheduler& scheduler, const Call& call, Path* path, const Rout
   Operation& operation = operations_.emplace_back(call, path, route, scheduler.handle(), &scheduler, this);
   if (call.custom != nullptr) operation.call.custom = &(operation.custom = *call.custom);
   const size_t ranks = scheduler.membership().roster.size();
+  concern_ = concern_ == nullptr || concern_ == &scheduler ? static_cast<void*>(&scheduler) : this;
   bytes_ += payload_bytes(call, int(ranks));
   if (info(call.collective).lengths == Lengths::equal) return;
   Call& copy = operation.call;
@@ -137,7 +138,7 @@ void Request::start() {
                            operations_.front().call.placement == Placement::host &&
                            operations_.front().call.custom == nullptr && !in_callback();
   WaitingHabit& habit = WaitingHabit::of_this_thread();
-  habit.enter();
+  habit.enter(concern_);
   const bool can_be_awaited = !is_only_called_back_ && !in_callback();
   const bool returns_at_once = can_be_awaited && habit.is_prompt() && bytes_ < kLeastAlwaysHandedOver;
   claim();
@@ -205,7 +206,7 @@ void Request::start_and_wait(const OnStall& on_stall) {
   check_startable(all);
   Attended attended = attend(std::move(all));
   WaitingHabit& habit = WaitingHabit::of_this_thread();
-  habit.enter();
+  habit.enter(concern_);
   claim();
   for (const Scheduler::Attendance& scheduler : attended) scheduler->add(operations_);
   drive(std::move(attended), on_stall);
@@ -215,7 +216,7 @@ void Request::start_and_wait(const OnStall& on_stall) {
 
 void Request::finish() {
   WaitingHabit& habit = WaitingHabit::of_this_thread();
-  habit.enter();
+  habit.enter(concern_);
   if (!complete()) {
     throw_if_inherited_in_flight();
     refuse_to_wait_in_callback();
@@ -232,7 +233,7 @@ void Request::wait() {
 
 bool Request::test() {
   WaitingHabit& habit = WaitingHabit::of_this_thread();
-  habit.enter();
+  habit.enter(concern_);
   if (!complete() && !in_callback()) {
     throw_if_inherited_in_flight();
     const bool starts_clocks = !has_clocks_.exchange(true);

@@ -59,7 +59,8 @@ class Request : public std::enable_shared_from_this<Request> {
   void throw_if_failed();
 
   std::list<Operation> operations_;
-  size_t bytes_ = 0;  // Of all calls that were ever added.
+  size_t bytes_ = 0;               // Of all calls that were ever added.
+  const void* concern_ = nullptr;  // Their one scheduler, or else this request. Only to be compared.
   std::function<void()> local_work_;
   Callback callback_;
   bool is_only_called_back_ = false;

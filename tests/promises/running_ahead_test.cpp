@@ -1,5 +1,7 @@
 // Ranks that return before the others have come, and calls that advance although their thread has gone.
 
+#include <fmt/format.h>
+
 #include "promises/common.h"
 
 namespace unisono::testing {
@@ -61,9 +63,18 @@ TEST(RunningAhead, RootsThatDifferAreReportedByTheNextCallOfAnyKindOrByDestroy) 
         steps.take();
         steps.await(2);
         EXPECT_THAT(prompt_error_of([&] { sequel(world); }),
-                    IsError(UNISONO_MISMATCH, ContainsRegex("call 2 .*" + name + ".*root=.*" + name + ".*root=")));
+                    IsError(UNISONO_MISMATCH, ContainsRegex(fmt::format("call 2 .*{0}.*root=.*{0}.*root=", name))));
       });
     }
+  }
+}
+
+void await_many_at_once(Communicator& world) {
+  for (int call = 0; call < 100; ++call) {
+    std::array data{1};
+    Request request;
+    world.all_reduce(data, Op::sum, {.request = &request});
+    request.wait();
   }
 }
 
@@ -75,11 +86,7 @@ TEST(RunningAhead, CallAdvancesUnattendedAfterManyThatWereAwaitedAtOnce) {
     run_processes(2, [&](Communicator& world) {
       std::vector<int> data(100000);
       for (int round = 0; round < 20; ++round) {
-        for (int call = 0; call < 100; ++call) {
-          Request request;
-          world.all_reduce(std::span(data).first(1), Op::sum, {.request = &request});
-          request.wait();
-        }
+        await_many_at_once(world);
         // Long enough, in some rounds, for the thread to have stopped looking in.
         std::this_thread::sleep_for(round % 5 * 25ms);
         Request request;

@@ -34,8 +34,9 @@ bool Pipes::is_worth_the_kernel(int member, size_t bytes) const {
   if (!local_.kernel.are_allowed()) return false;
   if (!local_.kernel.are_quick()) return local_.size > 2 && bytes > (gathers_ ? Lockstep::kAreaBytes : 128 * kKiB);
   if (local_.size == 2) return bytes >= 32 * kKiB;
+  if (gathers_) return bytes >= 128 * kKiB;
   const int place = member - (member > root_ ? 1 : 0);
-  return bytes >= (gathers_ ? 128 * kKiB : place % 2 == 0 ? 16 * kKiB : 64 * kKiB);
+  return bytes >= (place % 2 == 0 ? 16 : 64) * kKiB;
 }
 
 // Both ends must come to the same answer.
@@ -239,15 +240,14 @@ Progress Pipes::advance_member() {
     return Progress::done;
   }
   const Pipe pipe = pipe_of(local_.rank);
-  const size_t before = pipe.moved.load(std::memory_order_relaxed);
   const size_t piped_from = lockstep_.aside(local_.rank).piped_from.load(std::memory_order_relaxed);
   if (piped_from == kStillDirect && (gathers_ || is_scattered_directly(local_.rank, bytes)))
     return is_confirmed_ ? advance_directly(pipe) : Progress::stuck;
   const size_t roots_count =
       is_confirmed_ ? lockstep_.table(root_)[local_.rank].moved.load(std::memory_order_acquire) : 0;
-  gathers_ ? fill(pipe, std::max(roots_count, piped_from)) : empty(pipe, roots_count);
-  const size_t after = pipe.moved.load(std::memory_order_relaxed);
-  return progress_of(after == bytes && (is_confirmed_ || may_leave_), moved || after != before);
+  const bool has_copied = gathers_ ? fill(pipe, std::max(roots_count, piped_from)) : empty(pipe, roots_count);
+  const bool is_whole = pipe.moved.load(std::memory_order_relaxed) == bytes;
+  return progress_of(is_whole && (is_confirmed_ || may_leave_), moved || has_copied);
 }
 
 Progress Pipes::advance() {

@@ -41,8 +41,8 @@ class Pipes final : public Path {
   void post_as_root();
   void post_as_member();
   bool confirm();
-  bool fill(const Pipe& pipe, size_t taken) const;
-  bool empty(const Pipe& pipe, size_t filled) const;
+  [[nodiscard]] bool fill(const Pipe& pipe, size_t taken) const;
+  [[nodiscard]] bool empty(const Pipe& pipe, size_t filled) const;
   void publish(const Pipe& pipe, size_t moved) const;
 
   Progress advance_root();

@@ -163,29 +163,38 @@ bool SharedMemoryPath::learn_from_first_step() {
   return longest.has_value();
 }
 
+// Says `done` once the algorithm can take its next step.
+Progress SharedMemoryPath::await_posts() {
+  if (step_ != 1) return progress_of(local_.lockstep.all_posted(), false);
+  if (is_pairwise()) local_.lockstep.prefetch_asides();
+  if (!local_.lockstep.all_posted()) return Progress::stuck;
+  if ((local_.block >= kLeastPeerBufferBytes || is_pairwise()) && agree_on_window()) {
+    local_.lockstep.post();
+    return Progress::moved;
+  }
+  return progress_of(step_ == 0 || learn_from_first_step(), false);
+}
+
+void SharedMemoryPath::take_step() {
+  if (step_ == 0) local_.reducer.post_factor(*local_.call);
+  if (step_ == 0 && is_pairwise()) post_lengths(local_);
+  outcome_ = algorithm_(local_, step_);
+  if (outcome_ == Outcome::posted) ++step_;
+  if (outcome_ == Outcome::leaves) local_.lockstep.leave();
+  if (outcome_ != Outcome::is_refused) return;
+  kernel_has_refused_ = true;
+  begin_again_with_slots();
+}
+
 Progress SharedMemoryPath::advance() {
-  for (Progress progress = Progress::stuck;; progress = Progress::moved) {
+  for (bool moved = false;; moved = true) {
     if (step_ != 0 && outcome_ == Outcome::posted) {
-      if (step_ == 1 && is_pairwise()) local_.lockstep.prefetch_asides();
-      if (!local_.lockstep.all_posted()) return progress;
-      if (step_ == 1 && (local_.block >= kLeastPeerBufferBytes || is_pairwise()) && agree_on_window()) {
-        local_.lockstep.post();
-        continue;
-      }
-      if (step_ == 1 && !learn_from_first_step()) return progress;
-      progress = Progress::moved;
+      if (const Progress posts = await_posts(); posts != Progress::done) return moved ? Progress::moved : posts;
+      moved = true;
     }
-    if (step_ == 0) local_.reducer.post_factor(*local_.call);
-    if (step_ == 0 && is_pairwise()) post_lengths(local_);
-    outcome_ = algorithm_(local_, step_);
-    if (outcome_ == Outcome::is_refused) {
-      kernel_has_refused_ = true;
-      begin_again_with_slots();
-      continue;
-    }
-    if (outcome_ == Outcome::leaves) local_.lockstep.leave();
-    if (outcome_ != Outcome::posted) return outcome_ == Outcome::awaits_filling ? progress : Progress::done;
-    ++step_;
+    take_step();
+    if (outcome_ == Outcome::awaits_filling) return progress_of(false, moved);
+    if (outcome_ == Outcome::leaves || outcome_ == Outcome::complete) return Progress::done;
   }
 }
 

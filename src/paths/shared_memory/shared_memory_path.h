@@ -27,6 +27,8 @@ class SharedMemoryPath final : public Path {
   bool agree_on_window();
   [[nodiscard]] bool is_pairwise() const { return info(local_.call->collective).lengths == Lengths::pairwise; }
   bool learn_from_first_step();
+  Progress await_posts();
+  void take_step();
 
   PathWiring wiring_;
   LocalCall& local_;
