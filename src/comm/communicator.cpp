@@ -214,6 +214,7 @@ void Communicator::run(Call& call) {
     return gpu_.stage_ahead(call, [&] {
       staged_ahead_ = std::make_shared<Request>();
       staged_ahead_->add(scheduler_, call, path, chosen);
+      staged_ahead_->count_as_awaited();
       staged_ahead_->start();
     });
   }

@@ -52,7 +52,7 @@ Request::Schedulers Request::schedulers() const {
 }
 
 void Request::count_as_awaited() {
-  is_only_called_back_ = true;
+  has_no_waiter_ = true;
   for (Operation& operation : operations_) operation.call.has_own_timeout = true;
 }
 
@@ -134,12 +134,14 @@ void Request::start() {
   check_startable(all);
   for (const std::shared_ptr<Scheduler>& scheduler : all) scheduler->membership().context->progress.start();
   // A program may start a call under a lock that its callback or its operator takes.
+  const auto is_plain_collective = [](const Operation& one) {
+    return one.path != nullptr && one.call.placement == Placement::host && one.call.custom == nullptr;
+  };
   const bool begins_here = !callback_ && bytes_ <= kMostBegunByCaller && operations_.size() == 1 &&
-                           operations_.front().call.placement == Placement::host &&
-                           operations_.front().call.custom == nullptr && !in_callback();
+                           is_plain_collective(operations_.front()) && !in_callback();
   WaitingHabit& habit = WaitingHabit::of_this_thread();
   habit.enter(concern_);
-  const bool can_be_awaited = !is_only_called_back_ && !in_callback();
+  const bool can_be_awaited = !has_no_waiter_ && !in_callback();
   const bool returns_at_once = can_be_awaited && habit.is_prompt() && bytes_ < kLeastAlwaysHandedOver;
   claim();
   is_unawaited_.store(can_be_awaited, std::memory_order_relaxed);

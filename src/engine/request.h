@@ -20,7 +20,7 @@ class Request : public std::enable_shared_from_this<Request> {
   // Work that involves no other rank. Each start does it at once.
   void set_local_work(std::function<void()> work) { local_work_ = std::move(work); }
   void set_callback(Callback callback) { callback_ = std::move(callback); }
-  // Its messages can time out only once somebody awaits it. With nothing but a callback, that is from the start.
+  // For one that nobody is going to wait for. It is handed over at once, and its messages can time out from the start.
   void count_as_awaited();
 
   // Both throw, with nothing begun, if it cannot start. `on_stall` runs now and then while nothing moves.
@@ -63,7 +63,7 @@ class Request : public std::enable_shared_from_this<Request> {
   const void* concern_ = nullptr;  // Their one scheduler, or else this request. Only to be compared.
   std::function<void()> local_work_;
   Callback callback_;
-  bool is_only_called_back_ = false;
+  bool has_no_waiter_ = false;
   uint64_t creator_ = process_identity();
 
   std::atomic<size_t> remaining_ = 0;

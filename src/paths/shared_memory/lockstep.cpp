@@ -22,7 +22,10 @@ void Lockstep::examine(int from) {
   const Post& post = post_of(from, step_);
   if (post.signature != signature_ || without_mark(post.stamp) != without_mark(stamp_))
     throw Disagreement(membership_.roster.local_ranks[from], post.stamp, post.signature);
-  if (Mark(post.stamp >> kMarkShift) == Mark::on_gpu) throw PeerIsOnGpu();
+  if (Mark(post.stamp >> kMarkShift) == Mark::on_gpu) {
+    membership_.doorbells.ring_all();
+    throw PeerIsOnGpu();
+  }
   marks_differed_ = true;
 }
 

@@ -32,7 +32,9 @@ class Lockstep final : Remainder {
   static constexpr size_t kNoteBytes = Post::kNoteBytes;
   static constexpr size_t kAreaBytes = 512 * kKiB;
 
-  static size_t bytes_for(int local_ranks) { return packed_bytes(local_ranks) + size_t(local_ranks) * kRankBytes; }
+  static size_t bytes_for(int local_ranks) {
+    return packed_bytes(local_ranks) + size_t(local_ranks) * (kRankBytes + 2 * table_bytes(local_ranks));
+  }
   Lockstep(std::byte* memory, const PathWiring& wiring);
 
   [[nodiscard]] int rank() const { return rank_; }
@@ -97,12 +99,13 @@ class Lockstep final : Remainder {
     bool all = true;
     for (int from = 0; from < size_; ++from) all &= has_posted(from);
     if (!all) return false;
-    // Nobody reads the next post now. Taking its line back overlaps with whatever the rank does until then.
-    prefetch_to_write(&post_of(rank_, step_ + 1));
-    membership_.doorbells.ring_all();
     for (int from = 0; from < size_; ++from) {
       if (from != rank_ && !post_of(from, step_).is_for(stamp_, signature_)) examine(from);
     }
+    // Nobody reads the next post now. Taking its line back overlaps with whatever the rank does until then. Not
+    // earlier: right behind the test above, a wrong guess of the processor could take it from ranks that still read it.
+    prefetch_to_write(&post_of(rank_, step_ + 1));
+    membership_.doorbells.ring_all();
     return true;
   }
 
@@ -124,19 +127,18 @@ class Lockstep final : Remainder {
 
  private:
   static constexpr size_t kSlotsBytes = 256 * kKiB;
-  static constexpr size_t kTableBytes = kMostLocalRanks * sizeof(BlockEntry);
   static constexpr int kMarkShift = 62;
 
   static constexpr size_t kPackedBoxBytes = 128;
   // The odd lines keep the ranks' posts, and the areas that one reduction reads side by side, in different cache sets.
-  static constexpr size_t kRankBytes =
-      2 * sizeof(Post) + 2 * kAreaBytes + kSlotsBytes + 2 * kTableBytes + 2 * kCacheLine;
+  static constexpr size_t kRankBytes = 2 * sizeof(Post) + 2 * kAreaBytes + kSlotsBytes + 2 * kCacheLine;
 
   struct PackedPost {
     Post post;
     std::array<std::byte, kPackedBoxBytes> box;
   };
 
+  static size_t table_bytes(int local_ranks) { return round_up(local_ranks * sizeof(BlockEntry), 2 * kCacheLine); }
   static Stamp without_mark(Stamp stamp) { return stamp % (Stamp{1} << kMarkShift); }
   static size_t packed_bytes(int local_ranks) { return round_up(2 * local_ranks * sizeof(PackedPost), 4 * kKiB); }
   [[nodiscard]] PackedPost& packed(int rank, uint64_t step) const { return packed_[2 * rank + step % 2]; }
@@ -162,7 +164,7 @@ class Lockstep final : Remainder {
     return part_of(rank) + 2 * sizeof(Post) + 2 * kAreaBytes + index * slot_bytes_;
   }
   [[nodiscard]] BlockEntry* table_of(int rank, uint64_t step) const {
-    return reinterpret_cast<BlockEntry*>(slot(rank, 0) + kSlotsBytes) + step % 2 * round_up(size_, 4);
+    return reinterpret_cast<BlockEntry*>(part_of(size_) + (2 * size_t(rank) + step % 2) * table_bytes(size_));
   }
   void examine(int from);
 
