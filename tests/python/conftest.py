@@ -18,7 +18,8 @@ def run():
     def run(*command, **variables):
         programs = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
         loopback = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo", "UNISONO_TIMEOUT": "120"}
-        environment = os.environ | loopback | {"PATH": programs, "PYTHONPATH": str(ROOT / "examples")} | variables
+        modules = ":".join(filter(None, [str(ROOT / "examples"), os.environ.get("PYTHONPATH")]))
+        environment = os.environ | loopback | {"PATH": programs, "PYTHONPATH": modules} | variables
         done = subprocess.run(
             ["timeout", "600", *map(str, command)], env=environment, cwd=ROOT, capture_output=True, text=True
         )
