@@ -74,8 +74,8 @@ unisono_layer(membership USES bootstrap runtime
           roster.cpp)
 
 unisono_layer(engine USES membership reduce route
-  SOURCES backoff.cpp executor.cpp kernel_copies.cpp message_examination.cpp message_queue.cpp request.cpp scheduler.cpp
-          tracer.cpp watchdog.cpp)
+  SOURCES backoff.cpp executor.cpp kernel_copies.cpp message_examination.cpp message_queue.cpp
+          message_shortcuts.cpp request.cpp scheduler.cpp tracer.cpp watchdog.cpp)
 target_link_libraries(unisono_engine PRIVATE nlohmann_json::nlohmann_json)
 if(UNISONO_NVTX_HEADERS)
   target_include_directories(unisono_engine SYSTEM PRIVATE ${UNISONO_NVTX_HEADERS})

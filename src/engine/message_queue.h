@@ -9,6 +9,20 @@
 
 namespace unisono::impl {
 
+// Even an empty message takes up room at the receiver.
+inline size_t eager_cost(size_t bytes) { return std::max<size_t>(bytes, 1); }
+
+// In a map by tag and ticket.
+template <class Map>
+auto find_first(Map& by_tag, int tag) {
+  const auto first = by_tag.lower_bound({tag, 0});
+  return first != by_tag.end() && first->first.first == tag ? first : by_tag.end();
+}
+
+inline bool fits(const Envelope& envelope, const Call& receive) {
+  return envelope.count == receive.count && envelope.type == receive.type;
+}
+
 // Tagged sends and receives.
 //
 // A short message is eager: it goes at once, as long as the receiver holds little of this sender's. Any other says that
