@@ -8,10 +8,6 @@ Span piece_of_block(const LocalCall& local, size_t step, size_t age) {
   return step < age ? Span{0, 0} : part_of(local.block, local.piece, step - age);
 }
 
-void copy_outbox(const LocalCall& local, std::byte* to, const std::byte* from, size_t bytes, bool streaming) {
-  streaming ? copy_streaming(to, from, bytes) : local.copy_shared(to, from, bytes);
-}
-
 // Puts a piece of each rank's block into that rank's slot.
 void deal_out(const LocalCall& local, Span piece) {
   for (int nth = 1; nth < local.size && piece.bytes != 0; ++nth) {
@@ -55,7 +51,7 @@ void fill_outbox(const LocalCall& local, Span piece, bool streaming) {
   local.lockstep.post_unfilled();
   for (size_t filled = 0; filled < piece.bytes;) {
     const size_t bytes = std::min(part, piece.bytes - filled);
-    copy_outbox(local, outbox + filled, local.call->in + piece.offset + filled, bytes, streaming);
+    local.copy_shared(outbox + filled, local.call->in + piece.offset + filled, bytes, streaming);
     local.lockstep.report_filled(filled += bytes);
   }
 }
@@ -214,7 +210,7 @@ Outcome all_gather(LocalCall& local, size_t step) {
 
 Outcome broadcast(LocalCall& local, size_t step) {
   return spread(local, step, [&](const std::byte* from, size_t bytes) {
-    copy_outbox(local, local.call->out + local.received, from, bytes, local.streaming);
+    local.copy_shared(local.call->out + local.received, from, bytes, local.streaming);
   });
 }
 

@@ -44,6 +44,10 @@ struct LocalCall {
     exceeds_cache || !cache_habits().overwrites ? copy_ahead(to, from, bytes) : copy_plain(to, from, bytes);
   }
 
+  void copy_shared(std::byte* to, const std::byte* from, size_t bytes, bool past_the_cache) const {
+    past_the_cache ? copy_streaming(to, from, bytes) : copy_shared(to, from, bytes);
+  }
+
   [[nodiscard]] Outcome post() const {
     lockstep.post();
     return Outcome::posted;

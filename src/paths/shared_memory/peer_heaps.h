@@ -25,6 +25,12 @@ struct BufferKeys {
 };
 static_assert(sizeof(BufferKeys) <= Post::kNoteBytes);
 
+// The process imports each heap once, for all its communicators. Null where the system forbids it.
+inline std::shared_ptr<const Region> import_heap(const Membership& membership, int rank, const Region::Handle& heap) {
+  const Member& owner = membership.roster.member(rank);
+  return membership.context->regions.find_or_make(owner.process, [&] { return Region::import(owner.pid, heap); });
+}
+
 // The heaps of single other ranks, for calls in which only two ranks need to reach each other.
 class PeerHeaps {
  public:
@@ -34,12 +40,9 @@ class PeerHeaps {
   std::byte* find(int rank, const BufferKeys& keys, uintptr_t address, size_t bytes) {
     if (membership_.roster.is_in_this_process(rank)) return std::bit_cast<std::byte*>(address);
     if (!keys.is_in_heap()) return nullptr;
-    const Member& owner = membership_.roster.member(rank);
     const auto [entry, is_new] = heaps_.try_emplace(rank);
     std::shared_ptr<const Region>& heap = entry->second;
-    if (is_new)
-      heap = membership_.context->regions.find_or_make(owner.process,
-                                                       [&] { return Region::import(owner.pid, keys.heap); });
+    if (is_new) heap = import_heap(membership_, rank, keys.heap);
     const uintptr_t offset = address - keys.heap_base;
     return heap && offset < heap->bytes() && bytes <= heap->bytes() - offset ? heap->base() + offset : nullptr;
   }

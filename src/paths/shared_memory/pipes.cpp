@@ -135,8 +135,7 @@ bool Pipes::fill(const Pipe& pipe, size_t taken) const {
     for (size_t filled = first; filled < end;) {
       const size_t place = filled % pipe.capacity;
       const size_t bytes = std::min({part, end - filled, pipe.capacity - place});
-      streaming ? copy_streaming(pipe.ring + place, pipe.block + filled, bytes)
-                : local_.copy_shared(pipe.ring + place, pipe.block + filled, bytes);
+      local_.copy_shared(pipe.ring + place, pipe.block + filled, bytes, streaming);
       publish(pipe, filled += bytes);
     }
   });
@@ -148,8 +147,7 @@ bool Pipes::empty(const Pipe& pipe, size_t filled) const {
   for (size_t taken = first; taken < filled;) {
     const size_t place = taken % pipe.capacity;
     const size_t bytes = std::min({64 * kKiB, filled - taken, pipe.capacity - place});
-    local_.streaming ? copy_streaming(pipe.block + taken, pipe.ring + place, bytes)
-                     : local_.copy_shared(pipe.block + taken, pipe.ring + place, bytes);
+    local_.copy_shared(pipe.block + taken, pipe.ring + place, bytes, local_.streaming);
     publish(pipe, taken += bytes);
   }
   return first < filled;

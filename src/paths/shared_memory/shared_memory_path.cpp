@@ -3,6 +3,7 @@
 #include "paths/shared_memory/algorithms.h"
 #include "paths/shared_memory/lengths.h"
 #include "paths/shared_memory/loan.h"
+#include "paths/shared_memory/peer_heaps.h"
 
 namespace unisono::impl {
 namespace {
@@ -115,7 +116,7 @@ bool SharedMemoryPath::prefers_kernel() const {
          (bytes * local_.size <= last_level_cache_ || wiring_.settings.kernel_copy == Usage::force);
 }
 
-// Returns whether this rank reaches all heaps. The process imports each once, for all its communicators.
+// Returns whether this rank reaches all heaps.
 bool SharedMemoryPath::open_window() {
   const Roster& roster = wiring_.membership.roster;
   for (int rank = 0; rank < local_.size; ++rank) {
@@ -123,10 +124,8 @@ bool SharedMemoryPath::open_window() {
       local_.window.attach(rank, local_.heap->region());
       continue;
     }
-    const Member& owner = roster.member(rank);
     const auto& places = *reinterpret_cast<const BufferPlaces*>(local_.lockstep.inbox(rank, sizeof(BufferPlaces)));
-    std::shared_ptr<const Region> heap = wiring_.membership.context->regions.find_or_make(
-        owner.process, [&] { return Region::import(owner.pid, places.heap); });
+    std::shared_ptr<const Region> heap = import_heap(wiring_.membership, rank, places.heap);
     if (!heap) return false;
     local_.window.attach(rank, std::move(heap));
   }
