@@ -50,6 +50,8 @@ Socket BootstrapClient::reach(const BootstrapPlace& place, Log log) {
       if (state == Connector::State::refused) ++refusals;
       problems += fmt::format("\n  {}: {}", address.to_string(), connector.problem());
     }
+    // This rank's own socket may have taken the descriptor that its server needs in order to answer.
+    if (const std::optional<Error> error = server_ ? server_->error() : std::nullopt) throw Error(*error);
     if (refusals == place.addresses.size()) fail(UNISONO_INVALID_SETTING, "cannot join the job{}", problems);
     const Seconds waited = stopwatch.elapsed();
     if (waited >= patience_.timeout) {

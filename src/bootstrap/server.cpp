@@ -154,6 +154,8 @@ void BootstrapServer::watch_time() {
 
 void BootstrapServer::end_with(const Error& error) {
   if (failure_) return;
+  error_ = error;
+  has_error_ = true;
   failure_ = MessageStream::frame(pack_failed_round(error));
   for (auto& [rank, client] : clients_) client.stream.send(failure_);
 }

@@ -28,6 +28,9 @@ class BootstrapServer {
   // Every rank has hung up, or nobody came in time.
   [[nodiscard]] bool finished() const { return finished_; }
 
+  // What has ended set-up, if anything has. Any thread may ask.
+  [[nodiscard]] std::optional<Error> error() const { return has_error_ ? error_ : std::nullopt; }
+
  private:
   struct Client {
     MessageStream stream;
@@ -61,6 +64,8 @@ class BootstrapServer {
   std::optional<Alarm> spare_descriptor_{std::in_place};  // To tell the ranks with, if the process runs out.
   std::atomic<bool> closing_ = false;
   std::atomic<bool> finished_ = false;
+  std::optional<Error> error_;  // Written once, before the flag.
+  std::atomic<bool> has_error_ = false;
   std::thread thread_;
 };
 
