@@ -49,6 +49,14 @@ if(UNISONO_NVTX_HEADERS)
   add_dependencies(program_tests nvtx_listener)
 endif()
 
+# A folder may describe its own programs.
+file(GLOB described RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS */CMakeLists.txt)
+list(TRANSFORM described REPLACE "/.*" "")
+list(REMOVE_ITEM described dropin)
+foreach(folder ${described})
+  add_subdirectory(${folder})
+endforeach()
+
 # Compiled in every build, so that it keeps up with the code, and linked where libFuzzer is.
 add_library(fuzz_target OBJECT fuzz/parsers.cpp)
 target_include_directories(fuzz_target PRIVATE .)
