@@ -14,6 +14,7 @@ constexpr std::array<std::string_view, 3> kLogLevelNames{"off", "warn", "info"};
 
 constexpr std::array<std::string_view, 3> kUsageNames{"off", "auto", "force"};
 constexpr std::array<std::string_view, 2> kSwitchNames{"0", "1"};
+constexpr std::array<std::string_view, 2> kQuorumNames{"closed", "strict"};
 
 // What people type to turn something off or on, or to leave the choice to the library.
 constexpr std::array<std::string_view, 7> kOffWords{"0", "off", "no", "false", "none", "disable", "disabled"};
@@ -63,16 +64,13 @@ void parse_transports(std::string_view text, Settings& settings) {
   settings.transports = chosen;
 }
 
-void parse_timeout(std::string_view text, Settings& settings) {
+Seconds parse_time(std::string_view text) {
   static const std::map<std::string_view, Seconds> units{
       {"", 1s},      {"ms", 1ms},      {"s", 1s},         {"sec", 1s}, {"second", 1s}, {"seconds", 1s}, {"m", 1min},
       {"min", 1min}, {"minute", 1min}, {"minutes", 1min}, {"h", 1h},   {"hour", 1h},   {"hours", 1h}};
   constexpr std::array<std::string_view, 6> kNeverWords{"never", "inf", "infinite", "infinity", "none", "off"};
   const std::string lower = lowercase(text);
-  if (is_among(lower, kNeverWords)) {
-    settings.timeout = Seconds(std::numeric_limits<double>::infinity());
-    return;
-  }
+  if (is_among(lower, kNeverWords)) return Seconds(std::numeric_limits<double>::infinity());
   const size_t unit_start = lower.find_last_of("0123456789.") + 1;
   const std::optional<double> number = parse_number<double>(std::string_view(lower).substr(0, unit_start));
   const auto unit = units.find(trim(std::string_view(lower).substr(unit_start)));
@@ -80,7 +78,7 @@ void parse_timeout(std::string_view text, Settings& settings) {
   if (!number || !(*number > 0) || unit == units.end()) {
     fail(UNISONO_INVALID_SETTING, "expected seconds above zero (90, 0.5), a time with a unit (500ms, 10min) or never");
   }
-  settings.timeout = *number * unit->second;
+  return *number * unit->second;
 }
 
 struct Entry {
@@ -133,7 +131,16 @@ constexpr std::array kEntries{
           [](std::string_view text, Settings& settings) {
             if (!is_among(text, kOffWords)) settings.trace = text;
           }},
-    Entry{"UNISONO_TIMEOUT", "1800", "Seconds without progress before a call fails, or never.", parse_timeout},
+    Entry{"UNISONO_TIMEOUT", "1800", "Seconds without progress before a call fails, or never.",
+          [](std::string_view text, Settings& settings) { settings.timeout = parse_time(text); }},
+    Entry{"UNISONO_HOST_TIMEOUT", "",
+          "Seconds for which a host may be unreachable before it counts as lost. Default: the call's timeout.",
+          [](std::string_view text, Settings& settings) {
+            if (!is_among(text, kAnyWords)) settings.host_timeout = parse_time(text);
+          }},
+    Entry{
+        "UNISONO_QUORUM", "closed", "closed: a connection that ends and cannot be reopened proves a death. strict: no.",
+        [](std::string_view text, Settings& settings) { settings.quorum = Quorum(parse_choice(text, kQuorumNames)); }},
     Entry{"UNISONO_LOG", "warn", "What goes to standard error: off, warn or info.",
           [](std::string_view text, Settings& settings) {
             settings.log = lowercase(text) == "warning"
@@ -195,6 +202,7 @@ std::string describe_shared_settings(const Settings& settings) {
     if (settings.transports[kind]) transports.push_back(kTransportNames[kind]);
   }
   std::string text = fmt::format("UNISONO_TRANSPORTS={}", join(transports, ","));
+  if (settings.quorum == Quorum::strict) text += " UNISONO_QUORUM=strict";
   if (!settings.reproducible) text += " UNISONO_REPRODUCIBLE=0";
   if (settings.kernel_copy != Usage::automatic)
     text += fmt::format(" UNISONO_KERNEL_COPY={}", kUsageNames[size_t(settings.kernel_copy)]);

@@ -27,6 +27,9 @@ struct BootstrapAddress {
 
 enum class Usage { off, automatic, force };
 
+// Whether a connection that is closed and cannot be reopened proves a death.
+enum class Quorum { closed, strict };
+
 struct IdleHook {
   unisono_idle_function function = nullptr;
   void* context = nullptr;
@@ -41,6 +44,8 @@ struct Settings {
   std::vector<std::string> interfaces;
   std::string tune;  // Read by plans/tuning.h, which knows the algorithms.
   Seconds timeout{};
+  std::optional<Seconds> host_timeout;
+  Quorum quorum = Quorum::closed;
   LogLevel log = LogLevel::warn;
   bool reproducible = true;
   std::string nccl_library;
