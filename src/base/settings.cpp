@@ -14,6 +14,7 @@ constexpr std::array<std::string_view, 3> kLogLevelNames{"off", "warn", "info"};
 
 constexpr std::array<std::string_view, 3> kUsageNames{"off", "auto", "force"};
 constexpr std::array<std::string_view, 2> kSwitchNames{"0", "1"};
+constexpr std::array<std::string_view, 2> kOffOrOn{"off", "on"};
 constexpr std::array<std::string_view, 2> kQuorumNames{"closed", "strict"};
 
 // What people type to turn something off or on, or to leave the choice to the library.
@@ -54,6 +55,17 @@ void parse_address(std::string_view text, Settings& settings) {
   }
   settings.address = {std::string(host), uint16_t(parse_between(trim(text.substr(colon + 1)), 1, 65535, "a port"))};
 }
+
+void parse_ports(std::string_view text, Settings& settings) {
+  if (is_among(text, kAnyWords)) return;
+  const size_t dash = text.find_first_of("-:");
+  const int first = parse_between(trim(text.substr(0, dash)), 1, 65535, "a range such as 50000-50099, of ports");
+  const int last =
+      dash == std::string_view::npos ? first : parse_between(trim(text.substr(dash + 1)), first, 65535, "a last port");
+  settings.ports = {uint16_t(first), uint16_t(last)};
+}
+
+void read_elsewhere(std::string_view /*text*/, Settings& /*settings*/) {}
 
 void parse_transports(std::string_view text, Settings& settings) {
   std::bitset<kTransportNames.size()> chosen;
@@ -104,6 +116,9 @@ constexpr std::array kEntries{
             if (is_among(text, kAnyWords)) return;
             for (const std::string_view name : split(text, ", \t")) settings.interfaces.emplace_back(name);
           }},
+    Entry{"UNISONO_PORTS", "", "The ports to listen on, such as 50000-50099. Default: any.", parse_ports},
+    Entry{"UNISONO_ENCRYPT", "off", "on: all that passes between hosts is TLS 1.3, keyed from the job's secret.",
+          [](std::string_view text, Settings& settings) { settings.encrypt = parse_level(text, kOffOrOn, 1) != 0; }},
     Entry{"UNISONO_TUNE", "", "Algorithms to use, such as all_reduce:bytes=0-64K:ranks=8-:doubling;broadcast:chain.",
           [](std::string_view text, Settings& settings) {
             if (!is_among(text, kOffWords) && !is_among(text, kAnyWords)) settings.tune = text;
@@ -141,6 +156,10 @@ constexpr std::array kEntries{
     Entry{
         "UNISONO_QUORUM", "closed", "closed: a connection that ends and cannot be reopened proves a death. strict: no.",
         [](std::string_view text, Settings& settings) { settings.quorum = Quorum(parse_choice(text, kQuorumNames)); }},
+    Entry{"UNISONO_TORCH_REPLACE", "", "PyTorch's backends that Unisono stands in for: gloo,nccl. Default: none.",
+          read_elsewhere},
+    Entry{"UNISONO_MPI_TRANSPORT", "", "What carries the MPI drop-in's data between hosts: mpi or own.",
+          read_elsewhere},
     Entry{"UNISONO_LOG", "warn", "What goes to standard error: off, warn or info.",
           [](std::string_view text, Settings& settings) {
             settings.log = lowercase(text) == "warning"
@@ -203,6 +222,7 @@ std::string describe_shared_settings(const Settings& settings) {
   }
   std::string text = fmt::format("UNISONO_TRANSPORTS={}", join(transports, ","));
   if (settings.quorum == Quorum::strict) text += " UNISONO_QUORUM=strict";
+  if (settings.encrypt) text += " UNISONO_ENCRYPT=on";
   if (!settings.reproducible) text += " UNISONO_REPRODUCIBLE=0";
   if (settings.kernel_copy != Usage::automatic)
     text += fmt::format(" UNISONO_KERNEL_COPY={}", kUsageNames[size_t(settings.kernel_copy)]);

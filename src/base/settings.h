@@ -25,6 +25,12 @@ struct BootstrapAddress {
   std::optional<uint16_t> port;
 };
 
+// The ports on which a listener may choose. All zero: any.
+struct PortRange {
+  uint16_t first = 0;
+  uint16_t last = 0;
+};
+
 enum class Usage { off, automatic, force };
 
 // Whether a connection that is closed and cannot be reopened proves a death.
@@ -42,6 +48,8 @@ struct Settings {
   std::string token;
   std::bitset<6> transports;
   std::vector<std::string> interfaces;
+  PortRange ports;
+  bool encrypt = false;
   std::string tune;  // Read by plans/tuning.h, which knows the algorithms.
   Seconds timeout{};
   std::optional<Seconds> host_timeout;

@@ -54,6 +54,23 @@ TEST(Settings, AddressesHaveThreeForms) {
   }
 }
 
+TEST(Settings, PortsAreOneOrARange) {
+  for (const char* text : {"50000-50099", "50000 - 50099", "50000:50099"}) {
+    EXPECT_EQ(accepted("UNISONO_PORTS", text).ports.first, 50000);
+    EXPECT_EQ(accepted("UNISONO_PORTS", text).ports.last, 50099);
+  }
+  EXPECT_EQ(accepted("UNISONO_PORTS", "65535").ports.last, 65535);
+  EXPECT_EQ(accepted("UNISONO_PORTS", "Any").ports.first, 0);
+  for (const char* text : {"0-10", "9-8", "1-65536", "-5", "5-", "http", "1-2-3"})
+    EXPECT_THAT(complaint("UNISONO_PORTS", text), HasSubstr("expected")) << text;
+}
+
+TEST(Settings, EncryptionIsOffUnlessAskedFor) {
+  EXPECT_FALSE(read_settings({}).encrypt);
+  for (const char* text : {"on", "ON", "1", "True"}) EXPECT_TRUE(accepted("UNISONO_ENCRYPT", text).encrypt);
+  EXPECT_THAT(complaint("UNISONO_ENCRYPT", "tls"), HasSubstr("is not one of off, on"));
+}
+
 TEST(Settings, EveryBadValueIsNamed) {
   const Settings settings =
       read_settings({{"UNISONO_ADDRESS", "one"}, {"UNISONO_LOG", "loud"}, {"UNISONO_TIMOUT", "5"}});
