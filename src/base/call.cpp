@@ -31,6 +31,12 @@ std::string describe(const Signature& signature, std::optional<int> peer) {
     parts.emplace_back(kTypes[signature.type].name);
   }
   if (collective.reduces) parts.emplace_back(name_op(signature.op));
+  if (is_over_parts(signature.collective)) {
+    const uint32_t out_type = signature.parts.out_type;
+    if (out_type != signature.type && out_type < kTypes.size())
+      parts.push_back(fmt::format("output of {}", kTypes[out_type].name));
+    if (const uint32_t total = signature.parts.total; total != 0) parts.push_back(fmt::format("total={}", total));
+  }
   if (collective.root != Root::none) parts.push_back(fmt::format("root={}", signature.root));
   if (peer) parts.push_back(fmt::format("peer={}", *peer));
   const char* place = signature.placement == Placement::cuda ? " on the GPU" : " in a CUDA graph";

@@ -38,15 +38,29 @@ enum class Collective : uint8_t {
   all_gatherv,
   reduce_scatterv,
   all_to_allv,
-  split,  // These three only name a call whose steps are others.
+  all_reduce_parts,
+  reduce_scatter_parts,
+  split,  // These, up to send, only name a call whose steps are others.
   duplicate,
   subset,
+  grow,
+  reshard,
+  reshard_run,
+  window,
+  window_put,
+  window_get,
+  window_signal,
+  window_wait,
+  window_destroy,
   send,
   receive,
 };
 
 // Those that have kernels and NCCL calls of their own, and the shortest way through shared memory.
 constexpr bool is_basic(Collective collective) { return collective <= Collective::barrier; }
+constexpr bool is_over_parts(Collective collective) {
+  return collective == Collective::all_reduce_parts || collective == Collective::reduce_scatter_parts;
+}
 constexpr bool is_message(Collective collective) { return collective >= Collective::send; }
 
 // Those in which a rank may hear from nobody, and so cannot know that the others made the same call.
@@ -72,7 +86,7 @@ struct CollectiveInfo {
 };
 
 // Indexed by Collective.
-inline constexpr std::array<CollectiveInfo, 23> kCollectives{{
+inline constexpr std::array<CollectiveInfo, 34> kCollectives{{
     {"all_reduce", Extent::one_block, Extent::one_block, true},
     {"reduce_scatter", Extent::block_per_rank, Extent::one_block, true},
     {"all_gather", Extent::one_block, Extent::block_per_rank},
@@ -91,9 +105,20 @@ inline constexpr std::array<CollectiveInfo, 23> kCollectives{{
     {"all_gatherv", Extent::one_block, Extent::block_per_rank, false, Root::none, Lengths::shared},
     {"reduce_scatterv", Extent::block_per_rank, Extent::one_block, true, Root::none, Lengths::shared},
     {"all_to_allv", Extent::block_per_rank, Extent::block_per_rank, false, Root::none, Lengths::pairwise},
+    {"all_reduce_parts", Extent::one_block, Extent::one_block, true},  // The input's extent is that of each part.
+    {"reduce_scatter_parts", Extent::block_per_rank, Extent::one_block, true},
     {"split", Extent::none, Extent::none},
     {"duplicate", Extent::none, Extent::none},
     {"subset", Extent::none, Extent::none},
+    {"grow", Extent::none, Extent::none},
+    {"reshard", Extent::none, Extent::none},
+    {"reshard_run", Extent::none, Extent::none},
+    {"window", Extent::none, Extent::none},
+    {"window_put", Extent::none, Extent::none},
+    {"window_get", Extent::none, Extent::none},
+    {"window_signal", Extent::none, Extent::none},
+    {"window_wait", Extent::none, Extent::none},
+    {"window_destroy", Extent::none, Extent::none},
     {"send", Extent::one_block, Extent::none},
     {"receive", Extent::none, Extent::one_block},
 }};
@@ -107,6 +132,14 @@ constexpr size_t block_count(Extent extent, int ranks) {
 
 enum class Placement : uint8_t { host, cuda, cuda_graph };
 
+inline constexpr size_t kMostParts = (size_t{1} << 24) - 1;
+
+// What ranks must agree on in a reduction over parts, besides what they must in any.
+struct PartsTerms {
+  uint32_t total : 24;  // Zero if the caller does not say.
+  uint32_t out_type : 8;
+};
+
 // All that ranks must agree on in a call. It is small enough to travel whole with every frame, so a mismatch is seen
 // before any payload is used, and can be spelled out.
 struct Signature {
@@ -114,6 +147,7 @@ struct Signature {
   union {
     int32_t root = 0;
     uint32_t lengths_digest;  // Collectives with Lengths::shared have this in place of a root.
+    PartsTerms parts;
   };
   Collective collective = Collective::barrier;
   uint8_t type = 0;
@@ -162,6 +196,16 @@ struct Blocks {
   const size_t* offsets = nullptr;
 };
 
+// A rank's parts of a reduction.
+struct Parts {
+  enum Source : uint32_t { in_input, behind_pointers, in_accumulator };
+
+  const void* holder = nullptr;  // The array of pointers, or the accumulator.
+  uint32_t held : 30 = 0;
+  Source source : 2 = in_input;
+  PartsTerms terms{};
+};
+
 // As the user gave them.
 struct Arguments {
   Collective collective = Collective::barrier;
@@ -175,6 +219,7 @@ struct Arguments {
   int tag = 0;
   Blocks in_blocks{};
   Blocks out_blocks{};
+  Parts parts{};
 };
 
 // What CUDA says about a call that is for the GPU.
@@ -221,6 +266,11 @@ struct Call : Arguments {
   [[nodiscard]] size_t block_bytes() const { return count * element_size(); }
 };
 
+// The bytes of each part, in a reduction over parts.
+inline size_t part_bytes(const Call& call, int ranks) {
+  return call.block_bytes() * block_count(info(call.collective).in, ranks);
+}
+
 // The bytes of this rank's larger buffer.
 inline size_t payload_bytes(const Call& call, int ranks) {
   const auto count = [&](const void* buffer, Extent extent, const Blocks& blocks) {
@@ -229,7 +279,8 @@ inline size_t payload_bytes(const Call& call, int ranks) {
   };
   const CollectiveInfo& collective = info(call.collective);
   return call.element_size() *
-         std::max(count(call.in, collective.in, call.in_blocks), count(call.out, collective.out, call.out_blocks));
+         std::max(count(call.in, collective.in, call.in_blocks) * std::max<size_t>(1, call.parts.held),
+                  count(call.out, collective.out, call.out_blocks));
 }
 
 // Thrown by a path that sees another rank in a different call. The engine then finds out who called what.

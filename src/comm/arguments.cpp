@@ -6,6 +6,7 @@
 #include "base/bytes.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "reduce/accumulator.h"
 
 namespace unisono::impl {
 namespace {
@@ -199,6 +200,53 @@ bool are_plainly_valid_blocks(const Call& call, size_t in_blocks, size_t out_blo
     validate_varied_blocks(call, in_blocks, out_blocks, rank);
 }
 
+void refuse_scaled_sum(const Call& call) {
+  if (call.signature.op == kScaledSumCode)
+    fail(UNISONO_INVALID_ARGUMENT, "a scaled sum has one factor per rank, and so no form over parts");
+}
+
+void validate_output_type(const Call& call, unisono_type out_type) {
+  if (out_type == call.type) return;
+  if (call.has_function())
+    fail(UNISONO_INVALID_ARGUMENT, "with the user's operator, the output must have the parts' type");
+  if (kTypes[call.type].ops == kFloatOps && kTypes[out_type].ops == kFloatOps && out_type != UNISONO_FLOAT64) return;
+  fail(UNISONO_INVALID_ARGUMENT,
+       "parts of {} cannot have an output of {}. Only real floats are converted, and to at most 32 bits.",
+       kTypes[call.type].name, kTypes[out_type].name);
+}
+
+void validate_accumulator(const Call& call, const Accumulator& accumulator, size_t blocks) {
+  const Call& own = accumulator.call();
+  if (own.count != call.count * blocks) {
+    fail(UNISONO_INVALID_ARGUMENT, "the accumulator's parts have {} elements, but the call needs {}", own.count,
+         call.count * blocks);
+  }
+  if (own.op != call.op) fail(UNISONO_INVALID_ARGUMENT, "the accumulator was made for another operator");
+}
+
+[[gnu::noinline]] void admit_parts(Call& call, size_t blocks, int rank) {
+  const Parts& parts = call.parts;
+  const auto out_type = unisono_type(parts.terms.out_type);
+  call.signature.parts = parts.terms;
+  refuse_scaled_sum(call);
+  validate_output_type(call, out_type);
+  const Range out = validate_buffer("output", call.out, out_type, call.count, 1);
+  if (parts.source == Parts::in_accumulator)
+    return validate_accumulator(call, *static_cast<const Accumulator*>(parts.holder), blocks);
+  const auto validate_rows = [&](const void* data, size_t rows) {
+    const Range in = validate_buffer("input", data, call.type, call.count, rows * blocks);
+    if (!in.overlaps(out)) return;
+    const size_t own_block = blocks == 1 ? 0 : rank * out.bytes;
+    if (out_type == call.type && out.begin >= in.begin && (out.begin - in.begin) % (blocks * out.bytes) == own_block)
+      return;
+    fail(UNISONO_INVALID_ARGUMENT,
+         "the parts and the output partly overlap. In place, the output is {}one of the parts.",
+         blocks == 1 ? "" : "this rank's block of ");
+  };
+  if (parts.source == Parts::in_input) return validate_rows(call.in, parts.held);
+  for (const void* part : std::span(static_cast<const void* const*>(parts.holder), parts.held)) validate_rows(part, 1);
+}
+
 }  // namespace
 
 void admit(Call& call, int rank, int ranks) {
@@ -228,8 +276,22 @@ void admit(Call& call, int rank, int ranks) {
     call.out_blocks = {};
   }
   if (collective.lengths != Lengths::equal) return admit_varied(call, in_blocks, out_blocks, rank, ranks);
+  if (is_over_parts(call.collective)) return admit_parts(call, in_blocks, rank);
   call.in_place = call.in == call.out;
   if (!are_plainly_valid(call, in_blocks, out_blocks)) validate_equal_blocks(call, in_blocks, out_blocks, rank);
 }
+
+void admit_accumulator(const Call& call) {
+  Call without_buffers = call;
+  without_buffers.count = 0;
+  admit(without_buffers, 0, 1);
+  refuse_scaled_sum(without_buffers);
+  if (call.custom != nullptr) validate_custom_op(call, 1);
+  if (call.count > PTRDIFF_MAX / std::max(sizeof(float), call.element_size()))
+    fail(UNISONO_INVALID_ARGUMENT, "the size of a part overflows: {} elements of {}", call.count,
+         kTypes[call.type].name);
+}
+
+void admit_part(const Call& call) { validate_buffer("part", call.in, call.type, call.count, 1); }
 
 }  // namespace unisono::impl

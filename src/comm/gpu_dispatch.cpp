@@ -2,6 +2,7 @@
 
 #include "engine/executor.h"
 #include "paths/shared_memory/loan.h"
+#include "paths/staged/staged_parts.h"
 
 namespace unisono::impl {
 namespace {
@@ -17,6 +18,31 @@ constexpr size_t kMessageChunkBytes = 512 * kKiB;
 Steps copy_in(const std::vector<std::byte>& data, std::byte* to) {
   std::copy(data.begin(), data.end(), to);
   co_return;
+}
+
+// Parts and output differ in length and type, so CUDA is asked about them as two blocks of bytes.
+void locate_parts(Call& call, int ranks) {
+  const bool has_pointers = call.parts.source == Parts::behind_pointers;
+  const size_t in_bytes = call.in != nullptr ? part_bytes(call, ranks) * (has_pointers ? 1 : call.parts.held) : 0;
+  const size_t out_bytes = call.count * kTypes[call.parts.terms.out_type].size;
+  const auto locate_with = [&](const void* in) {
+    Call bytes({.collective = Collective::all_to_allv,
+                .in = static_cast<const std::byte*>(in),
+                .out = call.out,
+                .in_blocks = {&in_bytes},
+                .out_blocks = {&out_bytes}});
+    bytes.stream = call.stream;
+    locate(bytes, 1);
+    call.placement = bytes.placement;
+    return bytes.residence;
+  };
+  call.residence = locate_with(call.in);
+  if (!has_pointers) return;
+  for (const void* part : std::span(static_cast<const void* const*>(call.parts.holder), call.parts.held)) {
+    const Residence other = locate_with(part);
+    if (other.in_on_device != call.residence.in_on_device || other.context != call.residence.context)
+      fail(UNISONO_INVALID_ARGUMENT, "a rank's parts must be all in host memory, or all on one GPU");
+  }
 }
 
 // The elements that a rank sends to, or expects from, `peer`.
@@ -38,11 +64,13 @@ GpuDispatch::GpuDispatch(HostPaths& host, const PathWiring& paths, const GpuWiri
       alone_in_process_(roster_.ranks_in_this_process() == 1) {}
 
 void GpuDispatch::admit(Call& call) {
-  locate(call, roster_.size());
+  is_over_parts(call.collective) ? locate_parts(call, roster_.size()) : locate(call, roster_.size());
   std::call_once(gpu_made_, [&] {
     published_gpu_ = (gpu_ = make_gpu(wiring_)).get();
     on_first_use_();
   });
+  // The others cannot tell such a call from one on host memory.
+  if (is_over_parts(call.collective) && call.placement == Placement::cuda) return;
   if (call.placement == Placement::cuda_graph || !wiring_.settings.mixed_placement) {
     call.signature.placement = call.placement;
   }
@@ -58,7 +86,9 @@ bool GpuDispatch::is_short_and_mixed(const Call& call) const {
          message_bytes(call.signature, roster_.size()) <= kShortBytes;
 }
 
-bool GpuDispatch::must_ask(const Call& call) const { return !is_short_and_mixed(call); }
+bool GpuDispatch::must_ask(const Call& call) const {
+  return !is_short_and_mixed(call) && !is_over_parts(call.collective);
+}
 
 bool GpuDispatch::is_surely_staged(const Call& call) const {
   if (call.signature.placement == Placement::host) return is_short_and_mixed(call);
@@ -68,7 +98,7 @@ bool GpuDispatch::is_surely_staged(const Call& call) const {
 
 // Another rank's copies could end up behind this one's waits, in a hardware queue that their streams share.
 bool GpuDispatch::can_stage_ahead(const Call& call) const {
-  return call.stream != nullptr && alone_in_process_ && is_surely_staged(call);
+  return call.stream != nullptr && alone_in_process_ && !is_over_parts(call.collective) && is_surely_staged(call);
 }
 
 size_t GpuDispatch::longest_block(const Call& call) const {
@@ -164,7 +194,20 @@ Steps GpuDispatch::interrupt_host_ranks(const Call& call) {
   is_interrupting_ = false;
 }
 
+Steps GpuDispatch::run_over_parts(const Call& call, Route& taken) {
+  taken = {PathKind::staged, Method::parts};
+  Route on_host = route(call.signature, topology_, policy_);
+  Steps work = stage_parts(
+      call, roster_.size(), gpu()->copier(call, slot_bytes()),
+      [&](const Call& copy) { return host_.run(copy, on_host); }, wiring_.counters);
+  co_await std::move(work);
+}
+
 void GpuDispatch::start(const Call& call, Route& taken) {
+  if (is_over_parts(call.collective)) {
+    steps_ = run_over_parts(call, taken);
+    return;
+  }
   const std::optional<Route> on_host = call.placement == Placement::host ? route_without_asking(call) : std::nullopt;
   if (!on_host) {
     steps_ = run(call, taken);

@@ -58,6 +58,7 @@ class GpuDispatch final : public Path {
   [[nodiscard]] std::optional<Route> route_without_asking(const Call& call) const;
   Steps interrupt_host_ranks(const Call& call);
   Steps run(const Call& call, Route& taken);
+  Steps run_over_parts(const Call& call, Route& taken);
   Steps compare_lengths(const Call& call);
   Steps stage(const Call& call, size_t longest, std::optional<uint64_t> first_chunk);
   Steps stage_message(Rendezvous& rendezvous);

@@ -15,10 +15,11 @@ Steps HostPaths::run_within(const Call& whole, Arguments arguments) {
 }
 
 Steps HostPaths::run(const Call& call, Route& taken) {
-  busy_ = &path_for(taken);
-  busy_->start(call, taken);
-  for (Progress progress = busy_->advance(); progress != Progress::done; progress = busy_->advance()) co_yield progress;
-  busy_ = nullptr;
+  Path& path = path_for(taken);
+  Path* const outer = std::exchange(busy_, &path);
+  path.start(call, taken);
+  for (Progress progress = path.advance(); progress != Progress::done; progress = path.advance()) co_yield progress;
+  busy_ = outer;
 }
 
 }  // namespace unisono::impl

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/steps.h"
+#include "comm/parts_path.h"
 #include "paths/multicast/multicast_path.h"
 #include "paths/planned/planned_path.h"
 #include "paths/shared_memory/across_hosts.h"
@@ -23,7 +24,8 @@ class HostPaths {
         shared_memory_(local_, wiring),
         short_broadcasts_(broadcast_memory, wiring.membership, wiring.counters),
         planned_(wiring),
-        multicast_(planned_, wiring) {}
+        multicast_(planned_, wiring),
+        parts_(*this, local_, wiring) {}
 
   Path& path_for(const Route& taken) {
     switch (taken.method) {
@@ -33,6 +35,7 @@ class HostPaths {
       case Method::one_trip: return across_hosts_;
       case Method::plan: return planned_;
       case Method::multicast: return multicast_;
+      case Method::parts: return parts_;
       default: return shared_memory_;
     }
   }
@@ -53,6 +56,7 @@ class HostPaths {
   ShortBroadcasts short_broadcasts_;
   PlannedPath planned_;
   MulticastPath multicast_;
+  PartsPath parts_;
   Path* busy_ = nullptr;
 };
 

@@ -5,8 +5,15 @@
 #include "cpu/copies.h"
 
 namespace unisono::impl {
+namespace {
 
-void Executor::start(const Call& call, const Plan& plan, const std::vector<int>& depths) {
+// In a header's block_items. Doubt thus spreads as news of the ranks does, and always ahead of the data that it spoils.
+constexpr uint64_t kDoubt = uint64_t{1} << 63;
+
+}  // namespace
+
+void Executor::start(const Call& call, const Plan& plan, const std::vector<int>& depths, PartReducer* reducer) {
+  reducer_ = reducer;
   call_ = &call;
   plan_ = &plan;
   depths_ = &depths;
@@ -44,6 +51,7 @@ void Executor::lay_out() {
   for (const Transfer& send : plan_->sends) note(send.round, send.slice, false);
   for (const Transfer& receive : plan_->receives) note(receive.round, receive.slice, true);
   for (const LocalStep& step : plan_->locals) note(step.round, step.target, true);
+  if (is_in_doubt()) scratch_bytes = std::max(scratch_bytes, piece_items_ * combiner_.item_bytes(true));
   scratch_ = aligned_room(storage_, scratch_bytes);
 }
 
@@ -59,9 +67,22 @@ std::optional<Executor::Piece> Executor::piece_of(const Slice& slice, int round)
   if (items == 0) return piece;
   if (slice.buffer == Buffer::scratch) {
     piece.data = scratch_ + slots_[slice.slot].offset + index % (*depths_)[slice.slot] * slots_[slice.slot].stride;
+  } else if (reducer_ != nullptr) {
+    return piece_over_parts(slice, place.offset / combiner_.item_bytes(false) + first, piece);
   } else {
     std::byte* const buffer = slice.buffer == Buffer::input ? const_cast<std::byte*>(call_->in) : call_->out;
     piece.data = buffer + place.offset + first * combiner_.item_bytes(false);
+  }
+  return piece;
+}
+
+// A rank may lack the parts that the plan names. It then sends whatever its scratch holds, which nobody uses.
+Executor::Piece Executor::piece_over_parts(const Slice& slice, size_t first, Piece piece) const {
+  if (slice.buffer == Buffer::input) {
+    piece.data = reducer_->fits() ? reducer_->part(slice.slot, first) : scratch_;
+  } else {
+    piece.data = call_->out + first * combiner_.output_bytes();
+    piece.bytes = piece.items * combiner_.output_bytes();
   }
   return piece;
 }
@@ -72,11 +93,12 @@ void Executor::begin_tick() {
   arrivals_.clear();
   outflows_.clear();
   inflows_.clear();
+  const uint64_t doubt = is_in_doubt() ? kDoubt : 0;
   for (const Transfer& send : plan_->sends) {
     const std::optional<Piece> piece = piece_of(send.slice, send.round);
     if (!piece) continue;
     if (outflows_.empty() || outflows_.back().peer != send.peer) outflows_.push_back({send.peer, {parts_.end(), 0}});
-    parts_.push_back({&headers_.emplace_back(FrameHeader{call_->stamp, call_->announced(), piece->block_items}),
+    parts_.push_back({&headers_.emplace_back(FrameHeader{call_->stamp, call_->announced(), piece->block_items | doubt}),
                       sizeof(FrameHeader)});
     if (piece->bytes != 0) parts_.push_back({piece->data, piece->bytes});
     outflows_.back().parts = {outflows_.back().parts.data(), parts_.data() + parts_.size()};
@@ -115,6 +137,14 @@ bool Executor::send(Outflow& flow) {
   return progress != Progress::stuck;
 }
 
+void Executor::check_header(Inflow& flow) {
+  if (reducer_ != nullptr && (flow.header.block_items & kDoubt) != 0) {
+    flow.header.block_items &= ~kDoubt;
+    reducer_->share_doubt();
+  }
+  check_frame(flow.header, membership_, *call_, flow.peer, flow.pieces.front().block_items);
+}
+
 // A payload is posted only once its header has been checked, so a mismatch writes nothing to the caller's buffer.
 bool Executor::receive(Inflow& flow) {
   using Stage = Inflow::Stage;
@@ -127,8 +157,7 @@ bool Executor::receive(Inflow& flow) {
     }
     if (const Progress progress = link.test_receive(); progress != Progress::done)
       return moved || progress == Progress::moved;
-    if (flow.stage == Stage::header)
-      check_frame(flow.header, membership_, *call_, flow.peer, flow.pieces.front().block_items);
+    if (flow.stage == Stage::header) check_header(flow);
     if (const Piece& piece = flow.pieces.front(); flow.stage == Stage::header && piece.bytes != 0) {
       link.post_receive({piece.data, piece.bytes});
       flow.stage = Stage::payload;
@@ -143,6 +172,13 @@ void Executor::run_local_steps() {
   for (const LocalStep& step : plan_->locals) {
     const std::optional<Piece> target = piece_of(step.target, step.round);
     if (!target || target->items == 0) continue;
+    if (step.kind == LocalStep::Kind::fold) {
+      const Slice& source = step.sources.front();
+      const size_t first =
+          geometry_.of(source).offset / combiner_.item_bytes(false) + (tick_ - step.round) * piece_items_;
+      reducer_->fold({source.slot, source.slot + step.ranks}, first, target->items, target->data);
+      continue;
+    }
     operands_.clear();
     for (const Slice& source : step.sources)
       operands_.push_back({piece_of(source, step.round)->data, source.form == Form::partial});
@@ -169,7 +205,9 @@ Progress Executor::advance() {
     complete &= flow.pieces.empty();
   }
   if (!complete) return moved ? Progress::moved : Progress::stuck;
-  run_local_steps();
+  if (!is_in_doubt()) run_local_steps();
+  // All ranks stop behind the same tick, so nothing is left on a link.
+  if (is_in_doubt() && tick_ >= size_t(plan_->informed)) return Progress::done;
   if (++tick_ == ticks_) return Progress::done;
   begin_tick();
   return Progress::moved;

@@ -3,7 +3,7 @@
 #include "engine/geometry.h"
 #include "engine/links.h"
 #include "engine/path.h"
-#include "reduce/combiner.h"
+#include "reduce/part_reducer.h"
 
 namespace unisono::impl {
 
@@ -27,7 +27,8 @@ class Executor {
   Executor(Links& links, const Membership& membership) : links_(links), membership_(membership) {}
 
   // `depths` are the plan's slot_depths. All three live until the call is done.
-  void start(const Call& call, const Plan& plan, const std::vector<int>& depths);
+  // A plan over parts also needs `reducer`. If any rank's is in doubt, all come to be, and end with no output written.
+  void start(const Call& call, const Plan& plan, const std::vector<int>& depths, PartReducer* reducer = nullptr);
   Progress advance();
   [[nodiscard]] std::vector<int> awaited() const;
 
@@ -60,8 +61,11 @@ class Executor {
   void lay_out();
   // The piece of `slice` that a step of `round` handles in this tick, if any.
   [[nodiscard]] std::optional<Piece> piece_of(const Slice& slice, int round) const;
+  [[nodiscard]] Piece piece_over_parts(const Slice& slice, size_t first, Piece piece) const;
+  [[nodiscard]] bool is_in_doubt() const { return reducer_ != nullptr && reducer_->is_in_doubt(); }
   void begin_tick();
   bool send(Outflow& flow);
+  void check_header(Inflow& flow);
   bool receive(Inflow& flow);
   void run_local_steps();
 
@@ -73,6 +77,7 @@ class Executor {
   const Call* call_ = nullptr;
   const Plan* plan_ = nullptr;
   const std::vector<int>* depths_ = nullptr;
+  PartReducer* reducer_ = nullptr;
   size_t piece_items_ = 0;
   size_t tick_ = 0;
   size_t ticks_ = 0;

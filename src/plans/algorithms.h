@@ -12,6 +12,11 @@ int reduce_scatter_direct(Plan& plan, const Team& team, int round, Slice target)
 int reduce_scatter_halving(Plan& plan, const Team& team, int round, Slice target);
 int reduce_scatter_two_level(Plan& plan, const Team& team, int round, Slice target);
 
+// The same over parts.
+int reduce_scatter_parts_direct(Plan& plan, const Team& team, int round, Slice target);
+int reduce_scatter_parts_halving(Plan& plan, const Team& team, int round, Slice target);
+int reduce_scatter_parts_two_level(Plan& plan, const Team& team, int round, Slice target);
+
 // These spread each rank's `own` block to the output of all others.
 int all_gather_direct(Plan& plan, const Team& team, int round, Slice own);
 int all_gather_doubling(Plan& plan, const Team& team, int round, Slice own);
@@ -26,6 +31,7 @@ int scatter_tree(Plan& plan, const Team& team, int round);
 int all_to_all_direct(Plan& plan, const Team& team, int round);
 
 int all_reduce_doubling(Plan& plan, const Team& team, int round);
+int all_reduce_parts_doubling(Plan& plan, const Team& team, int round);
 int scan_doubling(Plan& plan, const Team& team, int round);
 int exscan_doubling(Plan& plan, const Team& team, int round);
 int barrier_doubling(Plan& plan, const Team& team, int round);

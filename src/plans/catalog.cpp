@@ -68,6 +68,13 @@ constexpr List<4> kAllReduce{{{"doubling", alone<all_reduce_doubling>},
 constexpr List<3> kReduceScatter{{{"halving", reduce_scatter<reduce_scatter_halving>},
                                   {"direct", reduce_scatter<reduce_scatter_direct>},
                                   {"two_level", reduce_scatter<reduce_scatter_two_level>}}};
+constexpr List<4> kAllReduceParts{{{"doubling", alone<all_reduce_parts_doubling>},
+                                   {"direct", all_reduce<reduce_scatter_parts_direct, all_gather_direct>},
+                                   {"halving", all_reduce<reduce_scatter_parts_halving, all_gather_doubling>},
+                                   {"two_level", all_reduce<reduce_scatter_parts_two_level, all_gather_two_level>}}};
+constexpr List<3> kReduceScatterParts{{{"halving", reduce_scatter<reduce_scatter_parts_halving>},
+                                       {"direct", reduce_scatter<reduce_scatter_parts_direct>},
+                                       {"two_level", reduce_scatter<reduce_scatter_parts_two_level>}}};
 constexpr List<3> kAllGather{{{"doubling", all_gather<all_gather_doubling>},
                               {"direct", all_gather<all_gather_direct>},
                               {"two_level", all_gather<all_gather_two_level>}}};
@@ -110,6 +117,8 @@ std::span<const PlannedAlgorithm> algorithms_for(Collective collective) {
     case Collective::gatherv: return kGatherv;
     case Collective::scatterv: return kScatterv;
     case Collective::all_to_allv: return kAllToAllv;
+    case Collective::all_reduce_parts: return kAllReduceParts;
+    case Collective::reduce_scatter_parts: return kReduceScatterParts;
     default: return {};
   }
 }

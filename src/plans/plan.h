@@ -25,7 +25,7 @@ struct Slice {
   Buffer buffer = Buffer::none;  // None: a signal, which carries only the call's signature.
   Form form = Form::elements;
   int block = 0;  // Scratch is as long as this block.
-  int slot = 0;   // Which part of the scratch.
+  int slot = 0;   // Which part of the scratch, or of a reduction over parts.
 };
 
 constexpr Slice input(int block, Form form = Form::elements) { return {Buffer::input, form, block}; }
@@ -40,7 +40,8 @@ struct Transfer {
 };
 
 struct LocalStep {
-  enum class Kind : uint8_t { copy, reduce, scale };
+  // A fold reduces `ranks` of this rank's own parts, from its one source on.
+  enum class Kind : uint8_t { copy, reduce, scale, fold };
 
   int round;
   Kind kind;
@@ -64,6 +65,8 @@ struct Plan {
 
   int blocks = 1;  // Into how many a buffer without a block per rank is cut.
   int hops = 0;    // How many hosts pass each piece on, one after the other.
+  // Over parts: the round in which the last rank has heard from all. None writes its output before it has.
+  int informed = 0;
   int slots = 0;
   std::vector<Transfer> sends;
   std::vector<Transfer> receives;

@@ -18,6 +18,10 @@ class Domains {
   [[nodiscard]] int of(int rank) const { return domain_of_[rank]; }
   [[nodiscard]] const std::vector<int>& ranks_of(int domain) const { return ranks_[domain]; }
   [[nodiscard]] bool has_two_levels() const { return count() > 1 && count() < size(); }
+  // The rank that speaks for a domain about the block that rank `block` owns.
+  [[nodiscard]] int agent(int domain, int block) const {
+    return of(block) == domain ? block : ranks_[domain][block % ranks_[domain].size()];
+  }
 
  private:
   std::vector<int> domain_of_;
@@ -30,8 +34,11 @@ struct Team {
   int rank;
   int root = 0;
   bool in_place = false;  // This rank's own affair, so it must not change what is sent.
+  // In a reduction over parts, each rank's first part and then their total. None stands for one part on each rank.
+  std::span<const int> cuts{};
   int size = domains.size();
 
+  [[nodiscard]] int first_part(int of_rank) const { return cuts.empty() ? of_rank : cuts[of_rank]; }
   [[nodiscard]] int after(int distance) const { return (rank + distance) % size; }
   [[nodiscard]] int before(int distance) const { return (rank + size - distance) % size; }
 };

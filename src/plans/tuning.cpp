@@ -77,6 +77,9 @@ Tuning::Entry Tuning::parse_entry(std::string_view text) {
     fail(UNISONO_INVALID_SETTING, "{} has no size that all ranks know", info(entry.collective).name);
   }
 
+  if (entry.memory != Placement::host && is_over_parts(entry.collective))
+    fail(UNISONO_INVALID_SETTING, "{} always runs in host memory", info(entry.collective).name);
+
   const auto planned = algorithms_for(entry.collective);
   names.clear();
   for (const PlannedAlgorithm& algorithm : planned) names.push_back(algorithm.name);

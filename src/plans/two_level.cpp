@@ -6,11 +6,6 @@
 namespace unisono::impl {
 namespace {
 
-int agent(const Domains& domains, int host, int block) {
-  const std::vector<int>& ranks = domains.ranks_of(host);
-  return domains.of(block) == host ? block : ranks[block % ranks.size()];
-}
-
 // A largest subtree of the reduction order that lies on one host. Only such runs may be combined ahead of the rest, so
 // a host whose ranks are not one subtree sends several partial results.
 struct Segment {
@@ -61,11 +56,11 @@ int reduce_scatter_two_level(Plan& plan, const Team& team, int round, Slice targ
       own_segments.push_back(segment);
     } else {
       const Slice arrival = plan.scratch(team.rank, segment.end - segment.first == 1 ? Form::operand : Form::partial);
-      results[segment.first] = plan.receive(round + 1, agent(team.domains, segment.host, team.rank), arrival);
+      results[segment.first] = plan.receive(round + 1, team.domains.agent(segment.host, team.rank), arrival);
     }
   }
   for (int block = 0; block < team.size; ++block) {
-    if (const int speaker = agent(team.domains, host, block); speaker != team.rank) {
+    if (const int speaker = team.domains.agent(host, block); speaker != team.rank) {
       plan.send(round, speaker, operand(block));
       continue;
     }
@@ -87,10 +82,10 @@ int all_gather_two_level(Plan& plan, const Team& team, int round, Slice own) {
   const Domains& domains = team.domains;
   const int host = domains.of(team.rank);
   for (int distance = 1; distance < domains.count(); ++distance) {
-    plan.send(round, agent(domains, (host + distance) % domains.count(), team.rank), own);
+    plan.send(round, domains.agent((host + distance) % domains.count(), team.rank), own);
   }
   for (int block = 0; block < team.size; ++block) {
-    if (const int speaker = agent(domains, host, block); speaker != team.rank) {
+    if (const int speaker = domains.agent(host, block); speaker != team.rank) {
       plan.receive(round + 1, speaker, output(block));
       continue;
     }

@@ -12,6 +12,7 @@ namespace unisono::impl {
 
 void Combiner::prepare(const Call& call) {
   call_ = &call;
+  out_type_ = is_over_parts(call.collective) ? unisono_type(call.parts.terms.out_type) : call.type;
   item_bytes_ = call.item_size();
   partial_bytes_ = call.has_function() ? item_bytes_ : partial_size(call.type);
 }
@@ -53,7 +54,27 @@ void Combiner::reduce(std::span<const Operand> sources, Operand target, size_t i
     impl::reduce({call_->type, op, {&pointers_.back(), 1}, {&room, 1}, items, 1, {false, true}});
     pointers_.back() = std::exchange(room, room + items * partial_bytes_);
   }
-  impl::reduce({call_->type, op, pointers_, {&target.data, 1}, items, ranks, {wide, target.partial}});
+  const Reduction reduction{call_->type, op, pointers_, {&target.data, 1}, items, ranks, {wide, target.partial}};
+  target.partial || out_type_ == call_->type ? impl::reduce(reduction) : convert(reduction);
+}
+
+// Float32 is the partial result of every narrower float, so their kernels convert from it and to it.
+void Combiner::convert(const Reduction& reduction) {
+  Reduction step = reduction;
+  const bool has_float32_sources =
+      partial_bytes_ == sizeof(float) && (step.partials.sources || step.type == UNISONO_FLOAT32);
+  step.partials.targets = true;
+  if (step.type != UNISONO_FLOAT64 && out_type_ == UNISONO_FLOAT32) return impl::reduce(step);
+  std::byte* const wide = has_float32_sources ? nullptr : aligned_room(unconverted_, step.count * partial_bytes_);
+  if (!has_float32_sources) {
+    step.targets = {&wide, 1};
+    impl::reduce(step);
+    if (step.type == UNISONO_FLOAT64) shorten_doubles(wide, step.count, out_type_ != UNISONO_FLOAT32);
+    step = {out_type_, UNISONO_SUM, {&wide, 1}, reduction.targets, step.count};
+  }
+  step.type = out_type_;
+  step.partials = {true, false};
+  impl::reduce(step);
 }
 
 void Combiner::scale(const std::byte* source, std::byte* target, size_t items, const Factor& factor) {

@@ -4,6 +4,8 @@
 #include <array>
 #include <bit>
 #include <cfenv>
+#include <cmath>
+#include <cstring>
 #include <limits>
 
 #include "base/bytes.h"
@@ -89,6 +91,18 @@ void reduce(const Reduction& reduction) {
     find_kernel(key, reduction.partials)(job);
   } else {
     reduce_many(key, reduction.partials, job);
+  }
+}
+
+void shorten_doubles(std::byte* data, size_t count, bool to_odd) {
+  const StandardFloatEnvironment standard;
+  for (size_t index = 0; index < count; ++index) {
+    double exact = 0;
+    std::memcpy(&exact, data + index * sizeof exact, sizeof exact);
+    const auto nearest = float(exact);
+    auto bits = std::bit_cast<uint32_t>(nearest);
+    if (to_odd && std::islessgreater(nearest, exact)) bits = (bits - uint32_t{std::abs(nearest) > std::abs(exact)}) | 1;
+    std::memcpy(data + index * sizeof bits, &bits, sizeof bits);
   }
 }
 

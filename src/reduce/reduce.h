@@ -19,6 +19,10 @@ struct Reduction {
 // The result does not depend on the instruction set, nor on the calling thread's rounding or flush-to-zero mode.
 void reduce(const Reduction& reduction);
 
+// Turns float64 into float32, in place. Rounded `to_odd`, a value keeps all that a later rounding to fewer bits needs,
+// and so is as if rounded once.
+void shorten_doubles(std::byte* data, size_t count, bool to_odd);
+
 // Bytes per element of a partial result.
 constexpr size_t partial_size(unisono_type type) {
   const bool narrow = kTypes[type].ops == kFloatOps && kTypes[type].size < sizeof(float);

@@ -51,9 +51,9 @@ std::string_view name_of(PathKind path) {
 }
 
 std::string_view algorithm_name(const Route& route) {
-  constexpr std::array kNames{"one_step",     "short_broadcast", "pipes", "slots",      "slots_of_two",
-                              "peer_buffers", "kernel_reads",    "alone", "one_trip",   "plan",
-                              "multicast",    "one_kernel",      "nccl",  "host_chunks"};
+  constexpr std::array kNames{"one_step",     "short_broadcast", "pipes", "slots",    "slots_of_two",
+                              "peer_buffers", "kernel_reads",    "alone", "one_trip", "plan",
+                              "multicast",    "one_kernel",      "nccl",  "parts",    "host_chunks"};
   return route.plan != nullptr ? route.plan->name : kNames.at(size_t(route.method));
 }
 
@@ -66,7 +66,7 @@ Policy::Policy(const Settings& settings)
 
 bool must_stage(const Signature& signature, const Topology& topology, const Policy& policy, const Facts& facts) {
   return !facts.kernels_reach || !facts.gpus_are_joined || (!policy.allows_shared_gpu && !policy.allows_nccl) ||
-         is_function(signature.op) ||
+         is_function(signature.op) || is_over_parts(signature.collective) ||
          (policy.multicast == Usage::force && suits_multicast(signature, topology, policy));
 }
 
@@ -108,7 +108,10 @@ Route route_by_plan(const Signature& signature, const Topology& topology, const 
 bool routing::shared_memory_serves(const Signature& signature, const Topology& topology) {
   constexpr size_t kMostItemBytesOfAllRanks = 128 * kKiB;
   constexpr size_t kMostRanksOfLongScan = 64;
+  // A slot must hold an element of each of a rank's subtrees.
+  constexpr size_t kMostRanksWithParts = 256;
   const size_t ranks = topology.size();
+  if (is_over_parts(signature.collective)) return ranks <= kMostRanksWithParts && !is_function(signature.op);
   const size_t item = item_elements(signature.op) * kTypes[signature.type].size;
   const bool scans = signature.collective == Collective::scan || signature.collective == Collective::exscan;
   return ranks > 1 && !is_unconfirmed(signature.collective) && signature.op != kFunctionOfLongItems &&
@@ -138,6 +141,8 @@ Method routing::for_other_collectives(const Signature& signature, const Topology
     case Collective::all_to_allv:
       if (facts.kernel_reads_pay) return Method::kernel_reads;
       return facts.buffers_are_mapped ? Method::peer_buffers : Method::slots;
+    case Collective::all_reduce_parts:
+    case Collective::reduce_scatter_parts: return Method::parts;
     default: return Method::pipes;
   }
 }
@@ -145,15 +150,20 @@ Method routing::for_other_collectives(const Signature& signature, const Topology
 std::optional<Route> routing::beyond_shared_memory(const Signature& signature, const Topology& topology,
                                                    const Policy& policy, const Facts& facts) {
   if (facts.on_gpu) return route_on_gpus(signature, topology, policy, facts);
+  const auto or_over_parts = [&](Method method) {
+    return is_over_parts(signature.collective) ? Method::parts : method;
+  };
   if (policy.tuning.find(signature, topology.size()) == nullptr) {
     if (facts.multicast_serves && suits_multicast(signature, topology, policy))
       return Route{PathKind::multicast, Method::multicast};
     if (suits_shared_memory(signature, topology)) return std::nullopt;
     // A call that has found multicast wanting goes on with a plan.
     if (facts.multicast_serves && agents_between_hosts(signature, topology) != 0)
-      return Route{PathKind::across_hosts, Method::one_trip};
+      return Route{PathKind::across_hosts, or_over_parts(Method::one_trip)};
   }
-  return route_by_plan(signature, topology, policy);
+  Route planned = route_by_plan(signature, topology, policy);
+  planned.method = or_over_parts(planned.method);
+  return planned;
 }
 
 }  // namespace unisono::impl

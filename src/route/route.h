@@ -23,6 +23,7 @@ enum class Method : uint8_t {
   multicast,
   one_kernel,
   nccl_collective,
+  parts,        // Over parts: in the way of the route's path, by its plan if it has one.
   host_chunks,  // Each is a call of its own on host memory, with a route of its own.
 };
 

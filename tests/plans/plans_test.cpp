@@ -23,7 +23,7 @@ Domains topology_of(int size, int shape) {
 std::vector<Plan> plans_of(const Claim& claim, const PlannedAlgorithm& algorithm, const Domains& domains) {
   std::vector<Plan> plans(domains.size());
   for (int rank = 0; rank < domains.size(); ++rank)
-    plans[rank] = make_plan(algorithm, {domains, rank, claim.root, claim.in_place}, claim.scaled);
+    plans[rank] = make_plan(algorithm, {domains, rank, claim.root, claim.in_place, claim.cuts}, claim.scaled);
   return plans;
 }
 
@@ -31,7 +31,7 @@ class Plans : public ::testing::TestWithParam<int> {};
 INSTANTIATE_TEST_SUITE_P(, Plans, ::testing::Range(0, int(Collective::split)),
                          [](const auto& test) { return std::string(kCollectives[test.param].name); });
 
-// Every root of every size meets one variant, in turn. Root 0 meets all.
+// Every root of every size meets one variant, in turn. Root 0 meets all, but over parts, which have tests of their own.
 TEST_P(Plans, AreProvenForOneTo64RanksAndEveryRoot) {
   const auto collective = Collective(GetParam());
   ASSERT_FALSE(algorithms_for(collective).empty());
@@ -39,12 +39,61 @@ TEST_P(Plans, AreProvenForOneTo64RanksAndEveryRoot) {
     for (int size = 1; size <= 64; ++size) {
       const int roots = info(collective).root == Root::none ? 1 : size;
       for (int turn = 0; turn < 7 + roots; ++turn) {
+        if (is_over_parts(collective) && turn != size % 8) continue;
         const Claim claim{collective, std::max(0, turn - 7), turn / 4 % 2 == 1,
-                          info(collective).reduces && turn % 3 == 1};
+                          info(collective).reduces && !is_over_parts(collective) && turn % 3 == 1};
         ASSERT_EQ(find_fault(claim, plans_of(claim, algorithm, topology_of(size, turn % 4))), "")
             << algorithm.name << ", " << size << " ranks, root " << claim.root << ", turn " << turn;
       }
     }
+  }
+}
+
+std::vector<int> random_cuts(int ranks, int parts, std::mt19937& random) {
+  std::vector<int> cuts{0, parts};
+  while (std::ssize(cuts) <= ranks) cuts.push_back(int(random() % (parts + 1)));
+  std::ranges::sort(cuts);
+  return cuts;
+}
+
+void prove_over_parts(const std::vector<int>& cuts, int variant) {
+  const Domains domains = topology_of(int(cuts.size()) - 1, variant % 4);
+  for (const Collective collective : {Collective::all_reduce_parts, Collective::reduce_scatter_parts}) {
+    for (const PlannedAlgorithm& algorithm : algorithms_for(collective)) {
+      const Claim claim{.collective = collective, .in_place = variant / 4 % 2 == 1, .cuts = cuts};
+      ASSERT_EQ(find_fault(claim, plans_of(claim, algorithm, domains)), "")
+          << info(collective).name << ", " << algorithm.name << ", cuts " << ::testing::PrintToString(cuts);
+    }
+  }
+}
+
+TEST(PlansOverParts, AreProvenForEveryCutOfUpTo12PartsAmongThreeRanks) {
+  for (int parts = 1, variant = 0; parts <= 12; ++parts) {
+    for (int first = 0; first <= parts; ++first) {
+      for (int second = first; second <= parts; ++second)
+        ASSERT_NO_FATAL_FAILURE(prove_over_parts({0, first, second, parts}, variant++));
+    }
+  }
+}
+
+TEST(PlansOverParts, AreProvenForOneTo64PartsAmongOneTo16Ranks) {
+  for (int ranks = 1; ranks <= 16; ++ranks) {
+    std::mt19937 random(ranks);
+    for (int parts = 1; parts <= 64; ++parts)
+      ASSERT_NO_FATAL_FAILURE(prove_over_parts(random_cuts(ranks, parts, random), int(random() % 8)));
+    ASSERT_NO_FATAL_FAILURE(prove_over_parts(random_cuts(4 * ranks - ranks % 4, 1000, random), ranks));
+  }
+}
+
+TEST(PlansOverParts, SendAsMuchAsThoseOverRanksWhereTheCutsAreEven) {
+  const Domains domains = topology_of(8, 0);
+  const Claim even{.collective = Collective::all_reduce_parts, .cuts = {0, 4, 8, 12, 16, 20, 24, 28, 32}};
+  for (size_t index = 0; index < algorithms_for(even.collective).size(); ++index) {
+    const std::vector<Plan> over_parts = plans_of(even, algorithms_for(even.collective)[index], domains);
+    const std::vector<Plan> over_ranks =
+        plans_of({Collective::all_reduce}, algorithms_for(Collective::all_reduce)[index], domains);
+    for (int rank = 0; rank < domains.size(); ++rank)
+      EXPECT_EQ(over_parts[rank].sends.size(), over_ranks[rank].sends.size());
   }
 }
 
@@ -80,6 +129,31 @@ TEST(Verifier, RejectsAnotherReductionOrder) {
                             plans[0].finish(0, {sum, whole.sources[5]}, whole.target, 6);
                           }),
               HasSubstr("out of order"));
+}
+
+TEST(Verifier, RejectsAPlanOverPartsThatAddsEachRanksPartsFirst) {
+  const Claim claim{.collective = Collective::reduce_scatter_parts, .cuts = {0, 3, 6, 9, 12, 15, 18}};
+  const auto add_locally = [](std::vector<Plan>& plans) {
+    for (int rank = 0; rank < 6; ++rank) {
+      Plan& plan = plans[rank] = {};
+      std::vector<Slice> sums;
+      for (int peer = 0; peer < 6; ++peer) {
+        const Slice own = plan.scratch(peer, Form::partial);
+        plan.locals.push_back({0, LocalStep::Kind::fold, {{Buffer::input, Form::operand, peer, 3 * rank}}, own, 3});
+        if (peer != rank) plan.send(1, peer, own);
+        sums.push_back(peer == rank ? own : plan.receive(1, peer, plan.scratch(rank, Form::partial)));
+      }
+      plan.finish(plan.informed = 1, sums, output(rank), 18);
+    }
+  };
+  EXPECT_THAT(fault_after(claim, 1, add_locally), HasSubstr("out of order"));
+  EXPECT_THAT(fault_after(claim, 1, [](auto& plans) { plans[5].locals.front().sources.front().slot = 0; }),
+              HasSubstr("lacks part 0"));
+  EXPECT_THAT(fault_after(claim, 0,
+                          [](auto& plans) {
+                            for (Plan& plan : plans) --plan.informed;
+                          }),
+              HasSubstr("in time"));
 }
 
 TEST(Verifier, RejectsWrongResults) {

@@ -16,7 +16,7 @@ void require(bool holds, fmt::format_string<const Args&...> fault, const Args&..
   if (!holds) fail(UNISONO_INTERNAL_ERROR, fault, args...);
 }
 
-// A block of one rank's input, or its reduction over the ranks from `first` up to `end` in the right order.
+// A block of one rank's input or of one part, or its reduction over those from `first` up to `end` in the right order.
 struct Symbol {
   int first;
   int end;
@@ -54,6 +54,7 @@ class Simulation {
     for (int rank = 0; rank < size_; ++rank) {
       require(plans[rank].blocks == plans[0].blocks, "ranks cut the message differently");
       heard_[rank].set(rank);
+      require(plans[rank].informed == plans[0].informed, "ranks would give up in different rounds");
       for (const int block : input_blocks(rank)) memory_[rank][place_of(input(block))] = {rank, rank + 1, block};
       for (const Transfer& send : plans[rank].sends) rounds_[send.round].sends[{rank, send.peer}].push_back(send.slice);
       for (const Transfer& take : plans[rank].receives)
@@ -66,6 +67,8 @@ class Simulation {
     for (const auto& [number, round] : rounds_) {
       transfer(round);
       for (const auto& [rank, step] : round.locals) compute(rank, *step);
+      for (int rank = 0; rank < size_ && is_over_parts(claim_.collective) && number >= plans_[0].informed; ++rank)
+        require(has_heard_from_all(rank), "rank {} has not heard from all in time", rank);
     }
     for (int rank = 0; rank < size_; ++rank) check_result(rank);
   }
@@ -90,7 +93,8 @@ class Simulation {
 
   [[nodiscard]] std::vector<int> input_blocks(int rank) const {
     const bool roots_only = collective_.root == Root::has_the_input || claim_.collective == Collective::broadcast;
-    return roots_only && rank != claim_.root ? std::vector<int>() : blocks(collective_.in, collective_.out, rank);
+    const bool none = is_over_parts(claim_.collective) || (roots_only && rank != claim_.root);
+    return none ? std::vector<int>() : blocks(collective_.in, collective_.out, rank);
   }
 
   [[nodiscard]] std::vector<int> output_blocks(int rank) const {
@@ -105,7 +109,18 @@ class Simulation {
     return {claim_.in_place || claim_.collective == Collective::broadcast ? Buffer::output : slice.buffer, slice.block};
   }
 
+  [[nodiscard]] bool has_heard_from_all(int rank) const { return int(heard_[rank].count()) == size_; }
+  [[nodiscard]] int first_part(int rank) const { return claim_.cuts.empty() ? rank : claim_.cuts[rank]; }
+
+  [[nodiscard]] Symbol read_part(int rank, const Slice& slice) const {
+    require(slice.slot >= first_part(rank) && slice.slot < first_part(rank + 1), "rank {} lacks part {}", rank,
+            slice.slot);
+    require(!memory_[rank].contains(place_of(slice)), "rank {} reads a part that it has overwritten", rank);
+    return {slice.slot, slice.slot + 1, slice.block};
+  }
+
   [[nodiscard]] Symbol read(int rank, const Slice& slice) const {
+    if (slice.buffer == Buffer::input && is_over_parts(claim_.collective)) return read_part(rank, slice);
     const auto found = memory_[rank].find(place_of(slice));
     require(found != memory_[rank].end(), "rank {} reads block {} before it has it", rank, slice.block);
     require((found->second.form == Form::partial) == (slice.form == Form::partial), "rank {} reads in the wrong width",
@@ -117,6 +132,8 @@ class Simulation {
     const std::vector<int> own = slice.buffer == Buffer::output ? output_blocks(rank) : std::vector<int>();
     require(slice.buffer == Buffer::scratch || std::count(own.begin(), own.end(), slice.block) == 1,
             "rank {} writes outside its output", rank);
+    require(slice.buffer == Buffer::scratch || !is_over_parts(claim_.collective) || has_heard_from_all(rank),
+            "rank {} writes its output before it has heard from all", rank);
     require((symbol.form == Form::partial) == (slice.form == Form::partial), "rank {} stores in the wrong width", rank);
     const bool fresh = memory_[rank].insert_or_assign(place_of(slice), symbol).second;
     require(fresh || slice.buffer != Buffer::scratch, "rank {} uses a slot twice", rank);
@@ -151,7 +168,18 @@ class Simulation {
     }
   }
 
+  void fold(int rank, const LocalStep& step) {
+    std::vector<Symbol> parts;
+    for (Slice part = step.sources.front(); std::ssize(parts) < step.ranks; ++part.slot)
+      parts.push_back(read(rank, part));
+    Symbol result = join(parts);
+    result.form = Form::partial;
+    require(result.block == step.target.block, "the lengths of a local step may differ");
+    write(rank, step.target, result);
+  }
+
   void compute(int rank, const LocalStep& step) {
+    if (step.kind == LocalStep::Kind::fold) return fold(rank, step);
     std::vector<Symbol> parts;
     for (const Slice& source : step.sources) {
       require(source.block == step.target.block, "the lengths of a local step may differ");
@@ -175,7 +203,7 @@ class Simulation {
       const int from = collective_.out == Extent::block_per_rank ? block : claim_.root;
       return {from, from + 1, about};
     }
-    int ranks = claim_.collective == Collective::scan ? rank + 1 : size_;
+    int ranks = claim_.collective == Collective::scan ? rank + 1 : first_part(size_);
     if (claim_.collective == Collective::exscan) ranks = rank;
     return {0, ranks, about, Form::elements, ranks, claim_.scaled};
   }
@@ -186,7 +214,7 @@ class Simulation {
     if (claim_.collective == Collective::fan_out) {
       require(heard_[rank][claim_.root], "rank {} has not heard from the root", rank);
     } else if (claim_.collective != Collective::fan_in || rank == claim_.root) {
-      require(int(heard_[rank].count()) == size_, "rank {} has not heard from all", rank);
+      require(has_heard_from_all(rank), "rank {} has not heard from all", rank);
     }
   }
 

@@ -10,6 +10,7 @@ struct Claim {
   int root = 0;
   bool in_place = false;
   bool scaled = false;
+  std::vector<int> cuts{};  // As in Team. In place, the output is then one of the rank's parts.
 };
 
 // Empty if the plans, one per rank, give the collective's result in the reduction order, cannot deadlock without
