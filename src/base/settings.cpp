@@ -110,6 +110,8 @@ constexpr std::array kEntries{
           parse_address},
     Entry{"UNISONO_TOKEN", "", "The job's secret. Needed when the address is not loopback.",
           [](std::string_view text, Settings& settings) { settings.token = text; }, true},
+    Entry{"UNISONO_JOIN", "0", "1: creating a communicator joins the job that is running already.",
+          [](std::string_view text, Settings& settings) { settings.join = parse_level(text, kSwitchNames, 1) != 0; }},
     Entry{"UNISONO_TRANSPORTS", "shm,tcp,ucx,multicast,cuda,nccl", "Which paths may be used.", parse_transports},
     Entry{"UNISONO_INTERFACE", "", "Network interfaces to use, best first. Default: whichever reaches the peer.",
           [](std::string_view text, Settings& settings) {

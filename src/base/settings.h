@@ -46,6 +46,7 @@ struct Settings {
   std::optional<int> world_size;
   std::optional<BootstrapAddress> address;
   std::string token;
+  bool join = false;
   std::bitset<6> transports;
   std::vector<std::string> interfaces;
   PortRange ports;

@@ -115,6 +115,17 @@ void Network::dial(const std::shared_ptr<Peer>& peer, Purpose purpose) {
   owner_.wake_monitor();
 }
 
+void Network::attach(Connection& connection, std::unique_ptr<Wire> wire) {
+  connection.attach(std::move(wire));
+  ++data_connections_made_;
+}
+
+bool Network::has_data_connection(const Peer& peer, NetworkTransport transport) const {
+  const std::scoped_lock lock(mutex_);
+  if (transport == NetworkTransport::ucx) return ucx_connections_.contains(peer.card.identity);
+  return peer.tcp && peer.tcp->is_attached();
+}
+
 std::shared_ptr<Connection> Network::connection_to(const std::shared_ptr<Peer>& peer, NetworkTransport transport) {
   if (transport == NetworkTransport::tcp) {
     if (!peer->tcp) peer->tcp = std::make_shared<Connection>(owner_);
@@ -122,7 +133,7 @@ std::shared_ptr<Connection> Network::connection_to(const std::shared_ptr<Peer>& 
   }
   std::shared_ptr<Connection>& connection = ucx_connections_[peer->card.identity];
   if (!connection) connection = std::make_shared<Connection>(owner_);
-  if (!connection->is_attached()) connection->attach(ucx_->open(peer->card.identity, peer->ucx_address));
+  if (!connection->is_attached()) attach(*connection, ucx_->open(peer->card.identity, peer->ucx_address));
   return peer->ucx = connection;
 }
 

@@ -48,6 +48,10 @@ class Network {
   void remove_endpoint(EndpointId endpoint, std::span<const std::shared_ptr<Peer>> peers);
   std::unique_ptr<Link> open_link(const std::shared_ptr<Peer>& peer, NetworkTransport transport,
                                   const Connection::LinkEnds& ends);
+  // Whether a link to the peer would need no new connection. If not, nothing has come from it either.
+  [[nodiscard]] bool has_data_connection(const Peer& peer, NetworkTransport transport) const;
+  // Grows whenever that has become true of some peer. The endpoints are then inspected.
+  [[nodiscard]] uint64_t data_connections_made() const { return data_connections_made_; }
   // Returns whether UCX has finished connecting.
   bool connect_ucx(const std::shared_ptr<Peer>& peer);
 
@@ -60,7 +64,7 @@ class Network {
   [[nodiscard]] std::optional<Error> obstacle() const { return owner_.obstacle(); }
 
   // For the monitor thread, in turn. The first adds what to sleep on, and shortens `timeout` if need be. The second
-  // does what is due, and returns whether a peer was lost.
+  // does what is due, and returns whether a peer was lost or a data connection made.
   void prepare(std::vector<pollfd>& interests, Seconds& timeout);
   bool serve(std::span<const pollfd> interests, bool is_tick, const Deliver& deliver);
 
@@ -86,6 +90,7 @@ class Network {
   std::shared_ptr<Peer> find_or_add(int64_t identity);
   void dial(const std::shared_ptr<Peer>& peer, Purpose purpose);
   std::shared_ptr<Connection> connection_to(const std::shared_ptr<Peer>& peer, NetworkTransport transport);
+  void attach(Connection& connection, std::unique_ptr<Wire> wire);
   void adopt(const std::shared_ptr<Peer>& peer, Purpose purpose, Socket socket, bool is_dialed);
   bool advance_dialer(const std::shared_ptr<Peer>& peer, Purpose purpose, Dialer& dialer,
                       std::optional<Error>& obstacle);
@@ -108,6 +113,7 @@ class Network {
   size_t peers_kept_ = 0;
   std::set<std::shared_ptr<Peer>> connected_;  // Those that have sockets.
   bool has_lost_a_peer_ = false;
+  std::atomic<uint64_t> data_connections_made_ = 0;
 
   // The monitor thread's own.
   size_t own_interests_ = 0;   // Where those of the listener, the dialers and the control connections begin.
@@ -115,6 +121,7 @@ class Network {
   std::vector<std::shared_ptr<Connection>> watched_;
   std::vector<std::shared_ptr<Connection>> watched_ucx_;
   std::optional<Stopwatch> since_ucx_work_;
+  uint64_t data_connections_told_ = 0;
 };
 
 }  // namespace unisono::impl

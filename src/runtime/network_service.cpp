@@ -30,9 +30,9 @@ void Network::adopt(const std::shared_ptr<Peer>& peer, Purpose purpose, Socket s
   if (connection->is_attached()) return;
   if (peer->card.identity == card_.identity) {
     if (!peer->own_end) return void(peer->own_end = std::move(socket));
-    return connection->attach(make_tcp_wire(std::move(socket), std::exchange(peer->own_end, {})));
+    return attach(*connection, make_tcp_wire(std::move(socket), std::exchange(peer->own_end, {})));
   }
-  if (is_dialed == (peer->card.identity < card_.identity)) return connection->attach(make_tcp_wire(std::move(socket)));
+  if (is_dialed == (peer->card.identity < card_.identity)) return attach(*connection, make_tcp_wire(std::move(socket)));
   if (!is_dialed) dial(peer, Purpose::data);
 }
 
@@ -225,7 +225,9 @@ bool Network::serve(std::span<const pollfd> interests, bool is_tick, const Deliv
   std::unique_lock lock(mutex_);
   const auto is_dialing = [](const std::shared_ptr<Peer>& peer) { return !peer->dialers.empty(); };
   if (any_ready(own) || obstacle() || std::ranges::any_of(connected_, is_dialing)) make_connections();
-  if (!any_ready(own) && !is_tick) return false;
+  const uint64_t made = data_connections_made();
+  const bool has_connected = std::exchange(data_connections_told_, made) != made;
+  if (!any_ready(own) && !is_tick) return has_connected;
   const std::vector<std::string> notes = read_notes(own);
   lock.unlock();
   for (const std::string& note : notes) {
@@ -234,7 +236,7 @@ bool Network::serve(std::span<const pollfd> interests, bool is_tick, const Deliv
     deliver(header, reader.rest());
   }
   lock.lock();
-  return settle_losses();
+  return settle_losses() || has_connected;
 }
 
 }  // namespace unisono::impl

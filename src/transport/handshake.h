@@ -16,7 +16,7 @@ namespace unisono::impl {
 // Changes with anything that ranks exchange, in shared memory or on the wire. Differs by byte order as well.
 inline constexpr uint64_t kProtocol = 0x756e69736f6e'0002;
 
-enum class Purpose : uint32_t { bootstrap, control, data };
+enum class Purpose : uint32_t { bootstrap, control, data, join };
 
 struct Greeting {
   Purpose purpose;
