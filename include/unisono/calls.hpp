@@ -41,6 +41,11 @@ class Request {
     return complete != 0;
   }
 
+  // See unisono_request_cancel.
+  void cancel() {
+    if (handle_) check(unisono_request_cancel(handle_.get()));
+  }
+
   [[nodiscard]] unisono_request* get() const noexcept { return handle_.get(); }
   void reset(unisono_request* handle = nullptr) noexcept { handle_.reset(handle); }
 

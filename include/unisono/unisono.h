@@ -356,10 +356,22 @@ UNISONO_API unisono_status unisono_send(unisono_comm* comm, const void* data, si
 UNISONO_API unisono_status unisono_receive(unisono_comm* comm, void* data, size_t count, unisono_type type, int peer,
                                            int tag, const unisono_options* options);
 
+/* As the peer of a receive on host memory: whichever rank sends with its tag, this one included. Senders take turns,
+ * and a message goes to the earliest receive that can take it. Waiting for one fails with UNISONO_RANK_LOST once all
+ * other ranks have left. */
+#define UNISONO_ANY_SOURCE INT32_MIN
+
+/* A receive that reports on its message. `*source` gets the sender's rank. With `received`, the message may be shorter
+ * than `count`: `*received` gets its count, and the rest of the buffer, which must be host memory, stays as it is.
+ * Either may be NULL. Like the buffer, both must stay until the call is complete, and are valid from then on. */
+UNISONO_API unisono_status unisono_receive_from(unisono_comm* comm, void* data, size_t count, unisono_type type,
+                                                int peer, int tag, int* source, size_t* received,
+                                                const unisono_options* options);
+
 /* Requests
  *
- * In a forked child, all four refuse a request that the parent has in flight with UNISONO_INVALID_ARGUMENT, and do no
- * harm. */
+ * In a forked child, all of these refuse a request that the parent has in flight with UNISONO_INVALID_ARGUMENT, and do
+ * no harm. */
 
 /* Begins a persistent request that is not in flight. */
 UNISONO_API unisono_status unisono_request_start(unisono_request* request);
@@ -367,6 +379,10 @@ UNISONO_API unisono_status unisono_request_start(unisono_request* request);
 /* Once the request is complete, both return its status, as often as they are asked. */
 UNISONO_API unisono_status unisono_request_test(unisono_request* request, int* complete);
 UNISONO_API unisono_status unisono_request_wait(unisono_request* request);
+
+/* Takes back the request's receives on host memory that no message has reached yet. If there are any, it completes
+ * with UNISONO_ABORTED once its other calls are done, but the communicator goes on and no message is lost. */
+UNISONO_API unisono_status unisono_request_cancel(unisono_request* request);
 
 /* Frees the handle. A call in flight goes on. Accepts NULL. */
 UNISONO_API unisono_status unisono_request_destroy(unisono_request* request);

@@ -46,6 +46,7 @@ struct Blocks {
 };
 
 inline constexpr int kNoColor = UNISONO_NO_COLOR;
+inline constexpr int kAnySource = UNISONO_ANY_SOURCE;
 
 // NOLINTBEGIN(readability-make-member-function-const): a call changes the state behind the handle.
 class Communicator {
@@ -291,6 +292,14 @@ class Communicator {
   void receive(Data&& data, int peer, int tag = 0, const Options& options = {}) {
     detail::call(options, unisono_receive, get(), std::ranges::data(data), std::ranges::size(data),
                  detail::kTypeOf<Data>, peer, tag);
+  }
+
+  // `peer` may be kAnySource. With `received`, the message may be shorter than `data`. Either pointer may be null.
+  template <Output Data>
+  void receive_from(Data&& data, int peer, int tag, int* source, std::size_t* received = nullptr,
+                    const Options& options = {}) {
+    detail::call(options, unisono_receive_from, get(), std::ranges::data(data), std::ranges::size(data),
+                 detail::kTypeOf<Data>, peer, tag, source, received);
   }
 
  private:

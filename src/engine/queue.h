@@ -12,13 +12,21 @@ namespace unisono::impl {
 class Request;
 class Scheduler;
 
+// What a receive leaves open until it is matched, and where it reports that. See unisono_receive_from.
+struct Receipt {
+  int peer = 0;  // These two are as the caller gave them. Those of the call become the message's.
+  size_t room = 0;
+  int* source = nullptr;
+  size_t* received = nullptr;
+};
+
 // A call that outlives the function that made it, with copies of what it points to.
 struct Operation {
   // What the queue of messages keeps about it, under its lane's lock.
   struct MessageState {
     bool is_in_flight = false;
     bool is_matched = false;
-    uint64_t ticket = 0;  // Its place among the sends to its peer, or among the receives from it.
+    uint64_t ticket = 0;  // Its place among the sends to its peer, or among all receives.
     size_t moved = 0;     // Bytes.
     std::list<Operation*>::iterator place;
   };
@@ -37,6 +45,7 @@ struct Operation {
   CustomOp custom;
   Seconds began{};  // For the trace.
   MessageState message;
+  std::optional<Receipt> receipt;
   Operation* next = nullptr;  // In the one list that it is in.
 };
 
