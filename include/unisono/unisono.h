@@ -344,6 +344,48 @@ UNISONO_API unisono_status unisono_all_to_allv(unisono_comm* comm, const void* i
 UNISONO_API unisono_status unisono_reduce_local(const void* left, void* right, size_t count, unisono_type type,
                                                 unisono_op op, const unisono_options* options);
 
+/* Reductions over parts
+ *
+ * Each rank holds a run of parts, of any length, perhaps none, and the runs follow each other in rank order. The result
+ * is the reduction order's tree over all parts. So its bits depend neither on the number of ranks nor on where their
+ * runs meet. An average divides by the number of parts. A scaled sum is refused. */
+
+/* Takes a run of parts one at a time, in host memory, and keeps at most 2 log2(n) + 1 partial results of n parts. */
+typedef struct unisono_accumulator unisono_accumulator;
+
+/* Each part has `count` elements. `first` is how many parts the lower ranks hold. */
+UNISONO_API unisono_status unisono_accumulator_create(size_t count, unisono_type type, unisono_op op, size_t first,
+                                                      unisono_accumulator** accumulator);
+/* The part is not needed afterwards. */
+UNISONO_API unisono_status unisono_accumulator_add(unisono_accumulator* accumulator, const void* part);
+/* Forgets the parts and keeps the memory, for a run that begins at `first`. */
+UNISONO_API unisono_status unisono_accumulator_reset(unisono_accumulator* accumulator, size_t first);
+/* Accepts NULL. */
+UNISONO_API unisono_status unisono_accumulator_destroy(unisono_accumulator* accumulator);
+
+/* A rank's parts, given in one of three ways. What it points to must stay as it is until the call is complete. */
+typedef struct unisono_parts {
+  size_t size;
+  unisono_type type;
+  size_t held;                            /* How many parts `data` or `pointers` has. */
+  const void* data;                       /* One part after the other. */
+  const void* const* pointers;            /* One for each part. The array is in host memory. */
+  const unisono_accumulator* accumulator; /* It knows the type and the number itself. */
+  /* Of all ranks together, below 2^24. If they hold more or fewer, that is a mismatch. Default: any number. */
+  size_t total;
+} unisono_parts;
+
+/* Each part has `count` elements. `out_type` is the parts' type, or another real float type of at most 32 bits if
+ * they are real floats; the result is rounded to it once. In place: `out` is one of the parts, and has their type. */
+UNISONO_API unisono_status unisono_all_reduce_parts(unisono_comm* comm, const unisono_parts* parts, void* out,
+                                                    size_t count, unisono_type out_type, unisono_op op,
+                                                    const unisono_options* options);
+
+/* Each part has a block per rank; rank r gets the reduction of block r. In place: `out` is that block of a part. */
+UNISONO_API unisono_status unisono_reduce_scatter_parts(unisono_comm* comm, const unisono_parts* parts, void* out,
+                                                        size_t count_per_rank, unisono_type out_type, unisono_op op,
+                                                        const unisono_options* options);
+
 /* Messages
  *
  * A receive takes the earliest message from `peer` with its tag, which is 0 or more. Count and type must be the

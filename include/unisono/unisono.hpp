@@ -9,6 +9,7 @@
 #include <functional>
 #include <span>
 #include <unisono/calls.hpp>
+#include <unisono/parts.hpp>
 #include <vector>
 
 namespace unisono {
@@ -157,6 +158,21 @@ class Communicator {
     detail::require_length("input", std::ranges::size(in), std::ranges::size(out) * size());
     detail::call(options, unisono_reduce_scatter, get(), std::ranges::data(in), std::ranges::data(out),
                  std::ranges::size(out), detail::kTypeOf<In>, unisono_op(op));
+  }
+
+  // The output may be of another float type than the parts.
+  template <Output Out>
+  void all_reduce_parts(const Parts& parts, Out&& out, Op op, const Options& options = {}) {
+    const unisono_parts given = parts.native(std::ranges::size(out));
+    detail::call(options, unisono_all_reduce_parts, get(), &given, std::ranges::data(out), std::ranges::size(out),
+                 detail::kTypeOf<Out>, unisono_op(op));
+  }
+
+  template <Output Out>
+  void reduce_scatter_parts(const Parts& parts, Out&& out, Op op, const Options& options = {}) {
+    const unisono_parts given = parts.native(std::ranges::size(out) * size());
+    detail::call(options, unisono_reduce_scatter_parts, get(), &given, std::ranges::data(out), std::ranges::size(out),
+                 detail::kTypeOf<Out>, unisono_op(op));
   }
 
   template <Output Out, InputFor<Out> In>
