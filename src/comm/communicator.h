@@ -26,6 +26,8 @@ class Communicator final : private Endpoint {
   [[nodiscard]] int size() const { return roster().size(); }
   [[nodiscard]] const Settings& settings() const { return settings_; }
   [[nodiscard]] const std::string& name() const { return name_; }
+  // For what may outlive the communicator. While it is locked, the communicator stays.
+  [[nodiscard]] const std::weak_ptr<Scheduler>& scheduler() const { return scheduler_.handle(); }
 
   [[nodiscard]] Settings settings_for_offspring(Seconds timeout) const;
   [[nodiscard]] uint64_t finished_calls() const { return scheduler_.finished_collectives(); }
