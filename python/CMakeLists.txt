@@ -3,7 +3,8 @@ find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 
 set(CMAKE_UNITY_BUILD OFF)
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS native/module.cpp)
+file(GLOB bindings CONFIGURE_DEPENDS native/*.cpp)
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${bindings})
 target_link_libraries(_core PRIVATE unisono::unisono)
 
 add_custom_target(python_package)
