@@ -10,6 +10,7 @@
 #include <cstring>
 
 #include "handle.h"
+#include "parts.h"
 
 namespace unisono::python {
 namespace {
@@ -219,4 +220,5 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_communicators(module);
   bind_calls(module);
   bind_operators(module);
+  bind_parts(module);
 }

@@ -21,11 +21,13 @@ from unisono._errors import (
 from unisono._groups import Request, group, nonblocking, persistent
 from unisono._memory import alloc, zeros
 from unisono._operators import Op, Operator
+from unisono._parts import Accumulator
 
 __version__ = VERSION
 
 __all__ = [
     "AbortedError",
+    "Accumulator",
     "ArgumentError",
     "Array",
     "Blocks",

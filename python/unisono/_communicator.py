@@ -4,8 +4,9 @@ from contextlib import suppress
 from typing import Protocol
 
 from unisono import _core
-from unisono._calls import Calls, Timeout, seconds
+from unisono._calls import Timeout, seconds
 from unisono._errors import ArgumentError, Error
+from unisono._parts import PartsCalls
 
 _COUNTERS = (
     "calls",
@@ -34,7 +35,7 @@ def _close_quietly(handle: _core.Handle) -> None:
         handle.close()
 
 
-class Communicator(Calls):
+class Communicator(PartsCalls):
     """One rank's end of a communicator. `init` makes one. It closes when it is collected, and at exit."""
 
     def __init__(self, handle: _core.Handle) -> None:
