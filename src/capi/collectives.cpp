@@ -7,6 +7,11 @@ namespace {
 const std::byte* as_bytes(const void* data) { return static_cast<const std::byte*>(data); }
 std::byte* as_bytes(void* data) { return static_cast<std::byte*>(data); }
 
+Arguments receive_of(void* data, size_t count, unisono_type type, int peer, int tag) {
+  return {
+      .collective = Collective::receive, .out = as_bytes(data), .count = count, .type = type, .peer = peer, .tag = tag};
+}
+
 }  // namespace
 
 unisono_status unisono_all_reduce(unisono_comm* comm, const void* in, void* out, size_t count, unisono_type type,
@@ -213,12 +218,13 @@ unisono_status unisono_send(unisono_comm* comm, const void* data, size_t count, 
 
 unisono_status unisono_receive(unisono_comm* comm, void* data, size_t count, unisono_type type, int peer, int tag,
                                const unisono_options* options) {
-  return submit(__func__, comm,
-                {.collective = Collective::receive,
-                 .out = as_bytes(data),
-                 .count = count,
-                 .type = type,
-                 .peer = peer,
-                 .tag = tag},
-                options);
+  const Arguments arguments = receive_of(data, count, type, peer, tag);
+  if (peer == UNISONO_ANY_SOURCE) return submit_receive(__func__, comm, arguments, {peer, count}, options);
+  return submit(__func__, comm, arguments, options);
+}
+
+unisono_status unisono_receive_from(unisono_comm* comm, void* data, size_t count, unisono_type type, int peer, int tag,
+                                    int* source, size_t* received, const unisono_options* options) {
+  return submit_receive(__func__, comm, receive_of(data, count, type, peer, tag), {peer, count, source, received},
+                        options);
 }

@@ -63,6 +63,10 @@ unisono_status unisono_request_wait(unisono_request* request) {
   return guarded(__func__, [&] { request_of(request)->wait(); });
 }
 
+unisono_status unisono_request_cancel(unisono_request* request) {
+  return guarded(__func__, [&] { request_of(request)->cancel(); });
+}
+
 unisono_status unisono_request_destroy(unisono_request* request) {
   const std::unique_ptr<unisono_request> handle(request);
   return guarded(__func__, [&] {

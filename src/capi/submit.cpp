@@ -3,7 +3,21 @@
 namespace unisono::impl {
 namespace {
 
-[[gnu::noinline]] void submit_in_full(unisono_comm* comm, const Arguments& arguments, const unisono_options& options) {
+// What is left open plays no part in the checks, so the call is checked as a receive from the rank itself.
+void defer(Communicator& communicator, Call& call, const Receipt* receipt, Request& request) {
+  if (receipt == nullptr) return communicator.defer(call, request);
+  const bool is_from_any = is_from_any_source(call);
+  if ((is_from_any || receipt->received != nullptr) && is_type(call.type) && wants_gpu(call)) {
+    fail(UNISONO_UNSUPPORTED, "a receive {} needs a buffer in host memory, and takes no stream",
+         is_from_any ? "from any source" : "of a message that may be shorter");
+  }
+  if (is_from_any) call.peer = communicator.rank();
+  communicator.defer(call, request);
+  request.set_receipt(*receipt);
+}
+
+[[gnu::noinline]] void submit_in_full(unisono_comm* comm, const Arguments& arguments, const unisono_options& options,
+                                      const Receipt* receipt = nullptr) {
   if (options.request != nullptr) *options.request = nullptr;
   Communicator& communicator = communicator_of(comm);
   Call call(arguments);
@@ -16,12 +30,12 @@ namespace {
   if (Request* const group = open_group()) {
     if (!is_blocking(options))
       fail(UNISONO_INVALID_ARGUMENT, "inside a group, give the request or callback to unisono_group_end");
-    communicator.defer(call, *group);
-  } else if (is_blocking(options)) {
+    defer(communicator, call, receipt, *group);
+  } else if (is_blocking(options) && receipt == nullptr) {
     communicator.run(call);
   } else {
     const auto request = std::make_shared<Request>();
-    communicator.defer(call, *request);
+    defer(communicator, call, receipt, *request);
     launch(request, options);
   }
 }
@@ -51,6 +65,11 @@ unisono_status submit(const char* function, unisono_comm* comm, const Arguments&
     call.timeout = communicator.settings().timeout;
     communicator.run(call);
   });
+}
+
+unisono_status submit_receive(const char* function, unisono_comm* comm, const Arguments& arguments,
+                              const Receipt& receipt, const unisono_options* options) {
+  return guarded(function, [&] { submit_in_full(comm, arguments, read_options(options), &receipt); });
 }
 
 }  // namespace unisono::impl

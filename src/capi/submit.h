@@ -9,6 +9,10 @@ namespace unisono::impl {
 unisono_status submit(const char* function, unisono_comm* comm, const Arguments& arguments,
                       const unisono_options* options);
 
+// The same for a receive that leaves its source or its count open, or reports them.
+unisono_status submit_receive(const char* function, unisono_comm* comm, const Arguments& arguments,
+                              const Receipt& receipt, const unisono_options* options);
+
 void apply_options(const unisono_options& options, Call& call);
 
 // Starts `request`, or hands it to the caller, or both, or runs it to its end.

@@ -21,6 +21,8 @@ class MessageClocks {
     if (const auto entry = clocks_.extract(&operation)) due_.erase(entry.mapped().place);
   }
 
+  [[nodiscard]] bool runs_for(Operation& operation) const { return clocks_.contains(&operation); }
+
   void clear() {
     clocks_.clear();
     due_.clear();

@@ -11,7 +11,7 @@ constexpr Seconds kListeningAfterPlea = 20ms;
 
 template <class Map>
 uint64_t first_ticket(const Map& by_tag, int tag) {
-  const auto first = by_tag.lower_bound({tag, 0});
+  const auto first = find_first(by_tag, tag);
   return first != by_tag.end() ? first->first.second : 0;
 }
 
@@ -46,10 +46,14 @@ void MessageQueue::examine_peer(PeerQueue& peer, const Watchdog& watchdog) {
 // the long ones that share its link.
 uint64_t MessageQueue::sample_progress(const Operation& operation) {
   const Call& call = operation.call;
+  const uint64_t of_group = progress_of(*operation.request) << 32;
+  const uint64_t from_any = first_ticket(any_source_.unmatched, call.tag);
+  if (is_from_any_source(call)) return of_group + from_any;
   const PeerQueue& peer = peer_queue(call.peer);
-  const uint64_t ahead =
-      first_ticket(call.collective == Collective::send ? peer.uncleared_sends : peer.unmatched_receives, call.tag);
-  return (progress_of(*operation.request) << 32) + (operation.message.is_matched ? ~peer.long_moves : ahead);
+  if (operation.message.is_matched) return of_group + ~peer.long_moves;
+  if (call.collective == Collective::send) return of_group + first_ticket(peer.uncleared_sends, call.tag);
+  return of_group + first_ticket(peer.unmatched_receives, call.tag) +
+         (from_any < operation.message.ticket ? from_any : 0);
 }
 
 void MessageQueue::examine(Watchdog& watchdog, Operations& finished) {
@@ -57,14 +61,20 @@ void MessageQueue::examine(Watchdog& watchdog, Operations& finished) {
   // What was sent before the failure is still taken.
   if (membership_.failure.is_set() && !advance(finished)) throw membership_.failure.error();
   for (PeerQueue* peer : busy_) examine_peer(*peer, watchdog);
+  examine_any_source(watchdog, finished);
   clocks_.check_due([&](const Operation& operation) { return sample_progress(operation); },
                     [&](const Operation& operation, Seconds stalled, Seconds last_stall) {
-                      const Call& call = operation.call;
-                      const bool awaits_peer = first_that_awaits(peer_queue(call.peer)) != nullptr;
-                      const std::optional<Error> error =
-                          watchdog.check_time(call, std::vector(awaits_peer ? 1 : 0, call.peer), stalled, last_stall);
-                      if (error) throw Error(*error);
+                      check_time(operation.call, watchdog, stalled, last_stall);
                     });
+}
+
+void MessageQueue::check_time(const Call& call, Watchdog& watchdog, Seconds stalled, Seconds last_stall) {
+  const bool is_open = is_from_any_source(call);
+  const std::vector<int> awaited =
+      is_open ? possible_sources(call, stalled)
+              : std::vector(first_that_awaits(peer_queue(call.peer)) != nullptr ? 1 : 0, call.peer);
+  if (const std::optional<Error> error = watchdog.check_time(call, awaited, stalled, last_stall))
+    throw Error(error->status(), error->what() + (is_open ? describe_unwanted_arrival() : ""));
 }
 
 // All news for messages on host memory rings a doorbell, so their naps can be long. The first of those ends when a rank
@@ -72,8 +82,9 @@ void MessageQueue::examine(Watchdog& watchdog, Operations& finished) {
 Seconds MessageQueue::longest_nap(Seconds stalled) const {
   const auto is_pleading = [](const PeerQueue* peer) { return peer->since_plea.has_value(); };
   if (!rendezvous_.empty() || std::ranges::any_of(busy_, is_pleading)) return nap_after(stalled);
-  if (has_unsent()) return std::min({stalled, Seconds(1s), clocks_.time_to_next()});
-  return std::min(std::clamp<Seconds>(16 * stalled, 250ms, 8s), clocks_.time_to_next());
+  Seconds nap = has_unsent() ? std::min<Seconds>(stalled, 1s) : std::clamp<Seconds>(16 * stalled, 250ms, 8s);
+  if (any_source_.awaits_news) nap = std::min<Seconds>(nap, any_source_.since_departure.elapsed() + 1ms);
+  return std::min(nap, clocks_.time_to_next());
 }
 
 }  // namespace unisono::impl

@@ -1,7 +1,9 @@
-// Matching and moving messages. Quicker ways within a host are in message_shortcuts.cpp, and looking into those that
-// are stuck is in message_examination.cpp.
+// Matching and moving messages. Quicker ways within a host are in message_shortcuts.cpp, receiving from any source is
+// in message_any_source.cpp, and looking into those that are stuck is in message_examination.cpp.
 
 #include "engine/message_queue.h"
+
+#include <ranges>
 
 #include "cpu/copies.h"
 
@@ -15,6 +17,19 @@ auto take_first(Map& by_tag, int tag) {
 }
 
 size_t bytes_in(const Envelope& envelope) { return envelope.count * kTypes[envelope.type].size; }
+
+bool is_short_enough(const Envelope& envelope, const Operation& receive) {
+  return receive.receipt && receive.receipt->received != nullptr && envelope.type == receive.call.type &&
+         envelope.count <= receive.call.count;
+}
+
+// From here on the receive is one of exactly this message.
+void fill_in_receipt(Operation& receive, const Envelope& envelope) {
+  Call& call = receive.call;
+  if (is_short_enough(envelope, receive))
+    *receive.receipt->received = call.signature.count = call.count = envelope.count;
+  if (receive.receipt->source != nullptr) *receive.receipt->source = call.peer;
+}
 
 [[noreturn]] void reject_envelope(int rank) { fail(UNISONO_SYSTEM_ERROR, "rank {} sent a malformed message", rank); }
 
@@ -44,14 +59,22 @@ void MessageQueue::owe_credit(PeerQueue& peer, size_t bytes) {
 void MessageQueue::add(Operation& operation) {
   added_.push_back(&operation);
   operation.message = {.is_in_flight = true};
+  if (!operation.receipt) return;
+  operation.call.peer = operation.receipt->peer;
+  operation.call.signature.count = operation.call.count = operation.receipt->room;
+}
+
+void MessageQueue::enlist(PeerQueue& peer, Operation& operation) {
+  keep_busy(peer);
+  operation.message.place = peer.active.insert(peer.active.end(), &operation);
 }
 
 void MessageQueue::begin(Operation& operation) {
   const Call& call = operation.call;
+  if (is_from_any_source(call)) return begin_from_any_source(operation);
   PeerQueue& peer = peer_queue(call.peer);
-  keep_busy(peer);
-  operation.message.place = peer.active.insert(peer.active.end(), &operation);
-  operation.message.ticket = call.collective == Collective::send ? ++peer.sends : ++peer.receives;
+  enlist(peer, operation);
+  operation.message.ticket = call.collective == Collective::send ? ++peer.sends : ++receives_;
   if (call.collective == Collective::send) ++peer.active_sends;
   if (call.has_own_timeout) clocks_.start(operation);
   if (call.placement != Placement::host) rendezvous_of(operation);
@@ -145,6 +168,7 @@ void MessageQueue::deliver(PeerQueue& peer, Operation& receive, std::span<const 
 void MessageQueue::match(PeerQueue& peer, Operation& receive, const Envelope& envelope,
                          std::span<const std::byte> data) {
   const Call& call = receive.call;
+  if (receive.receipt) fill_in_receipt(receive, envelope);
   if (!fits(envelope, call)) {
     const Roster& roster = membership_.roster;
     const Signature sent{.count = envelope.count, .collective = Collective::send, .type = envelope.type};
@@ -177,10 +201,14 @@ std::span<std::byte> MessageQueue::open_envelope(PeerQueue& peer, const Envelope
     case Envelope::Kind::late_eager: {
       if (envelope.type >= kTypes.size() || envelope.count > kLongestEager || bytes_in(envelope) > kLongestEager) break;
       const auto first = find_first(peer.unmatched_receives, envelope.tag);
-      if (envelope.kind == Envelope::Kind::eager && first != peer.unmatched_receives.end()) {
-        const Call& receive = first->second->call;
-        if (receive.placement == Placement::host && fits(envelope, receive))
-          return peer.incoming = {receive.out, receive.block_bytes()};
+      // Not straight into a receive from any source: another rank's message may take that before this one is whole.
+      if (envelope.kind == Envelope::Kind::eager && first != peer.unmatched_receives.end() &&
+          (any_source_.unmatched.empty() || !any_source_is_first(peer, envelope.tag))) {
+        Operation& receive = *first->second;
+        receive.message.is_matched = true;  // The link may have its buffer, so it is too late to withdraw it.
+        if (receive.call.placement == Placement::host &&
+            (fits(envelope, receive.call) || is_short_enough(envelope, receive)))
+          return peer.incoming = {receive.call.out, bytes_in(envelope)};
       }
       peer.unexpected.resize(bytes_in(envelope));
       return peer.incoming = peer.unexpected;
@@ -232,7 +260,17 @@ void MessageQueue::take_late_eager(PeerQueue& peer, const Envelope& envelope) {
     return match(peer, *cleared.mapped(), envelope, peer.incoming);
   const auto announced = peer.unmatched_arrivals.find({envelope.tag, envelope.ticket});
   if (announced == peer.unmatched_arrivals.end()) reject_envelope(peer.rank);
-  announced->second = {envelope, peer.unexpected};
+  announced->second = {envelope, peer.unexpected, announced->second.turn};
+}
+
+void MessageQueue::take_arrival(PeerQueue& peer, const Envelope& envelope) {
+  if (envelope.kind == Envelope::Kind::ready_to_send) peer.incoming = {};
+  if (!any_source_.unmatched.empty() && any_source_is_first(peer, envelope.tag))
+    return match_with_source(peer, *take_first(any_source_.unmatched, envelope.tag).mapped(), envelope, peer.incoming);
+  if (const auto receive = take_first(peer.unmatched_receives, envelope.tag))
+    return match(peer, *receive.mapped(), envelope, peer.incoming);
+  peer.unmatched_arrivals.try_emplace({envelope.tag, envelope.ticket},
+                                      Arrival{envelope, {peer.incoming.begin(), peer.incoming.end()}, ++turns_});
 }
 
 void MessageQueue::close_envelope(PeerQueue& peer, const Envelope& envelope) {
@@ -253,12 +291,7 @@ void MessageQueue::close_envelope(PeerQueue& peer, const Envelope& envelope) {
       peer.cleared_receives.erase(envelope.ticket);
       return finish(peer, receive);
     }
-    default:
-      if (envelope.kind == Envelope::Kind::ready_to_send) peer.incoming = {};
-      if (const auto receive = take_first(peer.unmatched_receives, envelope.tag))
-        return match(peer, *receive.mapped(), envelope, peer.incoming);
-      peer.unmatched_arrivals.try_emplace({envelope.tag, envelope.ticket},
-                                          Arrival{envelope, {peer.incoming.begin(), peer.incoming.end()}});
+    default: return take_arrival(peer, envelope);
   }
 }
 
@@ -268,7 +301,7 @@ bool MessageQueue::exchange(PeerQueue& peer) {
     ++peer.long_moves;
     if (operation.request != nullptr) note_progress(*operation.request);
   };
-  const bool received = peer.port.receive([&] { return peer.listens(); },
+  const bool received = peer.port.receive([&] { return listens_to(peer); },
                                           [&](const Envelope& envelope) { return open_envelope(peer, envelope); },
                                           [&](const Envelope& envelope) {
                                             if (envelope.kind == Envelope::Kind::data)
@@ -293,7 +326,8 @@ bool MessageQueue::advance(Operations& finished) {
       if (place == nullptr || place->call.collective != direction) continue;
       current_ = place->call;
       membership_.failure.throw_if_set();
-      peer_queue(place->call.peer);  // It may throw, and must do so while the call is still listed here.
+      // It may throw, and must do so while the call is still listed here.
+      if (!is_from_any_source(place->call)) peer_queue(place->call.peer);
       begin(*std::exchange(place, nullptr));
     }
   }
@@ -307,9 +341,11 @@ bool MessageQueue::advance(Operations& finished) {
     }
   }
   moved |= advance_rendezvous();
+  if (any_source_.hears_all) moved |= listen_to_all();
   for (PeerQueue* peer : busy_) moved |= exchange(*peer);
-  std::erase_if(busy_, [](PeerQueue* peer) {
-    peer->is_busy = peer->listens() || (peer->port.has_unsent_envelopes() && !peer->is_gone);
+  any_source_.hears_all = !any_source_.unmatched.empty();
+  std::erase_if(busy_, [&](PeerQueue* peer) {
+    peer->is_busy = listens_to(*peer) || (peer->port.has_unsent_envelopes() && !peer->is_gone);
     if (!peer->is_busy) peer->stalled.reset();
     return !peer->is_busy;
   });
@@ -321,6 +357,22 @@ bool MessageQueue::has_unsent() const {
                              [](const PeerQueue* peer) { return peer->port.has_unsent_envelopes() && !peer->is_gone; });
 }
 
+bool MessageQueue::withdraw(Operation& receive) {
+  const Call& call = receive.call;
+  if (call.collective != Collective::receive || call.placement != Placement::host || !receive.message.is_in_flight ||
+      receive.message.is_matched)
+    return false;
+  const std::pair key(call.tag, receive.message.ticket);
+  if (std::erase(added_, &receive) == 0 && any_source_.unmatched.erase(key) == 0) {
+    PeerQueue& peer = peer_queue(call.peer);
+    peer.unmatched_receives.erase(key);
+    peer.active.erase(receive.message.place);
+  }
+  receive.message.is_in_flight = false;
+  clocks_.stop(receive);
+  return true;
+}
+
 bool MessageQueue::abandon(Operations& dropped) {
   const auto drop = [&](Operation* operation) {
     if (operation == nullptr || operation->request == nullptr) return;
@@ -329,6 +381,8 @@ bool MessageQueue::abandon(Operations& dropped) {
   };
   for (auto& [rank, peer] : peers_) std::ranges::for_each(peer.active, drop);
   std::ranges::for_each(added_, drop);
+  std::ranges::for_each(any_source_.unmatched | std::views::values, drop);
+  any_source_ = {};
   rendezvous_.clear();
   added_.clear();
   busy_.clear();

@@ -23,6 +23,8 @@ inline bool fits(const Envelope& envelope, const Call& receive) {
   return envelope.count == receive.count && envelope.type == receive.type;
 }
 
+inline bool is_from_any_source(const Call& call) { return call.peer == UNISONO_ANY_SOURCE; }
+
 // Tagged sends and receives.
 //
 // A short message is eager: it goes at once, as long as the receiver holds little of this sender's. Any other says that
@@ -47,6 +49,9 @@ class MessageQueue final : public Queue {
     if (operation.message.is_in_flight) clocks_.start(operation);
   }
   [[nodiscard]] bool has_unsent() const;
+
+  // Takes back a receive on host memory that no message has reached. Returns whether it was one.
+  bool withdraw(Operation& receive);
 
   // For a short blocking message within the host, which then needs no request.
   enum class Attempt : uint8_t { done, not_yet, no_way };
@@ -76,6 +81,7 @@ class MessageQueue final : public Queue {
   struct Arrival {
     Envelope envelope{};
     std::vector<std::byte> data;
+    uint64_t turn = 0;  // Of the ranks' first arrivals with a tag, a receive from any source takes the lowest.
   };
 
   // By tag and ticket, so that each tag's are in their order.
@@ -102,7 +108,6 @@ class MessageQueue final : public Queue {
     std::map<uint64_t, int> awaiting_credit;  // The tags of the short ones among them, by ticket.
     size_t unreceived = 0;
 
-    uint64_t receives = 0;
     ByTag<Operation*> unmatched_receives;
     ByTag<Arrival> unmatched_arrivals;
     std::map<uint64_t, Operation*> cleared_receives;  // By the sender's ticket.
@@ -111,13 +116,25 @@ class MessageQueue final : public Queue {
     std::vector<std::byte> unexpected;
   };
 
+  // What receives from any source need. Once one is matched, it is an ordinary receive from its sender.
+  struct AnySource {
+    ByTag<Operation*> unmatched;
+    bool hears_all = false;  // Every rank that may have sent is read, whether or not a call names it.
+    std::optional<uint64_t> connections_seen;
+    int departed = 0;  // So many of the ranks that follow this one are known to have left.
+    Stopwatch since_departure;
+    bool awaits_news = false;  // Of the next one. That may ring no doorbell.
+  };
+
   PeerQueue& peer_queue(int rank);
+  [[nodiscard]] bool listens_to(const PeerQueue& peer) const { return peer.listens() || any_source_.hears_all; }
   void keep_busy(PeerQueue& peer);
   static Attempt send_directly(PeerQueue& peer, const Call& call);
   Attempt receive_directly(PeerQueue& peer, const Call& call);
   void count(const Call& call, bool on_host);
   static void owe_credit(PeerQueue& peer, size_t bytes);
   void begin(Operation& operation);
+  void enlist(PeerQueue& peer, Operation& operation);
   void begin_send(PeerQueue& peer, Operation& send);
   void send_eagerly(PeerQueue& peer, Operation& send, Envelope::Kind kind);
   void finish(PeerQueue& peer, Operation& operation);
@@ -125,6 +142,7 @@ class MessageQueue final : public Queue {
   bool exchange(PeerQueue& peer);
   std::span<std::byte> open_envelope(PeerQueue& peer, const Envelope& envelope) const;
   void close_envelope(PeerQueue& peer, const Envelope& envelope);
+  void take_arrival(PeerQueue& peer, const Envelope& envelope);
   void take_credit(PeerQueue& peer, size_t bytes);
   void take_clearance(PeerQueue& peer, const Envelope& envelope);
   void take_late_eager(PeerQueue& peer, const Envelope& envelope);
@@ -132,11 +150,22 @@ class MessageQueue final : public Queue {
   bool fetch(PeerQueue& peer, Operation& receive, const Envelope& envelope, std::span<const std::byte> data);
   void deliver(PeerQueue& peer, Operation& receive, std::span<const std::byte> data);
 
+  void begin_from_any_source(Operation& receive);
+  [[nodiscard]] bool any_source_is_first(const PeerQueue& peer, int tag) const;
+  void match_with_source(PeerQueue& peer, Operation& receive, const Envelope& envelope,
+                         std::span<const std::byte> data);
+  bool listen_to_all();
+  bool have_all_left();
+  void examine_any_source(const Watchdog& watchdog, Operations& finished);
+  [[nodiscard]] std::vector<int> possible_sources(const Call& call, Seconds stalled) const;
+  [[nodiscard]] std::string describe_unwanted_arrival() const;
+
   Rendezvous& rendezvous_of(Operation& operation);
   bool advance_rendezvous();
 
   [[nodiscard]] const Operation* first_that_awaits(const PeerQueue& peer) const;
   void examine_peer(PeerQueue& peer, const Watchdog& watchdog);
+  void check_time(const Call& call, Watchdog& watchdog, Seconds stalled, Seconds last_stall);
   uint64_t sample_progress(const Operation& operation);
 
   Links& links_;
@@ -149,6 +178,9 @@ class MessageQueue final : public Queue {
   std::map<int, PeerQueue> peers_;
   PeerQueue* latest_peer_ = nullptr;
   std::vector<PeerQueue*> busy_;
+  uint64_t receives_ = 0;
+  uint64_t turns_ = 0;
+  AnySource any_source_;
   std::map<Operation*, Rendezvous> rendezvous_;
   MessageClocks clocks_;
   Operations* finished_ = nullptr;

@@ -18,7 +18,7 @@ MessageQueue::Attempt MessageQueue::send_directly(PeerQueue& peer, const Call& c
 MessageQueue::Attempt MessageQueue::receive_directly(PeerQueue& peer, const Call& call) {
   constexpr int kLooksPerAttempt = 64;  // They are much cheaper than an attempt.
   std::optional<std::span<const std::byte>> arrived = peer.port.peek();
-  if (!arrived || !peer.active.empty() ||
+  if (!arrived || !peer.active.empty() || !any_source_.unmatched.empty() ||
       find_first(peer.unmatched_arrivals, call.tag) != peer.unmatched_arrivals.end())
     return Attempt::no_way;
   for (int looks = 0; looks < kLooksPerAttempt && arrived->empty(); ++looks) arrived = *peer.port.peek();

@@ -233,6 +233,16 @@ void Request::wait() {
   throw_if_failed();
 }
 
+void Request::cancel() {
+  throw_if_inherited_in_flight();
+  if (complete()) return;
+  const Error error(UNISONO_ABORTED, "the receive was cancelled");
+  for (const std::shared_ptr<Scheduler>& scheduler : schedulers()) {
+    for (size_t count = scheduler->withdraw(operations_); count != 0; --count) fail_one(error);
+    scheduler->membership().ring();  // Another thread may sleep on the request.
+  }
+}
+
 bool Request::test() {
   WaitingHabit& habit = WaitingHabit::of_this_thread();
   habit.enter(concern_);

@@ -14,6 +14,8 @@ class Request : public std::enable_shared_from_this<Request> {
   using OnStall = std::function<void(Seconds stalled)>;
 
   void add(Scheduler& scheduler, const Call& call, Path* path, const Route& route);
+  // For the receive that was added last.
+  void set_receipt(const Receipt& receipt) { operations_.back().receipt = receipt; }
   [[nodiscard]] size_t size() const { return operations_.size(); }
   void truncate(size_t size) { operations_.erase(std::next(operations_.begin(), ptrdiff_t(size)), operations_.end()); }
   [[nodiscard]] bool follows_thread() const;
@@ -30,6 +32,9 @@ class Request : public std::enable_shared_from_this<Request> {
   // Once it is complete, both throw its failure.
   bool test();
   void wait();
+
+  // Fails its receives that no message has reached, and leaves their communicators as they are.
+  void cancel();
 
   // As wait(), but keeps a failure to itself.
   void finish();

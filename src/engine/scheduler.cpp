@@ -102,6 +102,16 @@ void Scheduler::start_clocks(std::list<Operation>& operations) {
   }
 }
 
+size_t Scheduler::withdraw(std::list<Operation>& operations) {
+  LaneState& lane = lanes_[1];
+  const std::scoped_lock lock(lane.mutex);
+  if (lane.is_failing) return 0;
+  const size_t count = std::ranges::count_if(
+      operations, [&](Operation& operation) { return operation.owner == this && messages_.withdraw(operation); });
+  lane.pending -= count;
+  return count;
+}
+
 // Giving up takes several polls, so that the thread can serve other communicators meanwhile.
 bool Scheduler::advance(LaneState& lane, bool examine, Operations& finished, Operations& dropped) {
   // A lane is also examined now and then while other calls keep the poller busy.

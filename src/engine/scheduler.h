@@ -58,9 +58,10 @@ class Scheduler final : public Task {
   // A blocking message on host memory. Returns whether it is done; if not, nothing has happened.
   bool pass_directly(const Call& call);
 
-  // Both take those that are their own.
+  // These take those that are their own. The last takes back receives, and returns how many.
   void add(std::list<Operation>& operations);
   void start_clocks(std::list<Operation>& operations);
+  size_t withdraw(std::list<Operation>& operations);
 
   // Advances what no other thread is advancing, and with `examine` looks into what is stuck. Returns whether anything
   // moved.

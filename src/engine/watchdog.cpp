@@ -32,7 +32,9 @@ std::string Watchdog::name(const Call& call) const {
   if (!is_message(call.collective))
     return fmt::format("{}: {}", roster.name_call(call.number), describe(call.announced()));
   if (call.whole != nullptr) return fmt::format("{} on {}", describe(call.announced()), roster.quoted_name);
-  return fmt::format("{} with tag {} on {}", describe(call.signature, call.peer), call.tag, roster.quoted_name);
+  const std::string what = call.peer == UNISONO_ANY_SOURCE ? describe(call.signature) + " from any source"
+                                                           : describe(call.signature, call.peer);
+  return fmt::format("{} with tag {} on {}", what, call.tag, roster.quoted_name);
 }
 
 // Ranks in one call cannot deadlock. So if calls differ, some rank waits directly for one in another call, and sees it
@@ -81,6 +83,10 @@ Seconds Watchdog::time_to_next_check(Seconds timeout, Seconds stalled) {
     if (moment > stalled) next = std::min(next, moment);
   }
   return next - stalled;
+}
+
+bool Watchdog::is_about_to_time_out(const Call& call, Seconds stalled) {
+  return stalled >= start_of_survey(call.timeout);
 }
 
 std::optional<Error> Watchdog::check_time(const Call& call, const std::vector<int>& awaited, Seconds stalled,

@@ -25,6 +25,10 @@ class Watchdog {
 
   // How much longer a call may stall before check_time has something to do.
   static Seconds time_to_next_check(Seconds timeout, Seconds stalled);
+  // Whether check_time asks about the awaited ranks for the sake of an error, and not of a warning.
+  static bool is_about_to_time_out(const Call& call, Seconds stalled);
+
+  [[nodiscard]] std::string name(const Call& call) const;
 
   // Ends the communicator with the exception being handled. The other ranks depend on this one, so it is theirs too.
   // Explaining a mismatch takes a moment, so it is over only once has_given_up says so.
@@ -33,7 +37,6 @@ class Watchdog {
 
  private:
   [[nodiscard]] std::vector<std::string> survey(const Call& call, const std::vector<int>& awaited) const;
-  [[nodiscard]] std::string name(const Call& call) const;
 
   const Membership& membership_;
   const Links& links_;
