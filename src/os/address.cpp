@@ -9,12 +9,25 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "os/descriptor.h"
 
 namespace unisono::impl {
 namespace {
 
 constexpr size_t kAbstractNameOffset = offsetof(sockaddr_un, sun_path) + 1;
 constexpr size_t kIpv4Offset = 12;
+
+int look_up(const std::string& host, uint16_t port, int flags, std::vector<Address>& addresses) {
+  const addrinfo hints{.ai_flags = flags, .ai_socktype = SOCK_STREAM};
+  addrinfo* first = nullptr;
+  if (const int error = getaddrinfo(host.c_str(), std::to_string(port).c_str(), &hints, &first)) return error;
+  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(first, freeaddrinfo);
+  for (const addrinfo* entry = first; entry != nullptr; entry = entry->ai_next) {
+    const Address address(entry->ai_addr, entry->ai_addrlen);
+    if (std::ranges::count(addresses, address) == 0) addresses.push_back(address);
+  }
+  return 0;
+}
 
 }  // namespace
 
@@ -52,19 +65,25 @@ Address Address::local(std::string_view name) {
   return {reinterpret_cast<const sockaddr*>(&address), socklen_t(kAbstractNameOffset + length)};
 }
 
-std::vector<Address> Address::resolve(const std::string& host, uint16_t port) {
-  addrinfo hints{};
-  hints.ai_socktype = SOCK_STREAM;
-  addrinfo* first = nullptr;
-  if (const int error = getaddrinfo(host.c_str(), std::to_string(port).c_str(), &hints, &first); error != 0) {
-    fail(UNISONO_INVALID_SETTING, "cannot find the host {}: {}", quote(host), gai_strerror(error));
-  }
-  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(first, freeaddrinfo);
+Address Address::any(uint16_t port) {
+  const Descriptor probe([] { return socket(AF_INET6, SOCK_STREAM | SOCK_CLOEXEC, 0); });
+  return {probe ? IpAddress{} : kAnyIpv4, port};
+}
+
+std::optional<Address> Address::parse(const std::string& host, uint16_t port) {
   std::vector<Address> addresses;
-  for (const addrinfo* entry = first; entry != nullptr; entry = entry->ai_next) {
-    addresses.emplace_back(entry->ai_addr, entry->ai_addrlen);
-  }
+  return look_up(host, port, AI_NUMERICHOST, addresses) == 0 ? std::optional(addresses.front()) : std::nullopt;
+}
+
+std::vector<Address> Address::resolve(const std::string& host, uint16_t port) {
+  std::vector<Address> addresses;
+  if (const int error = look_up(host, port, 0, addresses); error != 0)
+    fail(UNISONO_INVALID_SETTING, "cannot find the host {}: {}", quote(host), gai_strerror(error));
   return addresses;
+}
+
+bool Address::operator==(const Address& other) const {
+  return length_ == other.length_ && std::memcmp(get(), other.get(), length_) == 0;
 }
 
 bool Address::stays_on_host() const {

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -24,7 +25,14 @@ class Address {
   Address(const sockaddr* address, socklen_t length);
   Address(const IpAddress& ip, uint16_t port);
   static Address local(std::string_view name);
+  // Where a listener hears every address that this host has or will get.
+  static Address any(uint16_t port);
+  // Nothing if `host` is a name.
+  static std::optional<Address> parse(const std::string& host, uint16_t port);
+  // It may wait long for a name server.
   static std::vector<Address> resolve(const std::string& host, uint16_t port);
+
+  bool operator==(const Address& other) const;
 
   [[nodiscard]] const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&storage_); }
   [[nodiscard]] socklen_t length() const { return length_; }

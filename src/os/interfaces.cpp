@@ -13,6 +13,11 @@
 namespace unisono::impl {
 namespace {
 
+bool has_usable_address(const ifaddrs& entry, int family) {
+  if (entry.ifa_addr == nullptr || entry.ifa_addr->sa_family != family || (entry.ifa_flags & IFF_UP) == 0) return false;
+  return family == AF_INET || !IN6_IS_ADDR_LINKLOCAL(&reinterpret_cast<const sockaddr_in6*>(entry.ifa_addr)->sin6_addr);
+}
+
 std::vector<Interface> all_interfaces() {
   ifaddrs* first = nullptr;
   if (getifaddrs(&first) != 0) fail_system("list the network interfaces");
@@ -20,15 +25,17 @@ std::vector<Interface> all_interfaces() {
   std::vector<Interface> all;
   for (const int family : {AF_INET, AF_INET6}) {
     for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
-      if (entry->ifa_addr == nullptr || entry->ifa_addr->sa_family != family || (entry->ifa_flags & IFF_UP) == 0)
-        continue;
-      if (family == AF_INET6 &&
-          IN6_IS_ADDR_LINKLOCAL(&reinterpret_cast<const sockaddr_in6*>(entry->ifa_addr)->sin6_addr))
-        continue;
-      all.push_back({entry->ifa_name, ip_of(entry->ifa_addr), ip_of(entry->ifa_netmask)});
+      if (has_usable_address(*entry, family))
+        all.push_back({entry->ifa_name, ip_of(entry->ifa_addr), ip_of(entry->ifa_netmask)});
     }
   }
   return all;
+}
+
+// An address may carry a label, such as eth0:1, in place of its interface's name.
+bool is_named(const Interface& interface, const std::string& name) {
+  const std::string own = lowercase(interface.name);
+  return own == lowercase(name) || own.starts_with(lowercase(name) + ':');
 }
 
 }  // namespace
@@ -49,7 +56,7 @@ std::vector<Interface> list_interfaces(const std::vector<std::string>& names) {
   std::vector<Interface> named;
   for (const std::string& name : names) {
     std::copy_if(all.begin(), all.end(), std::back_inserter(named),
-                 [&](const Interface& interface) { return lowercase(interface.name) == lowercase(name); });
+                 [&](const Interface& interface) { return is_named(interface, name); });
   }
   if (!named.empty()) return named;
   std::set<std::string_view> present;

@@ -4,22 +4,22 @@
 
 namespace unisono::impl {
 
-// How to reach a listener from another host. It is small enough to travel in an id.
+// How to reach a listener from another host. A host's addresses resemble each other, so each is stored as a mask of the
+// bytes in which it differs from the one before, and those bytes. Some sixty fit.
 struct Contact {
-  static constexpr size_t kMostAddresses = 5;
+  static constexpr size_t kRoom = 252;
 
   Contact() = default;
-  Contact(const std::vector<Interface>& interfaces, uint16_t listener_port) : port(listener_port) {
-    for (size_t i = 0; i < std::min(interfaces.size(), kMostAddresses); ++i) ips[count++] = interfaces[i].address;
-  }
+  // Leaves out the addresses that do not fit into `room` bytes.
+  Contact(const std::vector<Interface>& interfaces, uint16_t listener_port, size_t room = kRoom);
 
-  [[nodiscard]] std::vector<Address> addresses(const std::vector<Interface>& ours) const {
-    return order_by_promise({ips.begin(), ips.begin() + std::min<size_t>(count, kMostAddresses)}, port, ours);
-  }
+  // The most promising first.
+  [[nodiscard]] std::vector<Address> addresses(const std::vector<Interface>& ours) const;
 
-  std::array<IpAddress, kMostAddresses> ips{};
-  uint16_t count = 0;
   uint16_t port = 0;
+  uint8_t count = 0;
+  uint8_t is_cut = 0;
+  std::array<uint8_t, kRoom> differences{};
 };
 
 // Where to listen so that others can reach `interfaces`, which it cuts to those that it serves: the first if the user
