@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 #include <sched.h>
+#include <sys/stat.h>
 
 #include <fstream>
 
@@ -30,6 +31,17 @@ int32_t lowest_of(const CpuSet& set) {
   return int32_t(lowest);
 }
 
+// Where there is no limit, version 2 has "max" and version 1 has -1.
+CpuQuota quota_of_group(const std::string& folder, bool is_version_2) {
+  double time = 0;
+  double period = 0;
+  std::ifstream(folder + (is_version_2 ? "/cpu.max" : "/cpu.cfs_quota_us")) >> time >> period;
+  if (time > 0 && !is_version_2) std::ifstream(folder + "/cpu.cfs_period_us") >> period;
+  struct stat status{};
+  if (time <= 0 || period <= 0 || stat(folder.c_str(), &status) != 0) return {};
+  return {status.st_ino, time / period};
+}
+
 }  // namespace
 
 CpuSet usable_cpus() {
@@ -38,6 +50,25 @@ CpuSet usable_cpus() {
   if (sched_getaffinity(0, sizeof mask, &mask) != 0) return cpus.set();  // More CPUs than the mask holds.
   for (size_t cpu = 0; cpu < cpus.size(); ++cpu) cpus[cpu] = CPU_ISSET(cpu, &mask);
   return cpus;
+}
+
+// A line is "number:controllers:path". A container may see only the end of its path, mounted as the root.
+CpuQuota cpu_quota(const std::string& groups_file, const std::string& mount) {
+  CpuQuota tightest;
+  std::ifstream groups(groups_file);
+  for (std::string line; std::getline(groups, line);) {
+    const size_t first = line.find(':') + 1;
+    const size_t second = line.find(':', first);
+    const std::string controllers = line.substr(first, second - first);
+    if (!controllers.empty() && std::ranges::count(split(controllers, ","), "cpu") == 0) continue;
+    const std::string root = controllers.empty() ? mount : mount + "/cpu";
+    for (std::string path = line.substr(second + 1);; path.resize(path.rfind('/'))) {
+      const CpuQuota quota = quota_of_group(root + path, controllers.empty());
+      if (quota.group != 0 && (tightest.group == 0 || quota.cores <= tightest.cores)) tightest = quota;
+      if (path.find('/') == std::string::npos) break;
+    }
+  }
+  return tightest;
 }
 
 // sysconf sums all of a processor's chiplets; this is the cache that one core can use.

@@ -12,6 +12,14 @@ using CpuSet = std::bitset<1024>;
 // The CPUs that the calling thread may run on.
 CpuSet usable_cpus();
 
+// The tightest limit that this process's control groups put on its processor time, as a container's does.
+struct CpuQuota {
+  uint64_t group = 0;  // Equal for the processes of a machine that share it. Zero if there is no limit.
+  double cores = 0;
+};
+
+CpuQuota cpu_quota(const std::string& groups_file = "/proc/self/cgroup", const std::string& mount = "/sys/fs/cgroup");
+
 size_t last_level_cache_bytes();
 
 // Where a set of CPUs lies. Each part is named by a number, which is negative if the set spans several.

@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <sys/random.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
 #include <sys/utsname.h>
@@ -52,6 +53,12 @@ uint64_t random_word() {
   uint64_t word = 0;
   if (getentropy(&word, sizeof word) != 0) fail_system("get random bytes");
   return word;
+}
+
+size_t descriptor_limit() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  return limit.rlim_cur;
 }
 
 bool read_process(int64_t pid, uintptr_t address, std::span<std::byte> to) {

@@ -23,6 +23,9 @@ const std::atomic<uint64_t>& process_identity();
 
 uint64_t random_word();
 
+// What `ulimit -n` shows.
+size_t descriptor_limit();
+
 // Laid out as an iovec, which the kernel reads when a copy begins. Until then another process may change it.
 struct RemoteRange {
   std::atomic<uintptr_t> address;
