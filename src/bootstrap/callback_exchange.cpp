@@ -2,17 +2,18 @@
 
 #include <algorithm>
 
+#include "bootstrap/store.h"
+#include "bootstrap/token.h"
+
 namespace unisono::impl {
 namespace {
 
-void require_success(int result, const char* function) {
-  if (result != 0) fail(UNISONO_SYSTEM_ERROR, "the caller's {} function returned {}", function, result);
-}
+Exchange::Seal seal_for(const Settings& settings) { return {token_secret(settings), settings.encrypt}; }
 
 class AllGatherExchange final : public Exchange {
  public:
-  explicit AllGatherExchange(const unisono_comm_options& options)
-      : Exchange(options.rank, options.rank_count), options_(options) {}
+  AllGatherExchange(const unisono_comm_options& options, const Settings& settings)
+      : Exchange(options.rank, options.rank_count, seal_for(settings)), options_(options) {}
 
  private:
   // The caller's function takes blocks of one size, so the lengths go first.
@@ -22,7 +23,7 @@ class AllGatherExchange final : public Exchange {
     require_success(options_.all_gather(&own_length, lengths.data(), sizeof own_length, options_.context),
                     "all_gather");
     const size_t longest = *std::max_element(lengths.begin(), lengths.end());
-    if (longest > kLongestMessage || lengths[rank()] != own_length) {
+    if (longest > longest_round(1) || lengths[rank()] != own_length) {
       fail(UNISONO_SYSTEM_ERROR, "the caller's all_gather function did not put each rank's bytes in that rank's block");
     }
     const std::string padded = std::string(mine).append(longest - own_length, '\0');
@@ -36,73 +37,56 @@ class AllGatherExchange final : public Exchange {
   unisono_comm_options options_;
 };
 
-// Rank 0 reads everyone's message and stores them as one, so the store sees 2n reads and not n squared.
 class StoreExchange final : public Exchange {
  public:
-  StoreExchange(const unisono_comm_options& options, const Patience& patience)
-      : Exchange(options.rank, options.rank_count), options_(options), patience_(patience) {}
-
-  std::string share(std::string_view mine) override {
-    ++round_;
-    if (rank() == 0) set(0, mine);
-    return get(0, {}, patience_.timeout);
-  }
+  StoreExchange(const unisono_comm_options& options, const Settings& settings)
+      : Exchange(options.rank, options.rank_count, seal_for(settings)), store_(options, Patience(settings)) {}
 
  private:
-  std::vector<std::string> trade(std::string_view mine) override {
-    ++round_;
-    const Stopwatch stopwatch;
-    if (rank() != 0) {
-      set(rank(), mine);
-      return unpack_round(get(0, stopwatch, patience_.timeout + 2s), size());
-    }
-    std::string reply;
-    try {
-      std::vector<std::string> messages{std::string(mine)};
-      for (int from = 1; from < size(); ++from) messages.push_back(get(from, stopwatch, patience_.timeout));
-      reply = pack_round(messages);
-    } catch (const Error& error) {
-      reply = pack_failed_round(error);
-    }
-    set(0, reply);
-    return unpack_round(reply, size());
+  std::vector<std::string> trade(std::string_view mine) override { return store_.trade(mine); }
+
+  Store store_;
+};
+
+// One round of an exchange, to move to a better one.
+class FirstRound final : public Noticeboard {
+ public:
+  explicit FirstRound(std::unique_ptr<Exchange> exchange) : exchange_(std::move(exchange)) {
+    name = "the caller's store or all-gather";
+    rank = exchange_->rank();
+    size = exchange_->size();
   }
 
-  [[nodiscard]] std::string key(int from) const { return fmt::format("unisono/{}/{}", round_, from); }
+  void post(const std::string& notice) override { notice_ = exchange_->all_gather(rank == 0 ? notice : "").front(); }
+  std::string read() override { return notice_; }
 
-  void set(int from, std::string_view value) const {
-    require_success(options_.store_set(key(from).c_str(), value.data(), value.size(), options_.context), "store_set");
-  }
-
-  [[nodiscard]] std::string get(int from, const Stopwatch& stopwatch, Seconds limit) const {
-    for (std::string value(kKiB, '\0');;) {
-      size_t length = value.size();
-      require_success(options_.store_get(key(from).c_str(), value.data(), &length, options_.context), "store_get");
-      if (length > longest_round(size()))
-        fail(UNISONO_SYSTEM_ERROR, "the store's value for {} is not Unisono's", key(from));
-      const bool fitted = length <= value.size();
-      if (length != 0) value.resize(length);
-      if (length != 0 && fitted) return value;
-      if (stopwatch.elapsed() >= limit) {
-        fail(UNISONO_TIMED_OUT, "set-up has waited {:.3g} s for rank {} of {}", stopwatch.elapsed().count(), from,
-             size());
-      }
-      if (length == 0) patience_.pause_after(stopwatch.elapsed());
-    }
-  }
-
-  unisono_comm_options options_;
-  Patience patience_;
-  int round_ = 0;
+ private:
+  std::unique_ptr<Exchange> exchange_;
+  std::string notice_;
 };
 
 }  // namespace
 
+std::unique_ptr<Exchange> bootstrap_by_callbacks(const unisono_comm_options& options, const Settings& settings) {
+  // A store sends every round to every rank. More than these are on several hosts, and can meet there instead.
+  constexpr int kMostRanksInStore = 1024;
+  std::unique_ptr<Exchange> exchange;
+  if (options.all_gather != nullptr) {
+    exchange = std::make_unique<AllGatherExchange>(options, settings);
+  } else {
+    exchange = std::make_unique<StoreExchange>(options, settings);
+    if (exchange->size() > kMostRanksInStore)
+      return bootstrap_through(std::make_shared<Store>(options, Patience(settings)), settings);
+  }
+  if (!settings.encrypt) return exchange;
+  return bootstrap_through(std::make_shared<FirstRound>(std::move(exchange)), settings);
+}
+
 std::unique_ptr<Exchange> bootstrap_by_callbacks(const unisono_comm_options& options, const Patience& patience) {
-  if (options.all_gather != nullptr) return std::make_unique<AllGatherExchange>(options);
-  if (options.store_set == nullptr || options.store_get == nullptr)
-    fail(UNISONO_INVALID_ARGUMENT, "a store needs both store_set and store_get");
-  return std::make_unique<StoreExchange>(options, patience);
+  Settings settings = read_settings(process_environment());
+  settings.timeout = patience.timeout;
+  settings.idle = patience.idle;
+  return bootstrap_by_callbacks(options, settings);
 }
 
 }  // namespace unisono::impl

@@ -14,14 +14,21 @@ class Exchange {
  public:
   static constexpr size_t kLongestMessage = 64 * kKiB;
 
-  Exchange(int rank, int size);
+  // What every message shows of its sender, where that has not been checked at a door. It must be the same on all
+  // ranks.
+  struct Seal {
+    Secret token;  // Zero if none is set.
+    bool encrypts;
+  };
+
+  Exchange(int rank, int size, const Seal& seal = {});
   virtual ~Exchange() = default;
 
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int size() const { return size_; }
 
-  // What all ranks knew before they met, and did not send. Zero where the caller's own means carry the messages.
-  [[nodiscard]] virtual Secret secret() const { return {}; }
+  // What all ranks knew before they met, and did not send. Zero if there is no such thing.
+  [[nodiscard]] virtual Secret secret() const { return seal_.token; }
 
   // Whether all ranks are known to be threads of this process.
   [[nodiscard]] virtual bool is_in_one_process() const { return size_ == 1; }
@@ -46,8 +53,13 @@ class Exchange {
   virtual std::vector<std::string> trade(std::string_view mine) = 0;
 
  private:
+  [[nodiscard]] std::string sealed(std::string_view body) const;
+  [[nodiscard]] uint64_t proof(int from, std::string_view body) const;
+
   int rank_;
   int size_;
+  Seal seal_;
+  int round_ = 0;
   bool over_ = false;
 };
 

@@ -1,100 +1,130 @@
 #include "bootstrap/tree.h"
 
-#include <algorithm>
-
-#include "bootstrap/exchange.h"
-
 namespace unisono::impl {
+namespace {
 
-std::vector<TreePosition> arrange_tree(std::span<const TreeAddress> addresses) {
-  constexpr size_t kFanOut = 8;
-  std::vector<TreePosition> position(addresses.size());
-  std::vector<int> tree;
-  for (int rank = 0; rank < int(addresses.size()); ++rank) {
-    if (addresses[rank].port == 0) continue;
-    if (tree.size() >= kFanOut) {
-      const int parent = tree[tree.size() / kFanOut - 1];
-      position[rank] = {parent, addresses[parent]};
-      ++position[parent].children;
+// The server knows who is missing, so its timeout should come first.
+constexpr Seconds kServerGrace = 2s;
+
+}  // namespace
+
+TreeNode::TreeNode(Socket server, Identity identity, const Patience& patience)
+    : up_(std::move(server), longest_round(identity.size) + sizeof(TreePosition)),
+      own_(std::move(identity)),
+      patience_(patience) {}
+
+std::string TreeNode::trade(std::string_view mine) {
+  up_.send(pack(Upward::contribution, int32_t{own_.rank}).append(mine));
+  for (const Stopwatch stopwatch;; wait()) {
+    if (std::optional<std::string> reply = advance()) {
+      pass_down(*reply, stopwatch);
+      return std::move(*reply);
     }
-    tree.push_back(rank);
-  }
-  return position;
-}
-
-BootstrapTree::BootstrapTree(MessageStream& server, const Secret& secret, int rank, int size, const Patience& patience)
-    : server_(server), secret_(secret), rank_(rank), size_(size), patience_(patience) {
-  const Address own = server.socket().own_address();
-  if (!own.stays_on_host()) listener_.emplace(Address(ip_of(own.get()), 0), secret, rank);
-}
-
-TreeAddress BootstrapTree::address() const {
-  return listener_ ? TreeAddress{ip_of(listener_->address().get()), listener_->address().port()} : TreeAddress{};
-}
-
-void BootstrapTree::wait(std::vector<pollfd> interests, const Stopwatch& stopwatch) const {
-  if (stopwatch.elapsed() >= patience_.timeout) {
-    fail(UNISONO_TIMED_OUT, "set-up has waited {:.3g} s for the ranks next to rank {}", stopwatch.elapsed().count(),
-         rank_);
-  }
-  patience_.pause(interests);
-}
-
-Connector BootstrapTree::dial_parent(const Address& address) const {
-  return {address, secret_, Greeting{Purpose::bootstrap, size_, rank_, parent_rank_}};
-}
-
-void BootstrapTree::call_parent(Connector& connector, const Address& address) {
-  const Connector::State state = connector.advance();
-  if (state == Connector::State::connected) {
-    parent_.emplace(connector.take_socket(), longest_round(size_));
-  } else if (state == Connector::State::unreachable && connector.listener_hung_up() && redials_left_-- > 0) {
-    connector = dial_parent(address);
-  } else if (state != Connector::State::pending) {
-    fail(UNISONO_RANK_LOST, "cannot connect to rank {} at {} during set-up: {}", parent_rank_, address.to_string(),
-         connector.problem());
+    std::optional<Error> error;
+    if (stopwatch.elapsed() >= patience_.timeout + kServerGrace)
+      error.emplace(UNISONO_TIMED_OUT, fmt::format("rank {} stopped answering during set-up", above_));
+    if (up_.is_exhausted())
+      error.emplace(UNISONO_RANK_LOST, fmt::format("rank {} died or gave up during set-up", above_));
+    if (!error) continue;
+    pass_down(pack(Downward::round) + pack_failed_round(*error), stopwatch);
+    throw Error(*error);
   }
 }
 
-void BootstrapTree::admit_children(Listener& listener) {
-  for (Admitted& caller : listener.admit()) children_.emplace_back(std::move(caller.socket), 0);
-  if (const std::optional<Error>& obstacle = listener.obstacle()) throw Error(*obstacle);
-}
-
-void BootstrapTree::link(const TreePosition& position) {
-  parent_rank_ = position.parent;
-  const Address parent(position.parent_address.ip, position.parent_address.port);
-  std::optional<Connector> connector;
-  if (position.parent >= 0) connector = dial_parent(parent);
-  for (const Stopwatch stopwatch;;) {
-    // No round can be complete before this rank is linked, so the server has only a failure to tell.
-    if (const std::optional<std::string> failure = server_.receive()) unpack_round(*failure, 0);
-    if (server_.closed()) fail(UNISONO_RANK_LOST, "rank 0 died or gave up during set-up");
+std::optional<std::string> TreeNode::advance() {
+  try {
+    if (dialer_) call_parent(*dialer_);
+    up_.flush();
+    while (std::optional<std::string> message = up_.receive()) {
+      Reader reader(*message);
+      if (reader.take<Downward>() != Downward::position) return message;
+      take_position(reader.take<TreePosition>());
+    }
     if (listener_) admit_children(*listener_);
-    if (connector && !parent_) call_parent(*connector, parent);
-    if (std::ssize(children_) >= position.children && (!connector || parent_)) break;
-    std::vector interests{server_.interest()};
-    if (listener_) listener_->add_interests(interests);
-    if (connector && !parent_) interests.push_back(connector->interest());
-    wait(std::move(interests), stopwatch);
+    hear_children();
+  } catch (const Error& error) {
+    listener_.reset();
+    dialer_.reset();
+    report({error.status(), fmt::format("rank {} failed during set-up: {}", own_.rank, error.what())});
   }
-  listener_.reset();
+  return std::nullopt;
 }
 
-std::string BootstrapTree::pass_on(std::string reply) {
-  unpack_round(reply, 0);
-  const Stopwatch stopwatch;
-  std::optional<std::string> round = parent_ ? parent_->receive() : std::move(reply);
-  for (; !round; round = parent_->receive()) {
-    if (parent_->closed()) fail(UNISONO_RANK_LOST, "rank {} died or gave up during set-up", parent_rank_);
-    wait({parent_->interest()}, stopwatch);
+void TreeNode::take_position(const TreePosition& position) {
+  position_ = position;
+  if (position.children > 0) {
+    const auto listen = [&](const Address& address) {
+      return listener_.emplace(address, own_.secret, own_.rank).address().port();
+    };
+    const Doorway doorway = position.is_local != 0 ? Doorway::local() : Doorway::on_network(own_.interfaces, listen);
+    if (doorway.is_local()) listen(doorway.addresses().front());
+    up_.send(pack(Upward::doorway, doorway));
   }
-  const MessageStream::Framed framed = children_.empty() ? nullptr : MessageStream::frame(*round);
-  for (MessageStream& child : children_) child.send(framed);
-  for (MessageStream& child : children_) {
-    while (!child.flush() && !child.closed()) wait({child.interest()}, stopwatch);
+  if (position.parent < 0) return;
+  const std::vector<Address> addresses = position.parent_doorway.addresses();
+  if (addresses.empty()) fail(UNISONO_INVALID_SETTING, "rank 0 listens only for its own host, and this is another");
+  dialing_ = {};
+  call_parent(
+      dialer_.emplace(addresses, own_.secret, Greeting{Purpose::bootstrap, own_.size, own_.rank, position.parent}));
+}
+
+// The server watches over this rank until the parent does.
+void TreeNode::call_parent(Dialer& dialer) {
+  if (!up_.flush()) return;
+  if (Socket socket = dialer.advance()) {
+    up_.send(pack(Upward::linked));
+    up_ = MessageStream(std::move(socket), longest_round(own_.size));
+    above_ = position_.parent;
+    dialer_.reset();
+  } else if (dialer.seems_deserted() ||
+             (dialing_.elapsed() >= warning_delay(patience_.timeout) && !dialer.is_accepted())) {
+    fail(dialer.is_refused() ? UNISONO_RANK_LOST : UNISONO_TIMED_OUT,
+         "cannot connect to rank {}{}\nIf it lives, check firewalls, and name the right network in UNISONO_INTERFACE.",
+         position_.parent, dialer.problems());
   }
-  return std::move(*round);
+}
+
+void TreeNode::admit_children(Listener& listener) {
+  for (Admitted& caller : listener.admit())
+    children_.push_back({int(caller.greeting.from), {std::move(caller.socket), kLongestUpward}});
+  if (const std::optional<Error>& obstacle = listener.obstacle()) throw Error(*obstacle);
+  if (std::ssize(children_) >= position_.children) listener_.reset();
+}
+
+void TreeNode::hear_children() {
+  for (Child& child : children_) {
+    while (const std::optional<std::string> message = child.stream.receive()) up_.send(*message);
+    if (child.stream.closed()) report({UNISONO_RANK_LOST, fmt::format("rank {} died during set-up", child.rank)});
+  }
+  std::erase_if(children_, [](const Child& child) { return child.stream.closed(); });
+}
+
+void TreeNode::report(const Error& error) {
+  up_.send((pack(Upward::failure) + pack_error(error)).substr(0, kLongestUpward));
+}
+
+// This may be the last round, after which nobody here would send the rest.
+void TreeNode::pass_down(std::string_view message, const Stopwatch& stopwatch) {
+  if (children_.empty()) return;
+  const MessageStream::Framed framed = MessageStream::frame(message);
+  for (Child& child : children_) child.stream.send(framed);
+  for (;;) {
+    std::vector<pollfd> interests;
+    for (Child& child : children_) {
+      if (!child.stream.flush()) interests.push_back({child.stream.interest().fd, POLLOUT, 0});
+    }
+    if (interests.empty() || stopwatch.elapsed() >= patience_.timeout + kServerGrace) return;
+    patience_.pause(interests);
+  }
+}
+
+void TreeNode::wait() const {
+  std::vector interests{up_.interest()};
+  for (const Child& child : children_) interests.push_back(child.stream.interest());
+  if (listener_) listener_->add_interests(interests);
+  if (const std::optional<pollfd> interest = dialer_ ? dialer_->interest() : std::nullopt)
+    interests.push_back(*interest);
+  patience_.pause(interests, dialer_ ? Dialer::kLongestPause : kLongestBlindWait);
 }
 
 }  // namespace unisono::impl

@@ -73,7 +73,7 @@ class PmiSession {
   std::string store_;
 };
 
-class Pmi final : public JobLauncher {
+class Pmi final : public Noticeboard {
  public:
   Pmi(const Environment& environment, const Settings& settings)
       : descriptor_(launcher_number(environment, "PMI_FD")), patience_(settings) {
@@ -86,30 +86,32 @@ class Pmi final : public JobLauncher {
     }
   }
 
-  std::string share(const std::string& id) override {
+  void post(const std::string& notice) override {
     static const PmiSession session(descriptor_, patience_);
     static std::atomic<int> bootstraps = 0;
     const std::string key = fmt::format("kvsname={} key=unisono-{}", session.store(), bootstraps++);
     LauncherConnection launcher = session.talk(patience_);
     std::string hex;
-    for (const char byte : id) hex += fmt::format("{:02x}", uint8_t(byte));
+    for (const char byte : notice) hex += fmt::format("{:02x}", uint8_t(byte));
     if (rank == 0) request(launcher, "put " + key + " value=" + hex);
     request(launcher, "barrier_in");
     hex = field(request(launcher, "get " + key), "value");
-    std::string bytes(hex.size() / 2, '\0');
-    for (size_t i = 0; i < bytes.size(); ++i)
-      std::from_chars(&hex[2 * i], &hex[2 * i + 2], reinterpret_cast<uint8_t&>(bytes[i]), 16);
-    return bytes;
+    notice_.resize(hex.size() / 2);
+    for (size_t i = 0; i < notice_.size(); ++i)
+      std::from_chars(&hex[2 * i], &hex[2 * i + 2], reinterpret_cast<uint8_t&>(notice_[i]), 16);
   }
+
+  std::string read() override { return notice_; }
 
  private:
   int descriptor_;
   Patience patience_;
+  std::string notice_;
 };
 
 }  // namespace
 
-std::unique_ptr<JobLauncher> join_pmi(const Environment& environment, const Settings& settings) {
+std::unique_ptr<Noticeboard> join_pmi(const Environment& environment, const Settings& settings) {
   return std::make_unique<Pmi>(environment, settings);
 }
 

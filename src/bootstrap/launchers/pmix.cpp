@@ -82,7 +82,7 @@ pmix_info_t directive(std::string_view key, const pmix_value_t& value) {
   return info;
 }
 
-class Pmix final : public JobLauncher {
+class Pmix final : public Noticeboard {
  public:
   explicit Pmix(const Patience& patience) : patience_(patience) {
     rank = session().rank();
@@ -90,17 +90,19 @@ class Pmix final : public JobLauncher {
     local_size = int(session().get(PMIX_RANK_WILDCARD, PMIX_LOCAL_SIZE, PMIX_UINT32)->data.uint32);
   }
 
-  std::string share(const std::string& id) override {
+  void post(const std::string& notice) override {
     static std::atomic<int> bootstraps = 0;
     pmix_key_t key{};
     fmt::format_to(key, "unisono.{}", bootstraps++);
-    pmix_value_t value{.type = PMIX_BYTE_OBJECT, .data = {.bo = {const_cast<char*>(id.data()), id.size()}}};
+    pmix_value_t value{.type = PMIX_BYTE_OBJECT, .data = {.bo = {const_cast<char*>(notice.data()), notice.size()}}};
     if (rank == 0) check(api().PMIx_Put(PMIX_GLOBAL, key, &value), "store a value");
     check(api().PMIx_Commit(), "store a value");
     fence();
     const std::shared_ptr<pmix_value_t> found = session().get(0, key, PMIX_BYTE_OBJECT);
-    return {found->data.bo.bytes, found->data.bo.size};
+    notice_.assign(found->data.bo.bytes, found->data.bo.size);
   }
+
+  std::string read() override { return notice_; }
 
  private:
   // The launcher enforces the timeout. PMIx keeps the directives and the result until it is done, which after an
@@ -133,11 +135,12 @@ class Pmix final : public JobLauncher {
   }
 
   Patience patience_;
+  std::string notice_;
 };
 
 }  // namespace
 
-std::unique_ptr<JobLauncher> join_pmix(const Settings& settings) { return std::make_unique<Pmix>(Patience(settings)); }
+std::unique_ptr<Noticeboard> join_pmix(const Settings& settings) { return std::make_unique<Pmix>(Patience(settings)); }
 
 std::string describe_pmix() {
   try {

@@ -1,0 +1,3 @@
+unisono_test_program(startup_tests addresses_test.cpp large_jobs_test.cpp restarts_test.cpp tokens_test.cpp)
+target_link_libraries(startup_tests PRIVATE unisono_bootstrap)
+add_dependencies(startup_tests several_worlds)
