@@ -11,6 +11,8 @@
 
 #include "handle.h"
 #include "parts.h"
+#include "raw_array.h"
+#include "receipts.h"
 
 namespace unisono::python {
 namespace {
@@ -221,4 +223,6 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_calls(module);
   bind_operators(module);
   bind_parts(module);
+  bind_raw_arrays(module);
+  bind_receipts(module);
 }

@@ -4,6 +4,7 @@ VERSION: str
 KINDS: list[str]
 TYPES: list[str]
 OPS: list[str]
+ANY_SOURCE: int
 
 class Handle:
     def rank(self) -> int: ...
@@ -21,6 +22,20 @@ class Buffer:
     count: int
     type: int
     def __init__(self, source: object, writable: bool, as_type: int | None, /) -> None: ...
+
+class RawArray:
+    shape: list[int]
+    item_size: int
+    is_fortran: bool
+    type: int | None
+    address: int
+    def __init__(self, source: object, writable: bool, /) -> None: ...
+    def bytes(self) -> memoryview: ...
+    def copy(self, copy: Buffer, back: bool, swapped: int, /) -> None: ...
+
+class Receipt:
+    source: int
+    count: int
 
 class Accumulator:
     def __init__(self, count: int, type: int, op: int, first: int, /) -> None: ...
@@ -58,6 +73,10 @@ def call(
 def reduce_parts(
     handle: Handle, scatters: bool, parts: Parts, out: Buffer, op: int, stream: int, timeout: float, /
 ) -> None: ...
+def receive_from(
+    handle: Handle, out: Buffer, peer: int, tag: int, receipt: Receipt, may_be_shorter: bool, timeout: float, /
+) -> None: ...
+def cancel(request: Request, /) -> None: ...
 def alloc(size: int, /) -> memoryview: ...
 def group_begin() -> None: ...
 def group_cancel() -> None: ...

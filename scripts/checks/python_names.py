@@ -18,14 +18,15 @@ PROTOCOLS = ("__init__", "__enter__", "__exit__")
 def parameters_of(name: str, function: typing.Any) -> Iterator[str]:
     parameters = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
     named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-    # A further parameter takes nothing away, unless it has no default.
-    yield f"{name} needs {sum(p.default is p.empty for p in named)}"
+    # A further parameter takes nothing away, unless it has no default. Nor does a default for one that had none.
+    needed = sum(p.default is p.empty for p in named)
+    yield from (f"{name} needs {count}" for count in range(needed, len(named) + 1))
     for place, parameter in enumerate(named):
-        default = "" if parameter.default is parameter.empty else f" = {parameter.default!r}"
-        if parameter.kind != parameter.KEYWORD_ONLY:
-            yield f"{name} takes {parameter.name}{default} at {place}"
-        if parameter.kind != parameter.POSITIONAL_ONLY:
-            yield f"{name} takes {parameter.name}{default}"
+        for default in [""] if parameter.default is parameter.empty else ["", f" = {parameter.default!r}"]:
+            if parameter.kind != parameter.KEYWORD_ONLY:
+                yield f"{name} takes {parameter.name}{default} at {place}"
+            if parameter.kind != parameter.POSITIONAL_ONLY:
+                yield f"{name} takes {parameter.name}{default}"
 
 
 def words_of(alias: object) -> Iterator[str]:
