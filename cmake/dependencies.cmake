@@ -17,6 +17,7 @@ foreach(extra HWY_ENABLE_CONTRIB HWY_ENABLE_EXAMPLES HWY_ENABLE_INSTALL HWY_ENAB
 endforeach()
 
 find_package(Threads REQUIRED)
+find_package(OpenSSL 3 REQUIRED)
 find_package(PkgConfig)
 find_package(MPI COMPONENTS C)
 unisono_depend(hwy 1.0.3 google/highway 1.0.7)

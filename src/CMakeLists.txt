@@ -24,10 +24,10 @@ endfunction()
 
 unisono_layer(base)
 target_include_directories(unisono_base PUBLIC ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(unisono_base PUBLIC fmt::fmt)
+target_link_libraries(unisono_base PUBLIC fmt::fmt OpenSSL::Crypto)
 
 unisono_layer(os USES base)
-target_link_libraries(unisono_os PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(unisono_os PUBLIC OpenSSL::SSL Threads::Threads ${CMAKE_DL_LIBS})
 
 unisono_layer(memory USES os)
 

@@ -20,6 +20,14 @@ PeerCard mask_key(PeerCard card, const Secret& secret, EndpointId owner) {
 void choose_transport(Assembly& assembly, const std::vector<Member>& members, Exchange& exchange,
                       const Settings& settings, const std::string& device) {
   const bool may_use_tcp = settings.allows(TransportKind::tcp);
+  if (settings.encrypt && !may_use_tcp)
+    fail(UNISONO_INVALID_SETTING,
+         "UNISONO_ENCRYPT is on, and only tcp can be encrypted, which UNISONO_TRANSPORTS lacks");
+  if (settings.encrypt) {
+    if (settings.allows(TransportKind::ucx) && exchange.rank() == 0)
+      Log(settings.log, 0).info("UCX is not used, since it cannot be encrypted");
+    return;
+  }
   if (!settings.allows(TransportKind::ucx)) {
     if (!may_use_tcp)
       fail(UNISONO_UNSUPPORTED, "some ranks share no memory, and UNISONO_TRANSPORTS has neither tcp nor ucx");
@@ -49,7 +57,7 @@ void join_network(Assembly& assembly, std::vector<Member>& members, Exchange& ex
   std::vector<Interface> interfaces = list_interfaces(settings.interfaces);
   if (one_network) interfaces.clear();
   const bool named = !one_network && !settings.interfaces.empty();
-  Network& network = assembly.context->monitor.network_on(interfaces, named);
+  Network& network = assembly.context->monitor.network_on(interfaces, named, {settings.encrypt, settings.ports});
   assembly.network = &network;
 
   const std::vector<PeerCard> cards =

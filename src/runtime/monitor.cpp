@@ -12,11 +12,11 @@ Monitor::~Monitor() {
   thread_.join();
 }
 
-Network& Monitor::network_on(const std::vector<Interface>& interfaces, bool named) {
-  std::string key = pack(named);
+Network& Monitor::network_on(const std::vector<Interface>& interfaces, bool named, const NetworkRules& rules) {
+  std::string key = pack(named, rules.encrypt, rules.ports);
   for (const Interface& interface : interfaces) key += pack(interface.address);
   const std::scoped_lock lock(mutex_);
-  if (!networks_.contains(key)) networks_.emplace(key, std::make_unique<Network>(interfaces, named, alarm_));
+  if (!networks_.contains(key)) networks_.emplace(key, std::make_unique<Network>(interfaces, named, rules, alarm_));
   alarm_.ring();
   return *networks_.at(key);
 }

@@ -19,8 +19,8 @@ class Monitor {
   Monitor& operator=(const Monitor&) = delete;
   ~Monitor();
 
-  // One for each choice of interfaces, which lasts as long as the monitor.
-  Network& network_on(const std::vector<Interface>& interfaces, bool named);
+  // One for each choice of interfaces and rules, which lasts as long as the monitor.
+  Network& network_on(const std::vector<Interface>& interfaces, bool named, const NetworkRules& rules);
 
   // The tables that this process is in, the largest first. It stays in one for as long as anybody holds it.
   [[nodiscard]] std::vector<std::shared_ptr<LivenessTable>> liveness_tables() const;

@@ -16,7 +16,8 @@ enum class NetworkTransport { tcp, ucx };
 // on the monitor thread, so a peer can connect while this process computes. They last until either process has no
 // communicator left.
 //
-// Each peer has control connections, which carry notes and show a death at once, and one connection for all data.
+// Each peer has a control connection, which carries notes and heartbeats and shows a death at once, and one connection
+// for all data. Both outlast their sockets.
 class Network {
  public:
   using Deliver = std::function<void(const NoteHeader& header, std::string_view text)>;
@@ -24,18 +25,19 @@ class Network {
   // What is known of the way to a peer.
   struct Reach {
     Peer::State state;
-    bool is_connected;
+    bool is_connected;     // Or has been.
     bool machine_answers;  // A stopped process's machine still acknowledges what is sent. Across a cut link nothing
                            // does.
     std::string problems;
+    Seconds unreachable_for{};  // Zero while the machine answers.
   };
 
-  // It listens on `interfaces`: on the first only, if the user `named` them.
-  Network(std::vector<Interface> interfaces, bool named, const Alarm& monitor_alarm);
+  // It listens on `interfaces`. If the user has `named` them, data is spread over all.
+  Network(std::vector<Interface> interfaces, bool named, const NetworkRules& rules, const Alarm& monitor_alarm);
   ~Network();
 
   // For any thread:
-  [[nodiscard]] const PeerCard& card() const { return card_; }
+  [[nodiscard]] const PeerCard& card() const { return own_.card; }
   [[nodiscard]] Interface interface_towards(const Peer& peer) const;
   // Starts the UCX worker, unless it runs already. Returns its address.
   std::string start_ucx(const std::string& device);
@@ -64,7 +66,7 @@ class Network {
   [[nodiscard]] std::optional<Error> obstacle() const { return owner_.obstacle(); }
 
   // For the monitor thread, in turn. The first adds what to sleep on, and shortens `timeout` if need be. The second
-  // does what is due, and returns whether a peer was lost or a data connection made.
+  // does what is due, and returns whether the endpoints should look at their peers.
   void prepare(std::vector<pollfd>& interests, Seconds& timeout);
   bool serve(std::span<const pollfd> interests, bool is_tick, const Deliver& deliver);
 
@@ -88,37 +90,47 @@ class Network {
   };
 
   std::shared_ptr<Peer> find_or_add(int64_t identity);
-  void dial(const std::shared_ptr<Peer>& peer, Purpose purpose);
-  std::shared_ptr<Connection> connection_to(const std::shared_ptr<Peer>& peer, NetworkTransport transport);
-  void attach(Connection& connection, std::unique_ptr<Wire> wire);
-  void adopt(const std::shared_ptr<Peer>& peer, Purpose purpose, Socket socket, bool is_dialed);
-  bool advance_dialer(const std::shared_ptr<Peer>& peer, Purpose purpose, Dialer& dialer,
-                      std::optional<Error>& obstacle);
-  void make_connections();
+  Peer::Control& control_of(const std::shared_ptr<Peer>& peer);
+  Peer::Data& tcp_of(const std::shared_ptr<Peer>& peer);
+  std::shared_ptr<Connection> ucx_of(Peer& peer);
+  void attach(Connection& connection, std::shared_ptr<Wire> wire);
+  void admit(Admitted caller);
+  void tend(Peer& peer, bool is_check, std::optional<Error>& obstacle);
+  void make_connections(bool is_check);
+  void read_notes(Peer& peer, std::vector<std::string>& notes);
   std::vector<std::string> read_notes(std::span<const pollfd> interests);
-  bool settle_losses();
+  void part_with(Peer& peer, Peer::State state);
+  bool settle_losses(bool is_check);
+  void ask_for_tending();
   void serve_data(std::span<const pollfd> interests, bool is_tick);
   void relieve_quiet_connections();
   void relieve_ucx(Ucx& ucx);
 
-  std::vector<Interface> interfaces_;
-  PeerCard card_;
+  Station own_;
   Listener listener_;
   ConnectionOwner owner_;
+  std::shared_ptr<BlockPool> blocks_ = std::make_shared<BlockPool>();
 
   mutable std::mutex mutex_;
   std::unique_ptr<Ucx> ucx_;
   std::map<int64_t, std::shared_ptr<Connection>> ucx_connections_;  // UCX cannot tell two to one peer apart.
   std::unordered_map<int64_t, std::weak_ptr<Peer>> peers_;
   size_t peers_kept_ = 0;
-  std::set<std::shared_ptr<Peer>> connected_;  // Those that have sockets.
+  std::set<std::shared_ptr<Peer>> connected_;  // Those that have sockets, or are being dialed.
+  std::atomic<bool> needs_tending_ = false;
   bool has_lost_a_peer_ = false;
   std::atomic<uint64_t> data_connections_made_ = 0;
 
   // The monitor thread's own.
-  size_t own_interests_ = 0;   // Where those of the listener, the dialers and the control connections begin.
-  size_t data_interests_ = 0;  // One for each of `watched_`.
-  std::vector<std::shared_ptr<Connection>> watched_;
+  struct Watched {
+    std::shared_ptr<Connection> connection;
+    size_t interests_end;  // They follow those of the one before.
+  };
+  size_t dialing_interests_ = 0;  // Where those of the listener and the dialers begin.
+  size_t control_interests_ = 0;
+  size_t data_interests_ = 0;
+  std::vector<Watched> watched_;
+  Stopwatch since_check_;
   std::vector<std::shared_ptr<Connection>> watched_ucx_;
   std::optional<Stopwatch> since_ucx_work_;
   uint64_t data_connections_told_ = 0;

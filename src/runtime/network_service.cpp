@@ -2,13 +2,13 @@
 // whose users sleep.
 
 #include "runtime/network.h"
-#include "transport/tcp_wire.h"
 
 namespace unisono::impl {
 namespace {
 
-constexpr size_t kLongestNote = 8 * kKiB;
-constexpr int kMostNotesAtOnce = 256;
+constexpr Seconds kCheckInterval = 95ms;  // Every fifth tick.
+// A peer that no communicator needs is redialed for so long, in case a new one does.
+constexpr Seconds kLongestIdleRedialing = 10s;
 constexpr Seconds kRestFromBusyConnection = 2ms;
 
 bool any_ready(std::span<const pollfd> interests) {
@@ -17,62 +17,62 @@ bool any_ready(std::span<const pollfd> interests) {
 
 }  // namespace
 
-// Either process may need the data connection first, or both at once, but there must be only one. So the one that the
-// higher identity dials always carries the data, and the lower one's only asks for it.
-void Network::adopt(const std::shared_ptr<Peer>& peer, Purpose purpose, Socket socket, bool is_dialed) {
-  connected_.insert(peer);
-  if (purpose == Purpose::control) {
-    MessageStream& stream = peer->control.emplace_back(std::move(socket), kLongestNote);
-    for (const std::string& note : std::exchange(peer->unsent_notes, {})) stream.send(note);
-    return;
-  }
-  const std::shared_ptr<Connection> connection = connection_to(peer, NetworkTransport::tcp);
-  if (connection->is_attached()) return;
-  if (peer->card.identity == card_.identity) {
-    if (!peer->own_end) return void(peer->own_end = std::move(socket));
-    return attach(*connection, make_tcp_wire(std::move(socket), std::exchange(peer->own_end, {})));
-  }
-  if (is_dialed == (peer->card.identity < card_.identity)) return attach(*connection, make_tcp_wire(std::move(socket)));
-  if (!is_dialed) dial(peer, Purpose::data);
+void Network::admit(Admitted caller) {
+  const Greeting& greeting = caller.greeting;
+  if (greeting.purpose != Purpose::control && greeting.purpose != Purpose::data) return;
+  const std::shared_ptr<Peer> peer = find_or_add(greeting.from);
+  if (const std::optional<Address> from = caller.socket.peer_address())
+    peer->ways.note_caller(ip_of(from->get()), own_);
+  const auto adopt = [&](Line& line, Bond& bond) {
+    line.adopt(bond, std::move(caller.socket), std::bit_cast<StrandName>(greeting.rank_count), false,
+               own_.card.identity >= greeting.from);
+  };
+  if (greeting.purpose == Purpose::control) return adopt(control_of(peer).line, control_of(peer).notes.bond);
+  Peer::Data& tcp = tcp_of(peer);
+  tcp.connection->with_wire([&] { adopt(tcp.line, *tcp.bond); });
 }
 
-// Returns whether the dialer is done with.
-bool Network::advance_dialer(const std::shared_ptr<Peer>& peer, Purpose purpose, Dialer& dialer,
-                             std::optional<Error>& obstacle) {
-  Socket socket;
-  try {
-    socket = dialer.advance();
-  } catch (const Error& error) {
-    obstacle = error;
-  }
-  peer->dial_problems = dialer.problems();
-  const bool is_unwanted = (peer.use_count() == 1 || peer->state != Peer::State::open) && dialer.may_be_dropped();
-  const bool is_over = socket || dialer.is_refused() || is_unwanted;
-  // Where a control connection stands, its end will tell better what became of the process.
-  if (dialer.is_refused() && purpose == Purpose::control && peer->control.empty() && peer->state == Peer::State::open)
-    peer->state = Peer::State::left;
-  if (socket) {
-    peer->proven_address = dialer.address();
-    adopt(peer, purpose, std::move(socket), true);
-  } else if (is_unwanted) {
-    (purpose == Purpose::control ? peer->has_dialed_control : peer->has_dialed_data) = false;
-  }
-  return is_over;
+void Network::tend(Peer& peer, bool is_check, std::optional<Error>& obstacle) {
+  if (peer.control) peer.control->line.tend(peer.control->notes.bond, peer.ways, own_, is_check, obstacle);
+  const bool is_back = std::exchange(peer.was_unreachable, peer.unreachable_for() != 0s) && !peer.was_unreachable;
+  if (!peer.tcp) return;
+  Peer::Data& tcp = *peer.tcp;
+  tcp.connection->with_wire([&] {
+    tcp.line.tend(*tcp.bond, peer.ways, own_, is_check, obstacle);
+    // The news that a full socket has room again may have been lost, and TCP would take minutes to ask.
+    if (is_back) tcp.bond->beat();
+  });
+  if (!tcp.line.has_connected() || tcp.connection->is_attached()) return;
+  attach(*tcp.connection, tcp.bond);
+  tcp.connection->with_wire([] {});
 }
 
-void Network::make_connections() {
-  for (Admitted& caller : listener_.admit()) {
-    if (caller.greeting.purpose != Purpose::control && caller.greeting.purpose != Purpose::data) continue;
-    adopt(find_or_add(caller.greeting.from), caller.greeting.purpose, std::move(caller.socket), false);
-  }
+void Network::make_connections(bool is_check) {
+  std::vector<Admitted> callers = listener_.admit();
+  for (Admitted& caller : callers) admit(std::move(caller));
+  const bool tends_all = needs_tending_.exchange(false) || is_check || !callers.empty();
   std::optional<Error> obstacle = listener_.obstacle();
   for (const std::shared_ptr<Peer>& peer : connected_) {
-    for (auto entry = peer->dialers.begin(); entry != peer->dialers.end();) {
-      auto& [purpose, dialer] = *entry;
-      entry = advance_dialer(peer, purpose, dialer, obstacle) ? peer->dialers.erase(entry) : std::next(entry);
-    }
+    if (peer->state == Peer::State::open && (tends_all || peer->is_dialing())) tend(*peer, is_check, obstacle);
   }
   owner_.set_obstacle(obstacle);
+}
+
+void Network::read_notes(Peer& peer, std::vector<std::string>& notes) {
+  NoteStream& stream = peer.control->notes;
+  while (std::optional<std::string> note = stream.receive()) {
+    if (note->size() < sizeof(NoteHeader)) continue;
+    const auto header = Reader(*note).take<NoteHeader>();
+    if (header.kind == NoteHeader::Kind::farewell) {
+      peer.has_said_farewell = true;
+    } else if (owner_.has_endpoint(header.to)) {
+      notes.push_back(std::move(*note));
+    } else if (header.kind == NoteHeader::Kind::question) {
+      stream.send(bytes_of(NoteHeader{NoteHeader::Kind::no_such_endpoint, int32_t(header.to_rank), header.from_rank,
+                                      header.to, header.from}));
+    }
+  }
+  stream.flush();
 }
 
 std::vector<std::string> Network::read_notes(std::span<const pollfd> interests) {
@@ -80,47 +80,47 @@ std::vector<std::string> Network::read_notes(std::span<const pollfd> interests) 
   for (const pollfd& interest : interests) {
     if (interest.revents != 0) ready.insert(interest.fd);
   }
+  const auto is_ready = [&](const Strand& strand) { return ready.contains(strand.socket().interest().fd); };
   std::vector<std::string> notes;
   for (const std::shared_ptr<Peer>& peer : connected_) {
-    for (MessageStream& stream : peer->control) {
-      if (!ready.contains(stream.interest().fd)) continue;
-      stream.flush();
-      for (int count = 0; count < kMostNotesAtOnce; ++count) {
-        std::optional<std::string> note = stream.receive();
-        if (!note || note->size() < sizeof(NoteHeader)) break;
-        const auto header = Reader(*note).take<NoteHeader>();
-        if (header.kind == NoteHeader::Kind::farewell) {
-          peer->has_said_farewell = true;
-        } else if (owner_.has_endpoint(header.to)) {
-          notes.push_back(std::move(*note));
-        } else if (header.kind == NoteHeader::Kind::question) {
-          // On the connection that a goodbye took, so that it does not overtake that.
-          peer->control.front().send(bytes_of(NoteHeader{NoteHeader::Kind::no_such_endpoint, int32_t(header.to_rank),
-                                                         header.from_rank, header.to, header.from}));
-        }
-      }
-    }
+    if (!peer->control) continue;
+    const Bond& bond = peer->control->notes.bond;
+    if (bond.holds_input() || std::ranges::any_of(bond.strands(), is_ready)) read_notes(*peer, notes);
   }
   return notes;
 }
 
-// A farewell is on every connection, but may not have been read from one that was reset. For the same reason only an
-// orderly end of the stream proves a death.
-bool Network::settle_losses() {
-  bool any = false;
-  for (const std::shared_ptr<Peer>& peer : connected_) {
-    std::vector<MessageStream>& control = peer->control;
-    if (control.empty() || !std::ranges::all_of(control, &MessageStream::is_exhausted)) continue;
-    const bool proven =
-        std::ranges::any_of(control, [](const MessageStream& one) { return one.socket().error() == 0; });
-    peer->state = proven ? Peer::State::dead : Peer::State::reset;
-    if (peer->has_said_farewell) peer->state = Peer::State::left;
-    has_lost_a_peer_ |= !peer->has_said_farewell;
-    control.clear();
-    any = true;
+// What the peer has sent can still be received. Its last words may be on a socket that has only just been dialed.
+void Network::part_with(Peer& peer, Peer::State state) {
+  std::optional<Error> no_matter;
+  if (peer.tcp && peer.tcp->line.is_dialing() && !peer.tcp->line.may_be_dropped()) tend(peer, false, no_matter);
+  peer.state = state;
+  has_lost_a_peer_ |= state == Peer::State::closed;
+  if (peer.control) peer.control->notes.bond.end("Connection closed");
+  peer.control.reset();
+  if (!peer.tcp) return;
+  Peer::Data& tcp = *peer.tcp;
+  tcp.line.stop_dialing();
+  tcp.connection->with_wire([&] { tcp.bond->end("Connection closed"); });
+  if (!tcp.connection->is_attached()) attach(*tcp.connection, tcp.bond);
+  tcp.connection->serve();
+}
+
+bool Network::settle_losses(bool is_check) {
+  bool has_news = false;
+  for (auto next = connected_.begin(); next != connected_.end();) {
+    const auto entry = next++;
+    Peer& peer = **entry;
+    Peer::State state = peer.conclusion();
+    const bool is_unwanted =
+        entry->use_count() == 1 && (peer.is_untouched() || peer.unreachable_for() >= kLongestIdleRedialing);
+    if (state == Peer::State::open && is_unwanted) state = Peer::State::left;
+    has_news |= state != Peer::State::open || (is_check && peer.unreachable_for() != 0s);
+    if (state == Peer::State::open) continue;
+    part_with(peer, state);
+    connected_.erase(entry);
   }
-  std::erase_if(connected_, [](const std::shared_ptr<Peer>& peer) { return !peer->has_sockets(); });
-  return any;
+  return has_news;
 }
 
 void Network::prepare(std::vector<pollfd>& interests, Seconds& timeout) {
@@ -132,21 +132,26 @@ void Network::prepare(std::vector<pollfd>& interests, Seconds& timeout) {
   };
   watched_.clear();
   watched_ucx_.clear();
-  own_interests_ = interests.size();
+  dialing_interests_ = interests.size();
   listener_.add_interests(interests);
+  Seconds until_redial = timeout;
   for (const std::shared_ptr<Peer>& peer : connected_) {
-    for (const auto& [purpose, dialer] : peer->dialers) {
-      if (const std::optional<pollfd> interest = dialer.interest()) interests.push_back(*interest);
-    }
-    for (const MessageStream& stream : peer->control) {
-      if (!stream.is_exhausted()) interests.push_back(stream.interest());
-    }
+    if (peer->control) peer->control->line.prepare(interests, until_redial);
+    if (peer->tcp) peer->tcp->line.prepare(interests, until_redial);
+  }
+  if (!obstacle()) timeout = until_redial;
+  control_interests_ = interests.size();
+  for (const std::shared_ptr<Peer>& peer : connected_) {
+    if (!peer->control) continue;
+    const NoteStream& notes = peer->control->notes;
+    notes.bond.add_interests(interests, notes.has_unsent());
+    if (notes.bond.holds_input()) timeout = 0s;
   }
   data_interests_ = interests.size();
   for (const std::shared_ptr<Peer>& peer : connected_) {
-    if (!peer->tcp || !needs_watching(*peer->tcp)) continue;
-    watched_.push_back(peer->tcp);
-    interests.push_back(peer->tcp->interest());
+    if (!peer->tcp || !needs_watching(*peer->tcp->connection)) continue;
+    peer->tcp->connection->add_interests(interests);
+    watched_.push_back({peer->tcp->connection, interests.size()});
   }
   if (!ucx_) return;
   for (const auto& [identity, connection] : ucx_connections_) {
@@ -161,21 +166,27 @@ void Network::prepare(std::vector<pollfd>& interests, Seconds& timeout) {
 // Data that nobody here waits for must not fill the socket, where it would hold up the sender's other links. Nor may a
 // frame stay unsent because its link's user has gone about other things.
 void Network::relieve_quiet_connections() {
-  std::vector<std::shared_ptr<Connection>> quiet;
+  std::vector<Watched> quiet;
   {
     const std::scoped_lock lock(mutex_);
     for (const std::shared_ptr<Peer>& peer : connected_) {
-      if (peer->tcp && peer->tcp->is_attached() && !peer->tcp->is_broken() && peer->tcp->has_been_quiet())
-        quiet.push_back(peer->tcp);
+      Connection* const connection = peer->tcp ? peer->tcp->connection.get() : nullptr;
+      if (connection != nullptr && connection->is_attached() && !connection->is_broken() &&
+          connection->has_been_quiet())
+        quiet.push_back({peer->tcp->connection, 0});
     }
   }
   std::vector<pollfd> interests;
-  interests.reserve(quiet.size());
-  for (const std::shared_ptr<Connection>& connection : quiet) interests.push_back(connection->interest());
+  for (Watched& one : quiet) {
+    one.connection->add_interests(interests);
+    one.interests_end = interests.size();
+  }
   if (!interests.empty()) wait_for_any(interests, 0s);
-  for (size_t index = 0; index < quiet.size(); ++index) {
-    const short events = interests[index].revents;
-    if (events != 0 && (events != POLLIN || quiet[index]->is_backed_up())) quiet[index]->serve();
+  size_t index = 0;
+  for (const auto& [connection, interests_end] : quiet) {
+    int events = 0;
+    for (; index < interests_end; ++index) events |= interests[index].revents;
+    if (events != 0 && (events != POLLIN || connection->is_backed_up())) connection->serve();
   }
 }
 
@@ -186,7 +197,7 @@ void Network::relieve_ucx(Ucx& ucx) {
     std::unique_lock lock(mutex_);
     const std::shared_ptr<Peer> peer = sender ? find_or_add(*sender) : nullptr;
     if (!peer || (peer->ucx_address.empty() && !ucx_connections_.contains(*sender))) break;
-    const std::shared_ptr<Connection> connection = connection_to(peer, NetworkTransport::ucx);
+    const std::shared_ptr<Connection> connection = ucx_of(*peer);
     lock.unlock();
     if (!connection->has_been_quiet()) break;
     connection->serve();
@@ -203,9 +214,10 @@ void Network::relieve_ucx(Ucx& ucx) {
 
 // It holds no lock of the network's meanwhile, since moving data takes long.
 void Network::serve_data(std::span<const pollfd> interests, bool is_tick) {
-  const std::vector<std::shared_ptr<Connection>> watched = std::exchange(watched_, {});
-  for (size_t index = 0; index < watched.size(); ++index) {
-    if (interests[data_interests_ + index].revents != 0) watched[index]->serve();
+  size_t begin = data_interests_;
+  for (const auto& [connection, end] : std::exchange(watched_, {})) {
+    if (any_ready(interests.subspan(begin, end - begin))) connection->serve();
+    begin = end;
   }
   if (is_tick) relieve_quiet_connections();
 
@@ -221,14 +233,14 @@ void Network::serve_data(std::span<const pollfd> interests, bool is_tick) {
 // Notes are handed on before any loss shows, so a rank that said goodbye and then exited is never taken for dead.
 bool Network::serve(std::span<const pollfd> interests, bool is_tick, const Deliver& deliver) {
   serve_data(interests, is_tick);
-  const std::span<const pollfd> own = interests.subspan(own_interests_, data_interests_ - own_interests_);
+  const bool is_check = is_tick && since_check_.elapsed() >= kCheckInterval;
+  if (is_check) since_check_ = {};
   std::unique_lock lock(mutex_);
-  const auto is_dialing = [](const std::shared_ptr<Peer>& peer) { return !peer->dialers.empty(); };
-  if (any_ready(own) || obstacle() || std::ranges::any_of(connected_, is_dialing)) make_connections();
-  const uint64_t made = data_connections_made();
-  const bool has_connected = std::exchange(data_connections_told_, made) != made;
-  if (!any_ready(own) && !is_tick) return has_connected;
-  const std::vector<std::string> notes = read_notes(own);
+  if (any_ready(interests.subspan(dialing_interests_, control_interests_ - dialing_interests_)) || needs_tending_ ||
+      is_check || listener_.is_full() || obstacle() || std::ranges::any_of(connected_, &Peer::is_dialing))
+    make_connections(is_check);
+  const std::vector<std::string> notes =
+      read_notes(interests.subspan(control_interests_, data_interests_ - control_interests_));
   lock.unlock();
   for (const std::string& note : notes) {
     Reader reader(note);
@@ -236,7 +248,9 @@ bool Network::serve(std::span<const pollfd> interests, bool is_tick, const Deliv
     deliver(header, reader.rest());
   }
   lock.lock();
-  return settle_losses() || has_connected;
+  const uint64_t made = data_connections_made();
+  const bool has_connected = std::exchange(data_connections_told_, made) != made;
+  return settle_losses(is_check) || has_connected;
 }
 
 }  // namespace unisono::impl

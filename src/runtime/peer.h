@@ -1,52 +1,70 @@
 #pragma once
 
-#include <map>
-
 #include "runtime/endpoint.h"
-#include "transport/contact.h"
-#include "transport/dialer.h"
-#include "transport/message_stream.h"
+#include "runtime/line.h"
+#include "runtime/note_stream.h"
 
 namespace unisono::impl {
-
-// How to reach a process over the network. The ranks of a job learn each other's in set-up.
-struct PeerCard {
-  int64_t identity = 0;
-  Secret key{};  // Its listener's.
-  Contact contact;
-};
 
 // Another process, or this one, as all communicators that reach it over the network share it. Only its Network touches
 // it, under its lock.
 struct Peer {
   enum class State {
-    open,
-    left,   // It said farewell, or nobody listens for it any more.
-    dead,   // Its connections ended in order, and without a farewell.
-    reset,  // They broke, which does not prove a death.
+    open,    // Also while it cannot be reached.
+    left,    // It said farewell, nobody has ever listened for it, or it has dropped its end of the connections.
+    closed,  // Its connections ended without a farewell, and cannot be made again. Unless a proxy lies, it is dead.
+    dead = closed,
+    reset = closed,
   };
 
-  [[nodiscard]] bool has_sockets() const {
-    return !control.empty() || !dialers.empty() || (tcp && tcp->is_attached() && !tcp->is_broken());
+  struct Control {
+    NoteStream notes;
+    Line line{Purpose::control};
+  };
+
+  struct Data {
+    std::shared_ptr<Connection> connection;
+    std::shared_ptr<Bond> bond;  // Under the connection's lock.
+    Line line{Purpose::data};
+  };
+
+  // By the control connection if there is one, since only that has heartbeats.
+  [[nodiscard]] Seconds unreachable_for() const {
+    if (state != State::open || (!control && !tcp)) return 0s;
+    return (control ? control->line : tcp->line).unreachable_for();
   }
 
-  PeerCard card;  // Only the identity, if it has connected before its card came.
+  [[nodiscard]] bool is_dialing() const {
+    return (control && control->line.is_dialing()) || (tcp && tcp->line.is_dialing());
+  }
+
+  // Neither process has anything to remember of the other.
+  [[nodiscard]] bool is_untouched() const {
+    const auto is_so = [](const auto& part) {
+      return !part || (!part->line.has_connected() && part->line.may_be_dropped());
+    };
+    return is_so(control) && is_so(tcp);
+  }
+
+  // What its state has come to. A farewell comes only on the control connection, so the end of the one for data tells
+  // no more than that the process is not there.
+  [[nodiscard]] State conclusion() const {
+    if (state != State::open) return state;
+    if (has_said_farewell) return State::left;
+    if (!control) return tcp && tcp->line.verdict() != Line::Verdict::none ? State::left : State::open;
+    if (control->line.verdict() == Line::Verdict::none || control->notes.bond.holds_input()) return State::open;
+    return control->line.verdict() == Line::Verdict::closed ? State::closed : State::left;
+  }
+
+  Ways ways;
   std::string ucx_address;
   State state = State::open;
-
-  std::vector<MessageStream> control;  // Two, if both processes dialed.
-  std::vector<std::string> unsent_notes;
   bool has_said_farewell = false;
+  bool was_unreachable = false;
 
-  std::shared_ptr<Connection> tcp;
+  std::unique_ptr<Control> control;
+  std::unique_ptr<Data> tcp;
   std::shared_ptr<Connection> ucx;
-  Socket own_end;  // Of a connection to this very process, until the other end is there.
-
-  std::map<Purpose, Dialer> dialers;
-  bool has_dialed_control = false;
-  bool has_dialed_data = false;
-  std::optional<Address> proven_address;
-  std::string dial_problems;
 };
 
 }  // namespace unisono::impl

@@ -50,7 +50,8 @@ class Connection::SharedLink final : public Link {
     receiving_ = !unfilled_.empty();
     if (receiving_ && !inbox_->backlog.empty()) fill(inbox_->backlog.take(unfilled_), this);
     connection_.read(this, [&] { return receiving_; });
-    if (is_queued_ || connection_.out_link_ == this) connection_.write(this);  // The credit.
+    // The credit; or the frame of a link that sleeps, and for which this one may have read the wire's go-ahead.
+    if (is_queued_ || connection_.out_link_ == this || connection_.armed_links_ != 0) connection_.write(this);
     return progress_of(!receiving_, std::exchange(has_received_, false));
   }
 
@@ -144,7 +145,7 @@ void Connection::check_wire() {
   if (!problem_.empty()) broken_ = true;
 }
 
-void Connection::attach(std::unique_ptr<Wire> wire) {
+void Connection::attach(std::shared_ptr<Wire> wire) {
   const auto lock = lock_fairly();
   wire_ = std::move(wire);
   read_buffer_.resize(4 * kKiB);
@@ -211,7 +212,7 @@ bool Connection::begin_frame() {
   return true;
 }
 
-void Connection::write(const SharedLink* caller) {
+void Connection::write_frames(const SharedLink* caller) {
   for (int frames = 0; wire_ && frames < kMostFramesWrittenAtOnce && (out_left_ != 0 || begin_frame()); ++frames) {
     const size_t payload = std::min<size_t>(out_left_, out_header_.bytes);
     const size_t header = out_left_ - payload;
@@ -235,6 +236,15 @@ void Connection::write(const SharedLink* caller) {
     if (out_left_ != 0) return check_wire();
     if (SharedLink* const link = std::exchange(out_link_, nullptr)) enqueue(*link);
   }
+}
+
+// A wire reads ahead while it sends, and may have to be read before it can.
+void Connection::write(const SharedLink* caller) {
+  write_frames(caller);
+  const auto is_held_up = [&] { return out_left_ != 0 && wire_ && wire_->needs_reading(); };
+  const bool was_held_up = is_held_up();
+  read(caller, is_held_up);
+  if (was_held_up && !is_held_up()) write_frames(caller);
 }
 
 // Short reads go through a buffer, so that a header and a small payload take one system call.
@@ -301,7 +311,8 @@ size_t Connection::read_payload(const SharedLink* caller) {
 // What is in the buffer wakes no descriptor, so it is handed out in full as long as some link may go to sleep for it.
 template <class Wanted>
 void Connection::read(const SharedLink* caller, const Wanted& is_wanted) {
-  for (size_t total = 0; wire_ && (is_wanted() ? total < kMostReadAtOnce : armed_links_ != 0 && !unread_.empty());) {
+  const auto may_be_missed = [&] { return armed_links_ != 0 && (!unread_.empty() || wire_->holds_input()); };
+  for (size_t total = 0; wire_ && (is_wanted() ? total < kMostReadAtOnce : may_be_missed());) {
     const size_t bytes = in_left_ != 0 ? read_payload(caller) : sizeof in_header_ * size_t{read_header(caller)};
     if (bytes == 0) return check_wire();
     total += bytes;
@@ -313,9 +324,9 @@ Connection::Watch Connection::watch() {
   return busy_.exchange(false) ? Watch::later : Watch::descriptor;
 }
 
-pollfd Connection::interest() {
+void Connection::add_interests(std::vector<pollfd>& interests) {
   const auto lock = lock_fairly();
-  return wire_ ? wire_->interest(out_left_ != 0 || !senders_.empty()) : pollfd{-1, 0, 0};
+  if (wire_) wire_->add_interests(interests, out_left_ != 0 || !senders_.empty());
 }
 
 bool Connection::is_backed_up() {

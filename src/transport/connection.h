@@ -46,7 +46,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   explicit Connection(const Owner& owner) : owner_(owner) {}
 
   // Links can be opened before that, and are stuck until then.
-  void attach(std::unique_ptr<Wire> wire);
+  void attach(std::shared_ptr<Wire> wire);
   [[nodiscard]] bool is_attached() const { return attached_; }
   [[nodiscard]] bool is_broken() const { return broken_; }
 
@@ -58,16 +58,23 @@ class Connection : public std::enable_shared_from_this<Connection> {
   enum class Watch {
     none,
     later,      // Some link sleeps, but a caller is moving data, and rings for it too.
-    descriptor  // Serve it when interest() is ready.
+    descriptor  // Serve it when one of its interests is ready.
   };
   Watch watch();
-  pollfd interest();
+  void add_interests(std::vector<pollfd>& interests);
   // Whether no caller has moved data since this was last asked.
   bool has_been_quiet() { return !stirred_.exchange(false, std::memory_order_relaxed); }
   bool is_backed_up();
   bool has_unsent_frames();
   // Moves all that can move.
   void serve();
+  // For whoever else works on the wire.
+  template <class Action>
+  void with_wire(const Action& action) {
+    const auto lock = lock_fairly();
+    action();
+    write(nullptr);
+  }
 
  private:
   class SharedLink;
@@ -92,6 +99,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void enqueue(SharedLink& link);
   bool begin_frame();
+  void write_frames(const SharedLink* caller);
   void write(const SharedLink* caller);
 
   size_t read_wire(std::span<std::byte> room);
@@ -105,7 +113,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   const Owner& owner_;
   std::mutex mutex_;
   std::atomic<int> contenders_ = 0;
-  std::unique_ptr<Wire> wire_;
+  std::shared_ptr<Wire> wire_;
   std::string problem_;
   std::atomic<bool> attached_ = false;
   std::atomic<bool> broken_ = false;

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <span>
 #include <string>
+#include <vector>
 
 namespace unisono::impl {
 
@@ -14,7 +15,7 @@ class Wire {
  public:
   virtual ~Wire() = default;
 
-  // Both return the bytes moved, which may be none.
+  // Both return the bytes moved, which may be none. What was not sent must be offered again, unchanged.
   virtual size_t send(std::span<const iovec> parts) = 0;
   virtual size_t receive(std::byte* data, size_t capacity) = 0;
 
@@ -24,8 +25,12 @@ class Wire {
   virtual void acknowledge() {}
   // Whether so much lies unread that it may hold up the other end.
   virtual bool is_backed_up() = 0;
-  // What to sleep on. Negative where the wire has no descriptor of its own.
-  [[nodiscard]] virtual pollfd interest(bool /*writing*/) const { return {-1, 0, 0}; }
+  // Whether something can be received that will wake no descriptor.
+  [[nodiscard]] virtual bool holds_input() const { return false; }
+  // Whether nothing can be sent until more has been received.
+  [[nodiscard]] virtual bool needs_reading() const { return false; }
+  // What to sleep on, if the wire has descriptors of its own.
+  virtual void add_interests(std::vector<pollfd>& /*interests*/, bool /*writing*/) const {}
   // Why it broke, if it did. What had arrived by then can still be received.
   [[nodiscard]] virtual std::string problem() const = 0;
 };

@@ -7,7 +7,7 @@
 #include "engine/message_queue.h"
 #include "paths/fake_network.h"
 #include "paths/planned/planned_path.h"
-#include "transport/tcp_wire.h"
+#include "transport/bond.h"
 
 namespace unisono::impl {
 namespace {
@@ -16,7 +16,7 @@ void fuzz_settings(std::string_view bytes) {
   Environment environment;
   for (const char* name :
        {"RANK", "WORLD_SIZE", "UNISONO_ADDRESS", "UNISONO_TRANSPORTS", "UNISONO_INTERFACE", "UNISONO_TIMEOUT",
-        "UNISONO_LOG", "UNISONO_MULTICAST", "UNISONO_MULTICAST_TTL", "UNISONO_REPRODUCIBLE"}) {
+        "UNISONO_LOG", "UNISONO_PORTS", "UNISONO_MULTICAST", "UNISONO_MULTICAST_TTL", "UNISONO_REPRODUCIBLE"}) {
     environment.emplace(name, bytes);
   }
   describe_settings(environment);
@@ -95,7 +95,8 @@ struct Victim {
   Links links;
 };
 
-// The bytes arrive on a connection, as they are and behind the name of an endpoint that has a receive posted.
+// The bytes arrive on a connection, as they are, as a segment, and behind the name of an endpoint that has a receive
+// posted.
 void fuzz_connection(std::string_view bytes) {
   struct : Connection::Owner {
     [[nodiscard]] bool has_endpoint(EndpointId endpoint) const override { return endpoint % 2 != 0; }
@@ -104,11 +105,14 @@ void fuzz_connection(std::string_view bytes) {
   } const owner;
   const Victim victim({}, Lane::messages);
   const Socket listener = Socket::listen(private_address());
-  for (const std::string& start : {std::string(), pack(EndpointId{1})}) {
+  const std::string segment = pack(SegmentHeader{1}, SegmentHeader{.bytes = uint32_t(bytes.size())});
+  for (const std::string& start : {pack(SegmentHeader{1}), segment, segment + pack(EndpointId{1})}) {
     Socket peer = Socket::connect(private_address());
     peer.send(start + std::string(bytes));
     const auto connection = std::make_shared<Connection>(owner);
-    connection->attach(make_tcp_wire(listener.accept()));
+    const auto bond = std::make_shared<Bond>(std::make_shared<BlockPool>(), Bond::kWidestWindow, [] {});
+    bond->add(listener.accept(), {}, false);
+    connection->attach(bond);
     const std::unique_ptr<Link> link =
         connection->open({1, 2, 0, 0, {&victim.membership.doorbells, 0, Lane::collectives}});
     std::array<std::byte, 40> room{};

@@ -81,6 +81,7 @@ void MulticastPath::join_group() {
 
 // The first two hosts send, so that each host has another to hear. The last tries are short enough for any IPv6 path.
 Steps MulticastPath::probe(const Call& call) {
+  if (wiring_.settings.encrypt) co_return give_up("it cannot be encrypted, as UNISONO_ENCRYPT demands");
   if (is_leader()) join_group();
   // The complement of the maximum of complements is the minimum.
   std::array<uint64_t, 3> limits{is_leader() && !datagrams_ ? roster_.rank + 1U : 0};
