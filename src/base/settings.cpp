@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <cmath>
 #include <limits>
 
 #include "base/text.h"
@@ -93,6 +94,20 @@ Seconds parse_time(std::string_view text) {
   return *number * unit->second;
 }
 
+// A bare number is refused, since tools differ in what they mean by one. So are bytes, which differ from bits only in
+// letter case.
+double parse_rate(std::string_view text) {
+  constexpr std::array<std::string_view, 8> kUnits{"", "bit", "bits", "bit/s", "bits/s", "bps", "b/s", "be"};
+  const size_t unit_start = text.find_last_of("0123456789.") + 1;
+  const std::optional<double> number = parse_number<double>(text.substr(0, unit_start));
+  const std::string_view unit = trim(text.substr(unit_start));
+  const size_t power = unit.empty() ? std::string_view::npos : std::string_view("kmgt").find(lowercase(unit).front());
+  const bool means_bytes = (unit.ends_with("B/s") || unit.ends_with("Bps"));
+  if (!number || !(*number > 0) || power == std::string_view::npos || means_bytes || !is_among(unit.substr(1), kUnits))
+    fail(UNISONO_INVALID_SETTING, "expected bits per second with a unit, such as 500Mbit or 100Gbit");
+  return *number * std::pow(1e3, power + 1) / 8;
+}
+
 struct Entry {
   std::string_view name;
   std::string_view fallback;
@@ -117,6 +132,10 @@ constexpr std::array kEntries{
           [](std::string_view text, Settings& settings) {
             if (is_among(text, kAnyWords)) return;
             for (const std::string_view name : split(text, ", \t")) settings.interfaces.emplace_back(name);
+          }},
+    Entry{"UNISONO_LINK_SPEED", "", "This host's links together, such as 25Gbit. Default: what its interfaces report.",
+          [](std::string_view text, Settings& settings) {
+            if (!is_among(text, kAnyWords)) settings.link_rate = parse_rate(text);
           }},
     Entry{"UNISONO_PORTS", "", "The ports to listen on, such as 50000-50099. Default: any.", parse_ports},
     Entry{"UNISONO_ENCRYPT", "off", "on: all that passes between hosts is TLS 1.3, keyed from the job's secret.",
@@ -231,6 +250,8 @@ std::string describe_shared_settings(const Settings& settings) {
   if (settings.multicast != Usage::automatic) {
     text += fmt::format(" UNISONO_MULTICAST={}", kUsageNames[size_t(settings.multicast)]);
   }
+  if (settings.accepts_shorter) text += " accepts_shorter";
+  if (settings.supplied_transport != nullptr) text += " transport";
   return settings.mixed_placement ? text + " mixed_placement" : text;
 }
 

@@ -13,6 +13,8 @@
 #include "base/log.h"
 #include "base/time.h"
 
+struct unisono_transport;
+
 namespace unisono::impl {
 
 inline constexpr int kMostRanks = 16384;
@@ -39,6 +41,7 @@ enum class Quorum { closed, strict };
 struct IdleHook {
   unisono_idle_function function = nullptr;
   void* context = nullptr;
+  Seconds interval = 250us;  // The longest time between two calls.
 };
 
 struct Settings {
@@ -51,7 +54,8 @@ struct Settings {
   std::vector<std::string> interfaces;
   PortRange ports;
   bool encrypt = false;
-  std::string tune;  // Read by plans/tuning.h, which knows the algorithms.
+  std::optional<double> link_rate;  // Bytes per second.
+  std::string tune;                 // Read by plans/tuning.h, which knows the algorithms.
   Seconds timeout{};
   std::optional<Seconds> host_timeout;
   Quorum quorum = Quorum::closed;
@@ -65,6 +69,8 @@ struct Settings {
 
   // From the communicator's options.
   bool mixed_placement = false;
+  bool accepts_shorter = false;
+  const unisono_transport* supplied_transport = nullptr;  // Valid only during set-up.
   IdleHook idle;
 
   // A bad value leaves its default in place and is kept here, so that the rank can still meet the others and tell them.

@@ -124,7 +124,7 @@ const PlannedAlgorithm& Chooser::choose(Collective collective, size_t bytes) con
   if (choice != nullptr) return *choice;
   const auto cost = [&](const PlannedAlgorithm& algorithm) {
     const Load& load = load_of(algorithm, collective);
-    return std::pair(load.connections() > kMostConnections, load.predict(std::bit_floor(bytes), {}));
+    return std::pair(load.connections() > kMostConnections, load.predict(std::bit_floor(bytes), machine_));
   };
   choice = &*std::ranges::min_element(all, {}, cost);
   return *choice;

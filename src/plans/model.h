@@ -9,7 +9,7 @@
 
 namespace unisono::impl {
 
-// Choices assume these figures, since all ranks must choose alike and few programs know better ones.
+// All ranks must choose alike, so they go by the same figures: these, unless they have agreed on others.
 struct Machine {
   Seconds latency = 25us;     // One way between hosts.
   double link_rate = 1.25e9;  // Bytes per second into, and out of, each host.
@@ -56,7 +56,7 @@ class Load {
 // It remembers what it has worked out. Any thread may use it.
 class Chooser {
  public:
-  explicit Chooser(Domains domains) : domains_(std::move(domains)) {}
+  explicit Chooser(Domains domains, const Machine& machine = {}) : domains_(std::move(domains)), machine_(machine) {}
 
   [[nodiscard]] const Domains& domains() const { return domains_; }
   const PlannedAlgorithm& choose(Collective collective, size_t bytes) const;
@@ -64,6 +64,7 @@ class Chooser {
 
  private:
   Domains domains_;
+  Machine machine_;
   mutable std::recursive_mutex mutex_;
   mutable std::map<const PlannedAlgorithm*, Load> loads_;
   mutable std::map<std::pair<Collective, size_t>, const PlannedAlgorithm*> choices_;  // By the size's bit width.

@@ -65,6 +65,14 @@ TEST(Settings, PortsAreOneOrARange) {
     EXPECT_THAT(complaint("UNISONO_PORTS", text), HasSubstr("expected")) << text;
 }
 
+TEST(Settings, LinkSpeedIsInBitsAndNeedsAUnit) {
+  for (const char* text : {"2.5Gbit", "2.5 Gbit/s", "2500Mb/s", "2.5G", "2500 MBIT", "2.5GbE", "2.5gbps"})
+    EXPECT_EQ(accepted("UNISONO_LINK_SPEED", text).link_rate, 2.5e9 / 8) << text;
+  EXPECT_EQ(accepted("UNISONO_LINK_SPEED", "auto").link_rate, std::nullopt);
+  for (const char* text : {"1000", "0Gbit", "-1Gbit", "1GB/s", "fast", "Gbit", "1 gallon"})
+    EXPECT_THAT(complaint("UNISONO_LINK_SPEED", text), HasSubstr("expected bits per second")) << text;
+}
+
 TEST(Settings, EncryptionIsOffUnlessAskedFor) {
   EXPECT_FALSE(read_settings({}).encrypt);
   for (const char* text : {"on", "ON", "1", "True"}) EXPECT_TRUE(accepted("UNISONO_ENCRYPT", text).encrypt);
