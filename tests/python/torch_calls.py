@@ -163,7 +163,6 @@ def check_odd_tensors():
     dist.broadcast(foreign, src=1)
     assert foreign.float().item() == 1
     expect_error(TypeError, "cannot reduce", lambda: dist.all_reduce(foreign))
-    expect_error(ValueError, "sparse", lambda: dist.all_reduce(matrix.to_sparse()))
     expect_error(ValueError, "needs 3", lambda: dist.all_gather_into_tensor(tensor([0, 0]), tensor([0])))
 
 

@@ -1,275 +1,158 @@
-// torch.distributed's calls, each turned into a batch.
+// A process group's life: who is in it, the groups that come from it, and its memory.
+//
+// Ranks always meet over PyTorch's store. The program names the members, so neither the old communicator nor a majority
+// is needed, and a rank that is left out may be dead, stuck or well.
 #pragma once
 
-#include "group.h"
+#include <ATen/EmptyTensor.h>
+
+#include <random>
+
+#include "allocator.h"
+#include "calls.h"
 
 namespace unisono::pytorch {
 
-class Backend final : public Group {
-  using OpType = c10d::OpType;
-  using TensorLists = std::vector<Tensors>;
-
+class Backend final : public Calls {
  public:
-  using Group::Group;
+  using Pointer = c10::intrusive_ptr<c10d::Backend>;
+
+  // One that is `reconfigurable` meets nobody until it is reconfigured.
+  Backend(StorePointer store, int rank, int size, c10::intrusive_ptr<GroupOptions> options, std::string alias,
+          bool reconfigurable = false)
+      : Calls(rank, size, std::move(options), std::move(alias)), store_(std::move(store)) {
+    if (!reconfigurable) settle_in(store_, this->options()->timeout);
+  }
 
   [[nodiscard]] bool supportsSplitting() const override { return true; }
 
-  c10::intrusive_ptr<c10d::Backend> split(const c10::intrusive_ptr<c10d::Store>& store, const std::vector<int>& ranks,
-                                          const c10::intrusive_ptr<Options>& options) override {
-    const auto own = std::ranges::find(ranks, rank_);
-    if (own == ranks.end()) return nullptr;
-    return c10::make_intrusive<Backend>(*store, int(own - ranks.begin()), int(ranks.size()), options->timeout,
-                                        options->group_name);
+  Pointer split(const StorePointer& store, const std::vector<int>& ranks,
+                const c10::intrusive_ptr<Options>& given) override {
+    if (std::ranges::find(ranks, rank_) == ranks.end()) return nullptr;
+    return make_part(store, ranks, given->timeout, given->group_name);
   }
 
-  WorkPointer broadcast(Tensors& tensors, const c10d::BroadcastOptions& options) override {
-    Batch batch;
-    const at::Tensor& data = only(tensors);
-    batch.add(bind(unisono_broadcast, batch.output(data, true), count_of(data), element_of(data).type,
-                   int(options.rootRank)));
-    return run(OpType::BROADCAST, batch, options);
+  Pointer merge(const StorePointer& store, const c10::intrusive_ptr<Options>& given, const int& rank,
+                const int& size) override {
+    return c10::make_intrusive<Backend>(store, rank, size,
+                                        c10::make_intrusive<GroupOptions>(given->timeout, given->group_name), alias());
   }
 
-  WorkPointer allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) override {
-    only(tensors);
-    return all_reduce_each(tensors, options);
-  }
+  [[nodiscard]] bool supportsShrinking() const override { return true; }
 
-  WorkPointer allreduce_sparse(Tensors& tensors, const c10d::AllreduceOptions& options) override {
-    return allreduce(tensors, options);
-  }
-
-  WorkPointer allreduce_coalesced(Tensors& tensors, const c10d::AllreduceCoalescedOptions& options) override {
-    return all_reduce_each(tensors, options);
-  }
-
-  WorkPointer reduce(Tensors& tensors, const c10d::ReduceOptions& options) override {
-    Batch batch;
-    const at::Tensor& data = only(tensors);
-    void* const buffer = batch.output(data, true);
-    batch.add(bind(unisono_reduce, buffer, buffer, count_of(data), element_of(data).type,
-                   batch.op_for(options.reduceOp, data), int(options.rootRank)));
-    return run(OpType::REDUCE, batch, options);
-  }
-
-  WorkPointer allgather(TensorLists& outputs, Tensors& inputs, const c10d::AllgatherOptions& options) override {
-    Batch batch;
-    add_all_gather(batch, only(outputs), only(inputs));
-    return run(OpType::ALLGATHER, batch, options);
-  }
-
-  // outputs[rank][i] is that rank's inputs[i].
-  WorkPointer allgather_coalesced(TensorLists& outputs, Tensors& inputs,
-                                  const c10d::AllgatherOptions& options) override {
-    Batch batch;
-    for (size_t index = 0; index < inputs.size(); ++index) {
-      Tensors column;
-      for (const Tensors& row : outputs) column.push_back(row.at(index));
-      add_all_gather(batch, column, inputs[index]);
+  Pointer shrink(const std::vector<int64_t>& excluded, int flags, const c10::intrusive_ptr<Options>& given) override {
+    constexpr int kShrinkAbort = 1;
+    const std::set<int64_t> gone(excluded.begin(), excluded.end());
+    for (const int64_t rank : gone) {
+      TORCH_CHECK_VALUE(rank >= 0 && rank < size_, "unisono: there is no rank ", rank, " to exclude");
+      TORCH_CHECK_VALUE(rank != rank_, "unisono: rank ", rank, " is excluded, and so must not call shrink");
     }
-    return run(OpType::ALLGATHER_COALESCED, batch, options);
-  }
-
-  WorkPointer _allgather_base(at::Tensor& output, at::Tensor& input, const c10d::AllgatherOptions& options) override {
-    Tensors outputs{output};
-    Tensors inputs{input};
-    return allgather_into_tensor_coalesced(outputs, inputs, options);
-  }
-
-  WorkPointer allgather_into_tensor_coalesced(Tensors& outputs, Tensors& inputs,
-                                              const c10d::AllgatherOptions& options) override {
-    Batch batch;
-    for (size_t index = 0; const at::Tensor& input : inputs) {
-      const at::Tensor& output = outputs.at(index++);
-      require_length("output", output, input.numel() * size_);
-      batch.add(
-          bind(unisono_all_gather, batch.input(input), batch.output(output), count_of(input), element_of(input).type));
+    TORCH_CHECK(home_, "unisono: the process group has no ranks until it is reconfigured");
+    std::vector<int> survivors;
+    for (int rank = 0; rank < size_; ++rank) {
+      if (!gone.contains(rank)) survivors.push_back(rank);
     }
-    return run(OpType::_ALLGATHER_BASE, batch, options);
+    if ((flags & kShrinkAbort) != 0) leave(Absence::shrunk);
+    return make_part(part_of(home_, "without " + c10::Join(",", gone)), survivors,
+                     given ? given->timeout : options()->timeout, options()->group_name);
   }
 
-  WorkPointer reduce_scatter(Tensors& outputs, TensorLists& inputs,
-                             const c10d::ReduceScatterOptions& options) override {
-    Batch batch;
-    const at::Tensor& output = only(outputs);
-    const Tensors& blocks = one_per_rank(only(inputs));
-    require_length("output", output, blocks[rank_].numel());
-    batch.add(bind(unisono_reduce_scatterv, batch.input(blocks), counts_of(blocks), nullptr, batch.output(output),
-                   element_of(output).type, batch.op_for(options.reduceOp, output)));
-    return run(OpType::REDUCE_SCATTER, batch, options);
+#ifdef C10D_BACKEND_HAS_RECONFIGURE
+  [[nodiscard]] bool supportsReconfigure() const override { return true; }
+  [[nodiscard]] c10d::ReconfigureHandle get_reconfigure_handle() const override { return handle_; }
+
+  WorkPointer reconfigure(const c10d::ReconfigureOptions& given) override {
+    std::vector<std::string> handles =
+        std::visit([](const auto& all) { return std::vector<std::string>(all.begin(), all.end()); }, given.handles);
+    const std::set<std::string> sorted(handles.begin(), handles.end());
+    TORCH_CHECK(sorted.size() == handles.size(), "unisono: the handles must be unique");
+    if (given.handles.index() == 0) handles.assign(sorted.begin(), sorted.end());
+    for (const std::string& handle : handles)
+      TORCH_CHECK(handle.starts_with("unisono:"), "unisono: \"", handle, "\" is not a handle of this backend");
+    TORCH_CHECK(sorted.contains(handle_), "unisono: this rank's handle is not among the ", handles.size(), " given");
+    TORCH_CHECK(uuids_.insert(given.uuid).second, "unisono: the uuid ", given.uuid,
+                " was already used. Give each reconfiguration a new one.");
+
+    leave(Absence::unconfigured);
+    rank_ = int(std::ranges::find(handles, handle_) - handles.begin());
+    size_ = int(handles.size());
+    // With the members in the name, ranks that disagree on them cannot form a group.
+    settle_in(part_of(store_, c10::str("reconfigured/", given.uuid, '/', c10::sha1(c10::Join(",", handles)).str())),
+              given.timeout.value_or(options()->timeout));
+    return finished_work(c10d::OpType::UNKNOWN);
+  }
+#endif
+
+  // NOLINTBEGIN(modernize-use-override): newer PyTorch has these.
+
+  // Ending the communicator frees all that it holds, on the GPU too.
+  void suspend() {
+    if (is_absent(Absence::suspended)) return;
+    c10d::BarrierOptions blocking;
+    blocking.asyncOp = false;
+    TORCH_CHECK(!has_messages_in_flight(),
+                "unisono: the process group cannot be suspended while messages are in flight");
+    barrier(blocking)->wait();
+    leave(Absence::suspended);
+    SharedAllocator::of_this_process().empty_cache();
   }
 
-  WorkPointer _reduce_scatter_base(at::Tensor& output, at::Tensor& input,
-                                   const c10d::ReduceScatterOptions& options) override {
-    Tensors outputs{output};
-    Tensors inputs{input};
-    return reduce_scatter_tensor_coalesced(outputs, inputs, options);
+  void resume() {
+    if (!is_absent(Absence::suspended)) return static_cast<void>(communicator());
+    join(*home_, options()->timeout);
   }
 
-  WorkPointer reduce_scatter_tensor_coalesced(Tensors& outputs, Tensors& inputs,
-                                              const c10d::ReduceScatterOptions& options) override {
-    Batch batch;
-    for (size_t index = 0; const at::Tensor& output : outputs) {
-      const at::Tensor& input = inputs.at(index++);
-      require_length("input", input, output.numel() * size_);
-      batch.add(bind(unisono_reduce_scatter, batch.input(input), batch.output(output), count_of(output),
-                     element_of(output).type, batch.op_for(options.reduceOp, output)));
-    }
-    return run(OpType::_REDUCE_SCATTER_BASE, batch, options);
+  std::unordered_map<std::string, uint64_t> getMemoryStats() {
+    const auto [allocated, cached] = SharedAllocator::of_this_process().usage();
+    return {{"allocated", allocated}, {"cached", cached}, {"suspended", is_absent(Absence::suspended) ? 1 : 0}};
   }
 
-  WorkPointer gather(TensorLists& outputs, Tensors& inputs, const c10d::GatherOptions& options) override {
-    Batch batch;
-    const at::Tensor& input = only(inputs);
-    const bool is_root = rank_ == options.rootRank;
-    const Tensors blocks = is_root ? one_per_rank(only(outputs)) : Tensors();
-    batch.add(bind(unisono_gatherv, batch.input(input), count_of(input), is_root ? batch.output(blocks) : nullptr,
-                   counts_of(blocks), nullptr, element_of(input).type, int(options.rootRank)));
-    return run(OpType::GATHER, batch, options);
+  // NOLINTEND(modernize-use-override)
+
+  // Only the CPU has no index.
+  bool supportsTensorAlloc(c10::DeviceIndex index) override { return index < 0; }
+
+  std::shared_ptr<c10::Allocator> getMemAllocator() override {
+    return {std::shared_ptr<void>(), &SharedAllocator::of_this_process()};
   }
 
-  // Newer PyTorch has this. It is no override in 2.11.
-  WorkPointer gather_into_tensor(at::Tensor& output, at::Tensor& input, const c10d::GatherOptions& options) {  // NOLINT
-    Batch batch;
-    const bool is_root = rank_ == options.rootRank;
-    if (is_root) require_length("output", output, input.numel() * size_);
-    batch.add(bind(unisono_gather, batch.input(input), is_root ? batch.output(output) : nullptr, count_of(input),
-                   element_of(input).type, int(options.rootRank)));
-    return run(OpType::GATHER, batch, options);
-  }
-
-  WorkPointer scatter(Tensors& outputs, TensorLists& inputs, const c10d::ScatterOptions& options) override {
-    Batch batch;
-    const at::Tensor& output = only(outputs);
-    const bool is_root = rank_ == options.rootRank;
-    const Tensors blocks = is_root ? one_per_rank(only(inputs)) : Tensors();
-    batch.add(bind(unisono_scatterv, is_root ? batch.input(blocks) : nullptr, counts_of(blocks), nullptr,
-                   batch.output(output), count_of(output), element_of(output).type, int(options.rootRank)));
-    return run(OpType::SCATTER, batch, options);
-  }
-
-  WorkPointer alltoall_base(at::Tensor& output, at::Tensor& input, std::vector<int64_t>& output_splits,
-                            std::vector<int64_t>& input_splits, const c10d::AllToAllOptions& options) override {
-    Batch batch;
-    const std::vector<size_t> out_counts = counts_from_splits(output, output_splits);
-    const std::vector<size_t> in_counts = counts_from_splits(input, input_splits);
-    const unisono_type type = element_of(input).type;
-    if (output_splits.empty() && input_splits.empty()) {
-      require_length("output", output, input.numel());
-      batch.add(bind(unisono_all_to_all, batch.input(input), batch.output(output), in_counts.front(), type));
-    } else {
-      batch.add(bind(unisono_all_to_allv, batch.input(input), in_counts, nullptr, batch.output(output), out_counts,
-                     nullptr, type));
-    }
-    return run(OpType::ALLTOALL_BASE, batch, options);
-  }
-
-  WorkPointer alltoall(Tensors& outputs, Tensors& inputs, const c10d::AllToAllOptions& options) override {
-    Batch batch;
-    one_per_rank(inputs);
-    one_per_rank(outputs);
-    batch.add(bind(unisono_all_to_allv, batch.input(inputs), counts_of(inputs), nullptr, batch.output(outputs),
-                   counts_of(outputs), nullptr, element_of(inputs.front()).type));
-    return run(OpType::ALLTOALL, batch, options);
-  }
-
-  WorkPointer send(Tensors& tensors, int peer, int tag) override {
-    Batch batch;
-    const at::Tensor& data = only(tensors);
-    batch.link = {peer, true};
-    batch.add(bind(unisono_send, batch.input(data), count_of(data), element_of(data).type, peer, tag));
-    return launch(OpType::SEND, std::move(batch), true, c10d::kUnsetTimeout);
-  }
-
-  WorkPointer recv(Tensors& tensors, int peer, int tag) override {
-    Batch batch;
-    const at::Tensor& data = only(tensors);
-    batch.link = {peer, false};
-    batch.add(bind(unisono_receive, batch.output(data), count_of(data), element_of(data).type, peer, tag));
-    return launch(OpType::RECV, std::move(batch), true, c10d::kUnsetTimeout);
-  }
-
-  WorkPointer barrier(const c10d::BarrierOptions& options) override {
-    if (options.device && options.device->is_cuda()) current_stream(*options.device).synchronize();
-    wait_for_streams();
-    Batch batch;
-    batch.add(bind(unisono_barrier));
-    return run(OpType::BARRIER, batch, options);
-  }
-
-  // Every timeout names all ranks that are missing.
-  void monitoredBarrier(const c10d::BarrierOptions& options, bool /*wait_all_ranks*/) override {
-    Batch batch;
-    batch.add(bind(unisono_barrier));
-    launch(OpType::BARRIER, std::move(batch), false, options.timeout);
+  at::Tensor allocateTensor(long count, at::TensorOptions given) override {
+    if (!given.device().is_cpu()) return at::empty({count}, given);
+    return at::detail::empty_generic({count}, &SharedAllocator::of_this_process(),
+                                     c10::DispatchKeySet(c10::DispatchKey::CPU), given.dtype().toScalarType(),
+                                     std::nullopt);
   }
 
  private:
-  // A function of unisono.h, with all but its first and last arguments. A vector stands for an array.
-  template <class Function, class... Arguments>
-  static Batch::Call bind(Function* function, Arguments... arguments) {
-    return [function, ... arguments = std::move(arguments)](unisono_comm* comm, const unisono_options* options) {
-      return function(comm, unwrap(arguments)..., options);
-    };
-  }
-  static const size_t* unwrap(const std::vector<size_t>& counts) { return counts.data(); }
-  template <class T>
-  static T unwrap(T value) {
-    return value;
+  void settle_in(StorePointer home, Milliseconds timeout) {
+    home_ = std::move(home);
+    join(*home_, timeout);
   }
 
-  template <class CallOptions>
-  WorkPointer run(OpType type, Batch& batch, const CallOptions& options) {
-    return launch(type, std::move(batch), options.asyncOp, options.timeout);
+  // This rank is among `ranks`.
+  [[nodiscard]] Pointer make_part(const StorePointer& store, const std::vector<int>& ranks, Milliseconds timeout,
+                                  const std::string& name) const {
+    const auto own = c10::make_intrusive<GroupOptions>(timeout, name);
+    const std::vector<uint64_t>& global = options()->global_ranks_in_group;
+    for (const int rank : ranks)
+      own->global_ranks_in_group.push_back(size_t(rank) < global.size() ? global[rank] : rank);
+    return c10::make_intrusive<Backend>(store, int(std::ranges::find(ranks, rank_) - ranks.begin()), int(ranks.size()),
+                                        own, alias());
   }
 
-  template <class T>
-  static const T& only(const std::vector<T>& list) {
-    TORCH_CHECK_VALUE(list.size() == 1, "unisono: expected one tensor or list per rank, but got ", list.size());
-    return list.front();
+  StorePointer store_;
+  StorePointer home_;  // The part of it in which the present members met.
+
+#ifdef C10D_BACKEND_HAS_RECONFIGURE
+  // Handles sort by the rank that each began with.
+  static std::string make_handle(int rank) {
+    std::random_device random;
+    return c10::str("unisono:", std::to_string(1'000'000'000 + rank).substr(1), ':', random(), '-', random());
   }
 
-  const Tensors& one_per_rank(const Tensors& list) const {  // NOLINT(modernize-use-nodiscard)
-    TORCH_CHECK_VALUE(std::ssize(list) == size_, "unisono: a list has ", list.size(), " tensors, but there are ", size_,
-                      " ranks");
-    return list;  // NOLINT(bugprone-return-const-ref-from-parameter)
-  }
-
-  static void require_length(const char* name, const at::Tensor& tensor, int64_t needed) {
-    TORCH_CHECK_VALUE(tensor.numel() == needed, "unisono: the ", name, " has ", tensor.numel(),
-                      " elements, but the call needs ", needed);
-  }
-
-  [[nodiscard]] std::vector<size_t> counts_from_splits(const at::Tensor& tensor,
-                                                       const std::vector<int64_t>& splits) const {
-    c10d::checkSplitSizes(splits, tensor, size_);
-    const size_t row = count_of(tensor) / std::max<int64_t>(1, tensor.size(0));
-    std::vector<size_t> counts(size_, count_of(tensor) / size_);
-    std::ranges::transform(splits, counts.begin(), [&](int64_t rows) { return rows * row; });
-    return counts;
-  }
-
-  WorkPointer all_reduce_each(const Tensors& tensors, const c10d::AllreduceOptions& options) {
-    Batch batch;
-    for (const at::Tensor& data : tensors) {
-      void* const buffer = batch.output(data, true);
-      batch.add(bind(unisono_all_reduce, buffer, buffer, count_of(data), element_of(data).type,
-                     batch.op_for(options.reduceOp, data)));
-    }
-    return run(OpType::ALLREDUCE, batch, options);
-  }
-
-  // Lists of equal tensors take the faster call. All ranks have the same lengths, and so choose alike.
-  void add_all_gather(Batch& batch, const Tensors& blocks, const at::Tensor& input) const {
-    require_length("input", input, one_per_rank(blocks)[rank_].numel());
-    const std::vector<size_t> counts = counts_of(blocks);
-    const void* const in = batch.input(input);
-    void* const out = batch.output(blocks);
-    const unisono_type type = element_of(input).type;
-    batch.add(std::ranges::count(counts, counts.front()) == size_
-                  ? bind(unisono_all_gather, in, out, counts.front(), type)
-                  : bind(unisono_all_gatherv, in, out, counts, nullptr, type));
-  }
+  std::string handle_ = make_handle(rank_);
+  std::set<int64_t> uuids_;
+#endif
 };
 
 }  // namespace unisono::pytorch

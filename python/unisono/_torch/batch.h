@@ -1,19 +1,16 @@
 // What one torch.distributed call, or a coalesced run of them, asks of Unisono.
 #pragma once
 
+#include <ATen/record_function.h>
 #include <c10/core/InferenceMode.h>
 
 #include <torch/csrc/distributed/c10d/Types.hpp>
-#include <unisono/unisono.hpp>
+
+#include "communicator.h"
 
 namespace unisono::pytorch {
 
 using Tensors = std::vector<at::Tensor>;
-
-inline void throw_if_failed(unisono_status status) {
-  TORCH_CHECK_VALUE(status != UNISONO_INVALID_ARGUMENT, unisono_last_error());
-  if (status != UNISONO_OK) C10_THROW_ERROR(DistBackendError, unisono_last_error());
-}
 
 struct Element {
   unisono_type type;
@@ -35,6 +32,17 @@ inline Element element_of(const at::Tensor& tensor) {
   return type ? Element{*type} : Element{UNISONO_UINT8, size_t(tensor.element_size())};
 }
 
+inline unisono_type reducible_type_of(const at::Tensor& tensor) {
+  const std::optional<unisono_type> type = type_of(tensor);
+  TORCH_CHECK_TYPE(type, "unisono: cannot reduce tensors of type ", tensor.scalar_type());
+  return *type;
+}
+
+// Whether the tensor's memory holds its values, in order.
+inline bool is_plain(const at::Tensor& tensor) {
+  return tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg();
+}
+
 inline size_t count_of(const at::Tensor& tensor) { return tensor.numel() * element_of(tensor).parts; }
 
 inline std::vector<size_t> counts_of(const Tensors& tensors) {
@@ -48,10 +56,20 @@ class Batch {
  public:
   using Call = std::function<unisono_status(unisono_comm* comm, const unisono_options* options)>;
 
-  const void* input(const at::Tensor& tensor) { return use(admit(tensor) ? tensor : plain_copy(tensor)); }
+  // What Unisono reports on a message. It is written when that arrives, and so must not move.
+  struct Receipt {
+    int source = -1;
+    size_t count = 0;
+  };
+
+  const void* input(const at::Tensor& tensor) {
+    show(tensor);
+    return use(admit(tensor) ? tensor : plain_copy(tensor));
+  }
 
   void* output(const at::Tensor& tensor, bool is_read_too = false) {
     results.push_back(tensor);
+    if (is_read_too) show(tensor);
     if (admit(tensor)) return use(tensor);
     return use(copies_back_
                    .emplace_back(tensor, is_read_too ? plain_copy(tensor) : at::empty(tensor.sizes(), tensor.options()))
@@ -62,8 +80,10 @@ class Batch {
   const void* input(const Tensors& tensors) {
     const c10::InferenceMode untracked;
     Tensors flat;
-    for (const at::Tensor& tensor : tensors)
+    for (const at::Tensor& tensor : tensors) {
+      show(tensor);
       flat.push_back(admit(tensor) ? tensor.view(-1) : plain_copy(tensor).view(-1));
+    }
     return use(at::cat(flat));
   }
 
@@ -83,8 +103,7 @@ class Batch {
   }
 
   unisono_op op_for(const c10d::ReduceOp& op, const at::Tensor& tensor) {
-    const std::optional<unisono_type> type = type_of(tensor);
-    TORCH_CHECK_TYPE(type, "unisono: cannot reduce tensors of type ", tensor.scalar_type());
+    const unisono_type type = reducible_type_of(tensor);
     constexpr std::array kInOrder{UNISONO_SUM, UNISONO_AVERAGE,     UNISONO_PRODUCT,    UNISONO_MIN,
                                   UNISONO_MAX, UNISONO_BITWISE_AND, UNISONO_BITWISE_OR, UNISONO_BITWISE_XOR};
     if (op.op_ != c10d::ReduceOp::PREMUL_SUM) return kInOrder.at(op.op_);
@@ -94,7 +113,7 @@ class Batch {
         (given.tensor_factor.defined() ? given.tensor_factor : at::scalar_tensor(given.double_factor, at::kDouble))
             .to(at::kCPU, tensor.scalar_type());
     unisono_op scaled{};
-    throw_if_failed(unisono_op_create_scaled_sum(factor.const_data_ptr(), *type, &scaled));
+    throw_if_failed(unisono_op_create_scaled_sum(factor.const_data_ptr(), type, &scaled));
     operators_.emplace_back(nullptr, [scaled](void* /*nothing*/) { unisono_op_destroy(scaled); });
     return scaled;
   }
@@ -111,9 +130,18 @@ class Batch {
     take(calls, other.calls);
     take(used, other.used);
     take(results, other.results);
+    take(receipts, other.receipts);
+    take(shown, other.shown);
     take(copies_back_, other.copies_back_);
     take(operators_, other.operators_);
     if (other.link) link = other.link;
+  }
+
+  [[nodiscard]] unisono_status run(unisono_comm* comm, const unisono_options& options) const {
+    for (const Call& call : calls) {
+      if (const unisono_status status = call(comm, &options); status != UNISONO_OK) return status;
+    }
+    return UNISONO_OK;
   }
 
   void copy_back() const {
@@ -122,13 +150,20 @@ class Batch {
     for (const auto& [own, plain] : copies_back_) own.copy_(plain);
   }
 
+  bool is_profiled = at::hasCallbacks();
   std::optional<at::Device> device;
   std::optional<std::pair<int, bool>> link;  // Of a message: the peer, and whether this rank sends.
   std::vector<Call> calls;
   Tensors used;
   Tensors results;
+  std::vector<std::unique_ptr<Receipt>> receipts;
+  Tensors shown;  // To a profiler, as the call's inputs.
 
  private:
+  void show(const at::Tensor& tensor) {
+    if (is_profiled) shown.push_back(tensor);
+  }
+
   static at::Tensor plain_copy(const at::Tensor& tensor) {
     const c10::InferenceMode untracked;
     return tensor.clone(at::MemoryFormat::Contiguous);
@@ -142,13 +177,13 @@ class Batch {
   // Returns whether the tensor can be used as it lies.
   bool admit(const at::Tensor& tensor) {
     TORCH_CHECK_VALUE(tensor.layout() == at::kStrided && !tensor.is_nested() && !tensor.is_quantized(),
-                      "unisono: sparse, nested and quantized tensors are not supported. Pass a dense one.");
+                      "unisono: this call takes no sparse, nested or quantized tensors. Pass a dense one.");
     TORCH_CHECK_TYPE(type_.value_or(tensor.scalar_type()) == tensor.scalar_type(),
                      "unisono: one call has tensors of type ", *type_, " and of type ", tensor.scalar_type());
     type_ = tensor.scalar_type();
     place_on(tensor.device());
     used.push_back(tensor);
-    return tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg();
+    return is_plain(tensor);
   }
 
   void* use(const at::Tensor& tensor) {

@@ -1,4 +1,4 @@
-"""Compiles the backend against the installed PyTorch, once."""
+"""Compiles the backend against the installed PyTorch, once. Run as a program, it puts the result into the package."""
 
 import fcntl
 import hashlib
@@ -8,6 +8,8 @@ import shlex
 import subprocess
 import sys
 import sysconfig
+import tempfile
+from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 
@@ -18,6 +20,7 @@ from unisono._errors import Error
 _SOURCES = Path(__file__).parent
 _PACKAGE = _SOURCES.parent
 _TORCH = Path(torch.__file__).parent
+_ADVICE = "Name a folder in XDG_CACHE_HOME, or run `python -m unisono._torch.build` when the package is installed."
 
 
 def compiler_flags() -> list[str]:
@@ -52,7 +55,7 @@ def _compile(target: Path) -> None:
     unfinished.replace(target)
 
 
-def _cached_file() -> Path:
+def _file_name() -> str:
     key = hashlib.sha256(
         repr(
             (
@@ -66,21 +69,57 @@ def _cached_file() -> Path:
     )
     for source in sorted([*_SOURCES.glob("*.h"), *_SOURCES.glob("*.cpp"), *_PACKAGE.glob("include/unisono/*")]):
         key.update(source.read_bytes())
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return cache / "unisono" / f"torch-{key.hexdigest()[:16]}.so"
+    return f"torch-{key.hexdigest()[:16]}.so"
+
+
+def _is_writable(folder: Path) -> bool:
+    with suppress(OSError):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)
+
+
+def _temporary_cache() -> Path:
+    try:
+        folder = Path(tempfile.gettempdir()) / f"unisono-{os.geteuid()}"
+        folder.mkdir(mode=0o700, exist_ok=True)
+        status = folder.lstat()
+    except OSError as error:
+        raise Error(f"unisono: no folder can take the compiled PyTorch backend. {_ADVICE} {error}") from None
+    # Whoever else can write there could have their code loaded.
+    if status.st_uid != os.geteuid() or status.st_mode & 0o022:
+        raise Error(f"unisono: {folder} is not this user's alone, and so cannot take the PyTorch backend. {_ADVICE}")
+    return folder
+
+
+def _place_for(name: str) -> Path:
+    folders = [_SOURCES]
+    with suppress(RuntimeError):  # A user may have no home at all.
+        folders.append(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "unisono")
+    for folder in folders:
+        if os.access(folder / name, os.R_OK) or (folder != _SOURCES and _is_writable(folder)):
+            return folder / name
+    return _temporary_cache() / name
+
+
+def _compile_once(target: Path) -> None:
+    if target.exists():
+        return
+    # The lock ends with its holder, so a rank that is killed here blocks nobody.
+    with target.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not target.exists():
+            _compile(target)
 
 
 def load() -> ModuleType:
-    target = _cached_file()
-    if not target.exists():
-        target.parent.mkdir(parents=True, exist_ok=True)
-        # The lock ends with its holder, so a rank that is killed here blocks nobody.
-        with target.with_suffix(".lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if not target.exists():
-                _compile(target)
+    target = _place_for(_file_name())
+    _compile_once(target)
     spec = importlib.util.spec_from_file_location("unisono_torch", target)
     assert spec is not None and spec.loader is not None
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
+
+
+if __name__ == "__main__":
+    _compile_once(_SOURCES / _file_name())

@@ -7,10 +7,36 @@
 
 namespace unisono::pytorch {
 
-// Keeps work alive while it is in flight, and then completes its future. That cannot happen on Unisono's own thread,
-// since a future's callbacks may wait for further calls, and releasing a tensor may need the GIL.
+// Keeps messages alive while they are in flight, and then completes their futures. That cannot happen on Unisono's own
+// thread, since a future's callbacks may wait for further calls, and releasing a tensor may need the GIL.
 class Completer : public std::enable_shared_from_this<Completer> {
  public:
+  void start(const c10::intrusive_ptr<Work>& work, const Communicator& comm, const unisono_options& options) {
+    auto ticket = std::make_unique<Ticket>(Ticket{shared_from_this(), work});
+    work->submit(comm, options, {.callback = arrive, .context = ticket.get()});
+    {
+      const std::scoped_lock lock(mutex_);
+      in_flight_.insert(work);
+    }
+    arrive(UNISONO_OK, ticket.release());
+  }
+
+  [[nodiscard]] bool is_idle() {
+    return std::ranges::all_of(in_flight(), [](const auto& work) { return work->is_done(); });
+  }
+
+  void withdraw_receives() {
+    for (const c10::intrusive_ptr<Work>& work : in_flight()) work->withdraw_receives();
+  }
+
+  // Returns once no message is in flight and no callback runs, or at the limit.
+  void drain(Milliseconds limit = std::chrono::years(1)) {
+    for (const c10::intrusive_ptr<Work>& work : in_flight()) work->count_as_awaited();
+    std::unique_lock lock(mutex_);
+    changed_.wait_for(lock, limit, [&] { return unfinished_ == 0 || is_this_thread; });
+  }
+
+ private:
   // It is due after two arrivals: when the call has returned its request, and when that is complete.
   struct Ticket {
     std::shared_ptr<Completer> completer;
@@ -34,24 +60,11 @@ class Completer : public std::enable_shared_from_this<Completer> {
     self->changed_.notify_all();
   }
 
-  // Once the work has its request, and before the ticket's arrival for that.
-  void track(const c10::intrusive_ptr<Work>& work) {
+  std::set<c10::intrusive_ptr<Work>> in_flight() {
     const std::scoped_lock lock(mutex_);
-    in_flight_.insert(work);
+    return in_flight_;
   }
 
-  // Returns once no work is in flight and no callback runs.
-  void drain() {
-    std::unique_lock lock(mutex_);
-    auto awaited = in_flight_;
-    lock.unlock();
-    for (const c10::intrusive_ptr<Work>& work : awaited) work->count_as_awaited();
-    awaited.clear();
-    lock.lock();
-    changed_.wait(lock, [&] { return unfinished_ == 0 || is_this_thread; });
-  }
-
- private:
   // The thread ends when it has been idle for a while, so nobody has to stop it.
   void run() {
     is_this_thread = true;

@@ -1,47 +1,20 @@
 #pragma once
 
-#include <map>
-#include <set>
-#include <torch/csrc/distributed/c10d/Backend.hpp>
+#include <c10/util/ScopeExit.h>
 
 #include "completer.h"
+#include "sequencer.h"
+#include "streams.h"
 
 namespace unisono::pytorch {
 
 using WorkPointer = c10::intrusive_ptr<c10d::Work>;
-using Milliseconds = std::chrono::milliseconds;
-
-inline unisono_comm* meet_over(c10d::Store& store, int rank, int size, Milliseconds timeout, const std::string& name) {
-  // A store outlives a group, and a later group may get the same name.
-  struct Context {
-    c10d::Store& store;
-    std::string prefix;
-  };
-  Context context{store, std::to_string(store.add("unisono/joined/" + std::to_string(rank), 1)) + '/'};
-  unisono_comm_options options{
-      .size = sizeof options, .name = name.c_str(), .rank = rank, .rank_count = size, .context = &context};
-  options.store_set = [](const char* key, const void* value, size_t bytes, void* given) {
-    const auto* const begin = static_cast<const uint8_t*>(value);
-    static_cast<Context*>(given)->store.set(static_cast<Context*>(given)->prefix + key,
-                                            std::vector(begin, begin + bytes));
-    return 0;
-  };
-  options.store_get = [](const char* key, void* value, size_t* bytes, void* given) {
-    auto& [from, prefix] = *static_cast<Context*>(given);
-    const std::vector<uint8_t> found = from.check({prefix + key}) ? from.get(prefix + key) : std::vector<uint8_t>();
-    std::copy_n(found.begin(), std::min(std::exchange(*bytes, found.size()), found.size()),
-                static_cast<uint8_t*>(value));
-    return 0;
-  };
-  options.timeout = Seconds(timeout).count();
-  unisono_comm* comm = nullptr;
-  throw_if_failed(unisono_comm_create(&options, &comm));
-  return comm;
-}
 
 // PyTorch copies a group's options to split it, and their base class cannot be copied in Python.
 struct GroupOptions : c10d::Backend::Options {
-  explicit GroupOptions(Milliseconds limit) : c10d::Backend::Options("unisono", limit) {}
+  GroupOptions(Milliseconds limit, const std::string& name) : c10d::Backend::Options("unisono", limit) {
+    group_name = name;
+  }
   // Newer PyTorch has this as a virtual function. Without it, a split would change the parent's options.
   // NOLINTNEXTLINE(modernize-use-override)
   [[nodiscard]] c10::intrusive_ptr<c10d::Backend::Options> clone() const {
@@ -50,189 +23,264 @@ struct GroupOptions : c10d::Backend::Options {
 };
 
 // A process group's communicator, and how batches run on it.
-//
-// As with NCCL's backend, a synchronous GPU call runs on the current stream, and an asynchronous one on a stream of the
-// group's that follows the current one. Messages have a stream for each peer and direction, so that none holds up
-// another.
 class Group : public c10d::Backend {
  public:
-  Group(c10d::Store& store, int rank, int size, Milliseconds timeout, const std::string& name)
-      : c10d::Backend(rank, size),
-        options_(c10::make_intrusive<GroupOptions>(timeout)),
-        comm_(std::make_shared<Communicator>(
-            Communicator::adopt(meet_over(store, rank, size, timeout, "process group " + name)))) {
+  // `alias` is the backend that the program asked for. The group has no communicator before `join`.
+  Group(int rank, int size, c10::intrusive_ptr<GroupOptions> options, std::string alias)
+      : c10d::Backend(rank, size), options_(std::move(options)), alias_(std::move(alias)) {
     const std::scoped_lock lock(all_mutex);
     all.insert(this);
   }
 
   ~Group() override {
-    const std::scoped_lock lock(all_mutex);
-    all.erase(this);
+    {
+      const std::scoped_lock lock(all_mutex);
+      all.erase(this);
+    }
+    completer_->withdraw_receives();
   }
 
   // At exit, so that other ranks do not take this one for dead. It waits for no peer.
   static void close_all() {
-    std::vector<std::shared_ptr<Communicator>> comms;
-    std::vector<std::shared_ptr<Completer>> completers;
+    std::vector<std::shared_ptr<WatchedCommunicator>> comms;
+    std::vector<std::pair<std::shared_ptr<Sequencer>, std::shared_ptr<Completer>>> queues;
     {
       const std::scoped_lock lock(all_mutex);
       for (Group* group : all) {
-        comms.push_back(group->take_communicator());
-        completers.push_back(group->completer_);
+        if (auto comm = group->take_communicator(Absence::destroyed)) comms.push_back(std::move(comm));
+        queues.emplace_back(group->sequencer_, group->completer_);
       }
     }
+    for (const auto& [sequencer, completer] : queues) completer->withdraw_receives();
     comms.clear();
-    for (const auto& completer : completers) completer->drain();
+    for (const auto& [sequencer, completer] : queues) {
+      sequencer->drain();
+      completer->drain();
+    }
   }
 
   // NOLINTNEXTLINE(readability-const-return-type): PyTorch's signature.
   [[nodiscard]] const std::string getBackendName() const override { return "unisono"; }
+  [[nodiscard]] const std::string& alias() const { return alias_; }
   [[nodiscard]] c10::intrusive_ptr<GroupOptions> options() const { return options_; }
   c10::intrusive_ptr<Options> getBackendOptions() override { return options_; }
   void setTimeout(Milliseconds timeout) override { options_->timeout = timeout; }
   void setSequenceNumberForGroup() override {}
   uint64_t getSequenceNumberForGroup() override { return communicator()->finished_calls(); }
-  [[nodiscard]] bool supportsCoalescing() const override { return true; }
-  void startCoalescing() override { coalesced_.emplace(); }
+
+  // A program for Gloo may count on a work for each message of a batch.
+  [[nodiscard]] bool supportsCoalescing() const override { return alias_ != "gloo"; }
+
+  void startCoalescing() override {
+    cancel_coalescing();
+    const std::scoped_lock lock(mutex_);
+    coalesced_.try_emplace(std::this_thread::get_id());
+    is_coalescing_ = true;
+  }
 
   WorkPointer endCoalescing() override {
-    TORCH_CHECK(coalesced_, "unisono: coalescing has not been started");
-    Batch batch = *std::exchange(coalesced_, std::nullopt);
-    if (batch.link) batch.link = {-1, true};
-    return launch(c10d::OpType::COALESCED, std::move(batch), true, c10d::kUnsetTimeout);
+    std::optional<Batch> batch = cancel_coalescing();
+    TORCH_CHECK(batch, "unisono: this thread has not started coalescing");
+    if (batch->calls.empty()) return finished_work(c10d::OpType::COALESCED);
+    if (batch->link) batch->link = {-1, true};
+    return launch(c10d::OpType::COALESCED, std::move(*batch), true, c10d::kUnsetTimeout);
+  }
+
+  std::optional<Batch> cancel_coalescing() {
+    const std::scoped_lock lock(mutex_);
+    auto own = coalesced_.extract(std::this_thread::get_id());
+    is_coalescing_ = !coalesced_.empty();
+    return own ? std::optional(std::move(own.mapped())) : std::nullopt;
   }
 
   c10d::ErrorType getError() override {
-    const unisono_status status = unisono_comm_check(communicator()->get());
+    const std::scoped_lock lock(mutex_);
+    const unisono_status status = comm_ ? unisono_comm_check(comm_->get()) : last_status_;
     if (status == UNISONO_OK) return c10d::ErrorType::SUCCESS;
     return status == UNISONO_TIMED_OUT ? c10d::ErrorType::TIMEOUT : c10d::ErrorType::COMM_ERROR;
   }
 
+  // NOLINTBEGIN(modernize-use-override, readability-convert-member-functions-to-static): newer PyTorch has these.
+  [[nodiscard]] bool supportsAbortHooks() const { return true; }
+  void registerAbortHook(int64_t id, AbortHooks::Hook hook) { hooks_->set(id, std::move(hook)); }
+  void unregisterAbortHook(int64_t id) { hooks_->set(id, nullptr); }
+  // NOLINTEND(modernize-use-override, readability-convert-member-functions-to-static)
+
   void waitForPendingWorks() override {
-    completer_->drain();
+    drain();
     wait_for_streams();
   }
 
   void abort() override {
-    if (const auto comm = take_communicator()) comm->abort();
-    completer_->drain();
+    if (const auto comm = communicator_if_any()) {
+      comm->run_hooks();
+      comm->abort();
+    }
+    drain();
+    take_communicator(Absence::aborted);
   }
 
+  // Messages that no peer has matched must not keep the program here.
   void shutdown() override {
-    completer_->drain();
-    take_communicator();
+    constexpr std::chrono::seconds kLongestLinger{5};
+    sequencer_->drain();
+    if (const auto comm = communicator_if_any()) comm->forget_hooks();
+    completer_->withdraw_receives();
+    completer_->drain(kLongestLinger);
+    leave(Absence::destroyed);
+  }
+
+  // Makes one blocking call on host memory, without a batch or a work.
+  template <class Call>
+  void run_on_host(const Call& call) {
+    const std::shared_ptr<WatchedCommunicator> comm = communicator();
+    const unisono_options options{
+        .size = sizeof options, .timeout = own_timeout(*comm, c10d::kUnsetTimeout), .memory = UNISONO_MEMORY_HOST};
+    run_in_turn(*comm, [&] { return call(comm->get(), &options); });
   }
 
  protected:
-  WorkPointer launch(c10d::OpType type, Batch&& batch, bool is_async, Milliseconds timeout) {
-    if (coalesced_) {
-      coalesced_->absorb(std::move(batch));
-      const auto placeholder =
-          c10::make_intrusive<Work>(rank_, type, Batch(), std::nullopt, std::weak_ptr<Communicator>());
-      placeholder->settle();
-      return placeholder;
-    }
-    const std::shared_ptr<Communicator> comm = communicator();
-    const bool on_gpu = batch.device && batch.device->is_cuda();
-    const bool is_message = batch.link.has_value();
-    // A future's callback that waited for a later future would wait for its own thread.
-    const bool in_background = is_message || (is_async && !on_gpu && !Completer::is_this_thread);
-    const std::optional<c10::Stream> stream = on_gpu ? std::optional(stream_for(batch, is_async)) : std::nullopt;
-    unisono_options options{.size = sizeof options,
-                            .timeout = own_timeout(timeout),
-                            .memory = on_gpu ? UNISONO_MEMORY_CUDA : UNISONO_MEMORY_HOST};
-    if (stream) options.stream = std::max(stream->native_handle(), kLegacyStream, std::less());
+  // Why a group has no communicator.
+  enum class Absence { unconfigured, suspended, shrunk, aborted, destroyed };
 
+  void join(c10d::Store& store, Milliseconds timeout) {
+    auto comm = std::make_shared<WatchedCommunicator>(meet_over(store, rank_, size_, timeout, options_->group_name),
+                                                      timeout, hooks_);
+    const std::scoped_lock lock(mutex_);
+    comm_.swap(comm);
+  }
+
+  // Aborting would also fail a rank that is still in the last call that this one has finished. So it does that only to
+  // end calls of its own. Ranks that wait for this one are told either way.
+  void leave(Absence reason) {
+    if (const auto comm = take_communicator(reason)) {
+      comm->forget_hooks();
+      completer_->withdraw_receives();
+      if (blocked_threads_ != 0 || !sequencer_->is_idle() || has_messages_in_flight())
+        comm->abort("it left the process group while calls were in flight");
+    }
+    drain();
+  }
+
+  [[nodiscard]] bool has_messages_in_flight() { return !completer_->is_idle(); }
+
+  [[nodiscard]] bool is_absent(Absence reason) {
+    const std::scoped_lock lock(mutex_);
+    return !comm_ && absence_ == reason;
+  }
+
+  std::shared_ptr<WatchedCommunicator> communicator() {
+    constexpr std::array kReasons{"has no ranks until it is reconfigured", "is suspended. Call resume() first.",
+                                  "has been shrunk. Use the new one.", "has been aborted", "has been destroyed"};
+    const std::scoped_lock lock(mutex_);
+    if (!comm_)
+      C10_THROW_ERROR(DistBackendError, c10::str("unisono: the process group ", kReasons.at(size_t(absence_))));
+    return comm_;
+  }
+
+  WorkPointer launch(c10d::OpType type, Batch&& batch, bool is_async, Milliseconds timeout) {
+    if (is_coalescing_ && coalesce(type, batch)) return finished_work(type);
+    const std::shared_ptr<WatchedCommunicator> comm = communicator();
+    const bool on_gpu = batch.device && batch.device->is_cuda();
+    const std::optional<c10::Stream> stream =
+        on_gpu ? std::optional(streams_.stream_for(batch, is_async)) : std::nullopt;
+    const unisono_options options{.size = sizeof options,
+                                  .stream = stream ? Streams::handle_of(*stream) : nullptr,
+                                  .timeout = own_timeout(*comm, timeout),
+                                  .memory = on_gpu ? UNISONO_MEMORY_CUDA : UNISONO_MEMORY_HOST};
     const c10::OptionalDeviceGuard on_device(on_gpu ? batch.device : std::nullopt);
-    const auto work = c10::make_intrusive<Work>(rank_, type, std::move(batch), stream, comm);
-    std::unique_lock turn(collectives_mutex_, std::defer_lock);
-    if (!is_message) turn.lock();
-    if (in_background) {
-      start(work, comm->get(), options);
+    Work::Origin origin{rank_, type, batch.is_profiled ? alias_ + ':' + title_of(type) : "", stream, comm};
+    if (!batch.link && is_async && !on_gpu && Sequencer::of_this_thread == nullptr)
+      return comm->watch([&] { return sequencer_->start(std::move(origin), std::move(batch), *comm, options); });
+
+    const auto work = c10::make_intrusive<Work>(std::move(origin), std::move(batch));
+    if (work->batch().link) {
+      comm->watch([&] { completer_->start(work, *comm, options); });
     } else {
-      for (const Batch::Call& call : work->batch().calls) throw_if_failed(call(comm->get(), &options));
+      run_in_turn(*comm, [&] { return work->batch().run(comm->get(), options); });
       work->settle();
     }
     return work;
   }
 
-  // Zero leaves it to the communicator, under which a receive that nobody waits for yet does not time out.
-  [[nodiscard]] double own_timeout(Milliseconds given) const {
-    if (given > kNoTimeout) return Seconds(given).count();
-    return options_->timeout != first_timeout_ ? Seconds(options_->timeout).count() : 0;
+  [[nodiscard]] WorkPointer finished_work(c10d::OpType type) const {
+    const auto work = c10::make_intrusive<Work>(Work::Origin{rank_, type}, Batch());
+    work->settle();
+    return work;
   }
 
   // NCCL's barrier also waits for the GPU, and programs rely on that.
-  void wait_for_streams() {
-    for (const c10::Stream& stream : streams_in_use()) stream.synchronize();
-  }
+  void wait_for_streams() { streams_.wait_for_collectives(); }
 
  private:
-  static inline void* const kLegacyStream = std::bit_cast<void*>(uintptr_t{1});
   static inline std::mutex all_mutex;
   static inline std::set<Group*> all;
 
-  std::shared_ptr<Communicator> communicator() {
+  // As PyTorch's own backends name them.
+  static const char* title_of(c10d::OpType type) {
+    constexpr std::array kInOrder{
+        "broadcast",     "all_reduce", "all_reduce",     "reduce",     "all_gather",       "all_gather", "all_gather",
+        "gather",        "scatter",    "reduce_scatter", "all_to_all", "all_to_all",       "send",       "recv",
+        "recvAnySource", "barrier",    "reduce_scatter", "coalesced",  "sparse_all_reduce"};
+    return kInOrder.at(size_t(type));
+  }
+
+  // Zero leaves it to the communicator, under which a receive that nobody waits for yet does not time out.
+  [[nodiscard]] double own_timeout(const WatchedCommunicator& comm, Milliseconds given) const {
+    constexpr double kAtOnce = 1e-6;
+    if (given >= Milliseconds::zero()) return std::max(Seconds(given).count(), kAtOnce);
+    return options_->timeout != comm.timeout ? Seconds(options_->timeout).count() : 0;
+  }
+
+  template <class Call>
+  void run_in_turn(WatchedCommunicator& comm, const Call& call) {
+    ++blocked_threads_;
+    const auto counted = c10::make_scope_exit([&] { --blocked_threads_; });
+    comm.watch([&] { throw_if_failed(sequencer_->run(options_->timeout, call)); });
+  }
+
+  // Returns whether this thread is coalescing.
+  bool coalesce(c10d::OpType type, Batch& batch) {
+    std::unique_lock lock(mutex_);
+    const auto own = coalesced_.find(std::this_thread::get_id());
+    if (own == coalesced_.end()) return false;
+    lock.unlock();
+    TORCH_CHECK_VALUE(type != c10d::OpType::_ALLREDUCE_SPARSE, "unisono: a sparse all-reduce cannot be coalesced");
+    own->second.absorb(std::move(batch));
+    return true;
+  }
+
+  void drain() {
+    sequencer_->drain();
+    completer_->drain();
+  }
+
+  std::shared_ptr<WatchedCommunicator> communicator_if_any() {
     const std::scoped_lock lock(mutex_);
-    if (!comm_) C10_THROW_ERROR(DistBackendError, "unisono: the process group has been destroyed");
     return comm_;
   }
 
-  std::shared_ptr<Communicator> take_communicator() {
+  std::shared_ptr<WatchedCommunicator> take_communicator(Absence reason) {
     const std::scoped_lock lock(mutex_);
+    absence_ = reason;
+    if (comm_) last_status_ = unisono_comm_check(comm_->get());
+    if (reason == Absence::aborted && last_status_ == UNISONO_OK) last_status_ = UNISONO_ABORTED;
     return std::move(comm_);
   }
 
-  c10::Stream stream_for(const Batch& batch, bool is_async) {
-    const at::Device device = *batch.device;
-    const c10::Stream current = current_stream(device);
-    const c10::impl::VirtualGuardImpl cuda(device.type());
-    const std::scoped_lock lock(mutex_);
-    gpu_ = device;
-    if (!is_async) return current;
-    auto own = streams_.find(batch.link);
-    if (own == streams_.end()) own = streams_.emplace(batch.link, cuda.getStreamFromGlobalPool(device, true)).first;
-    c10::Event ready(device.type());
-    ready.record(current);
-    ready.block(own->second);
-    for (const at::Tensor& tensor : batch.used) cuda.recordDataPtrOnStream(tensor.storage().data_ptr(), own->second);
-    return own->second;
-  }
-
-  std::vector<c10::Stream> streams_in_use() {
-    const std::scoped_lock lock(mutex_);
-    std::vector<c10::Stream> streams;
-    if (gpu_) streams.push_back(current_stream(*gpu_));
-    if (streams_.contains(std::nullopt)) streams.push_back(streams_.at(std::nullopt));
-    return streams;
-  }
-
-  void start(const c10::intrusive_ptr<Work>& work, unisono_comm* comm, const unisono_options& options) {
-    throw_if_failed(unisono_group_begin());
-    for (const Batch::Call& call : work->batch().calls) {
-      const unisono_status status = call(comm, &options);
-      if (status != UNISONO_OK) unisono_group_cancel();
-      throw_if_failed(status);
-    }
-    auto ticket = std::make_unique<Completer::Ticket>(Completer::Ticket{completer_, work});
-    unisono_request* request = nullptr;
-    const unisono_options whole{
-        .size = sizeof whole, .request = &request, .callback = Completer::arrive, .context = ticket.get()};
-    throw_if_failed(unisono_group_end(&whole));
-    work->request().reset(request);
-    completer_->track(work);
-    Completer::arrive(UNISONO_OK, ticket.release());
-  }
-
   c10::intrusive_ptr<GroupOptions> options_;
-  Milliseconds first_timeout_ = options_->timeout;  // The communicator's.
+  std::string alias_;
+  std::shared_ptr<AbortHooks> hooks_ = std::make_shared<AbortHooks>();
+  std::shared_ptr<Sequencer> sequencer_ = std::make_shared<Sequencer>();
   std::shared_ptr<Completer> completer_ = std::make_shared<Completer>();
-  std::optional<Batch> coalesced_;
-  std::mutex collectives_mutex_;
-  std::mutex mutex_;  // For the rest.
-  std::shared_ptr<Communicator> comm_;
-  std::optional<at::Device> gpu_;
-  std::map<std::optional<std::pair<int, bool>>, c10::Stream> streams_;  // By link.
+  Streams streams_;
+  std::atomic<int> blocked_threads_ = 0;
+  std::atomic<bool> is_coalescing_ = false;  // On any thread.
+  std::mutex mutex_;                         // For the rest.
+  std::map<std::thread::id, Batch> coalesced_;
+  std::shared_ptr<WatchedCommunicator> comm_;
+  Absence absence_ = Absence::unconfigured;
+  unisono_status last_status_ = UNISONO_OK;
 };
 
 }  // namespace unisono::pytorch
