@@ -41,6 +41,10 @@ class _SupportsDLPack(Protocol):
     def __dlpack__(self, /, *, stream: Any = ...) -> object: ...
 
 
+class _SupportsBuffer(Protocol):
+    def __buffer__(self, flags: int, /) -> memoryview: ...
+
+
 class _SupportsCudaStream(Protocol):
     def __cuda_stream__(self) -> tuple[int, int]: ...
 
@@ -53,7 +57,7 @@ class View:
     type: TypeName
 
 
-Array: TypeAlias = _SupportsDLPack | View | memoryview | bytearray | bytes
+Array: TypeAlias = _SupportsDLPack | _SupportsBuffer | View | memoryview | bytearray | bytes
 Stream: TypeAlias = _SupportsCudaStream | int
 
 
@@ -80,7 +84,7 @@ def stream_handle(stream: Stream | None) -> int:
     return (stream if isinstance(stream, int) else stream.__cuda_stream__()[1]) or _LEGACY_DEFAULT_STREAM
 
 
-def _is_on_gpu(array: Any) -> bool:
+def is_on_gpu(array: Any) -> bool:
     # PyTorch takes microseconds to give DLPack's answer.
     if getattr(array, "is_cpu", False) or not hasattr(array, "__dlpack_device__"):
         return False
@@ -106,7 +110,7 @@ def to_buffer(role: str, array: Array, writable: bool, stream: int) -> _core.Buf
     if hasattr(source, "is_conj") and (source.is_conj() or source.is_neg()):
         raise ArgumentError(f"unisono: the {role} is a conjugated or negated view")
     try:
-        if _is_on_gpu(source):
+        if is_on_gpu(source):
             source = _export_from_gpu(source, stream or _LEGACY_DEFAULT_STREAM)
     except (BufferError, ValueError) as error:
         raise ArgumentError(f"unisono: the {role} cannot be exported through DLPack: {error}") from None
@@ -116,12 +120,16 @@ def to_buffer(role: str, array: Array, writable: bool, stream: int) -> _core.Buf
         raise ArgumentError(f"unisono: the {role} {error}") from None
 
 
-def require_length(role: str, buffer: _core.Buffer, needed: int) -> None:
+class Counted(Protocol):
+    count: int
+
+
+def require_length(role: str, buffer: Counted, needed: int) -> None:
     if buffer.count != needed:
         raise ArgumentError(f"unisono: the {role} has {buffer.count} elements, but the call needs {needed}")
 
 
-def fit_blocks(role: str, buffer: _core.Buffer, blocks: Blocks | Sequence[int], ranks: int) -> list[list[int]]:
+def fit_blocks(role: str, buffer: Counted, blocks: Blocks | Sequence[int], ranks: int) -> list[list[int]]:
     """Returns the counts and the offsets."""
     given = blocks if isinstance(blocks, Blocks) else Blocks(blocks)
     counts = list(given.counts)

@@ -1,79 +1,42 @@
 """The collectives and messages of a communicator. unisono.h states each one's contract."""
 
+from array import array
 from collections.abc import Sequence
-from datetime import timedelta
-from typing import TypeAlias
+from enum import Enum
+from typing import Any, TypeAlias
 
-from unisono import _core
-from unisono._arrays import Array, Blocks, Stream, fit_blocks, require_length, stream_handle, to_buffer
-from unisono._errors import ArgumentError
-from unisono._groups import keep_for_group
-from unisono._operators import Op, code_of
+from unisono import _core, _strings
+from unisono._adapters import digest_of
+from unisono._arrays import Array, Blocks, Stream, fit_blocks
+from unisono._call import Receipt, Taken, _Call
+from unisono._call import Timeout as Timeout
+from unisono._call import seconds as seconds
+from unisono._errors import ArgumentError, MismatchError
+from unisono._groups import require_no_group
+from unisono._numbers import broadcast_number, gather_numbers, is_number, is_single, reduce_number, returns_result
+from unisono._operators import Op
+from unisono._outputs import Model, Shape
 
-Timeout: TypeAlias = float | timedelta | None
 Lengths: TypeAlias = Blocks | Sequence[int]
+Data: TypeAlias = Array | complex
+Reducible: TypeAlias = Data | tuple[float, int]
 
-_KINDS = {name: index for index, name in enumerate(_core.KINDS)}
-
-
-def seconds(timeout: Timeout) -> float:
-    if timeout is None:
-        return 0.0
-    value = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
-    if not value > 0:
-        raise ArgumentError(f"unisono: the timeout is {timeout}, but must be above zero")
-    return value
+ANY_SOURCE: int = _core.ANY_SOURCE
 
 
-class _Call:
-    def __init__(self, owner: "Calls | None", stream: Stream | None, timeout: Timeout) -> None:
-        self._owner = owner
-        self._stream = stream_handle(stream)
-        self._timeout = seconds(timeout)
-        self._source: _core.Buffer | None = None
-        self._target: _core.Buffer | None = None
+class _Output(Enum):
+    """Where only the root has an output, None is for the other ranks, and on the root a mistake."""
 
-    def reads(self, array: Array | None, needed: int | None = None) -> _core.Buffer:
-        self._source = self._take("input", array, False, needed)
-        return self._source
+    MADE = "made"
 
-    def writes(self, array: Array | None, needed: int | None = None) -> _core.Buffer:
-        self._target = self._take("output", array, True, needed)
-        return self._target
 
-    def maps(self, data: Array, out: Array | None) -> int:
-        """For an output as long as the input, which it replaces if `out` is None."""
-        if out is not None:
-            return self.writes(out, self.reads(data).count).count
-        self._source = self.writes(data)
-        return self._source.count
+_MADE = _Output.MADE  # A member of an enum takes long to look up.
 
-    def run(
-        self,
-        kind: str,
-        count: int = 0,
-        op: Op | None = None,
-        root: int = 0,
-        tag: int = 0,
-        layout: list[list[int]] | None = None,
-    ) -> None:
-        source, target = self._source, self._target
-        if source and target and source.type != target.type:
-            raise ArgumentError(
-                f"unisono: the input is {_core.TYPES[source.type]}, but the output {_core.TYPES[target.type]}"
-            )
-        keep_for_group((self, op))
-        handle = self._owner._handle if self._owner else None
-        code = 0 if op is None else code_of(op)
-        _core.call(_KINDS[kind], handle, source, target, count, code, root, tag, layout, self._stream, self._timeout)
 
-    def _take(self, role: str, array: Array | None, writable: bool, needed: int | None) -> _core.Buffer:
-        if array is None:
-            raise ArgumentError(f"unisono: the {role} is None")
-        buffer = to_buffer(role, array, writable, self._stream)
-        if needed is not None:
-            require_length(role, buffer, needed)
-        return buffer
+def _require_lengths_unknown(blocks: Lengths | None) -> None:
+    require_no_group("an output whose length it must ask for")
+    if blocks is not None:
+        raise ArgumentError("unisono: the call got the output's blocks, but no output. Pass both, or neither.")
 
 
 def reduce_local(left: Array, right: Array, op: Op = "sum", *, stream: Stream | None = None) -> None:
@@ -83,7 +46,8 @@ def reduce_local(left: Array, right: Array, op: Op = "sum", *, stream: Stream | 
 
 
 class Calls:
-    """Arrays are C-contiguous, of any shape, and never copied. Where `out` is optional, the default is in place.
+    """Arrays are contiguous, and of any shape. Without `out`, a call works in place if its output is as long as its
+    input, and otherwise makes the output and returns it. For a number, it returns the result.
 
     With a `stream`, a call enqueues its work there and does not wait for the GPU. An array that only the root uses may
     be None on the other ranks.
@@ -96,72 +60,105 @@ class Calls:
 
     def all_reduce(
         self,
-        data: Array,
+        data: Reducible,
         op: Op = "sum",
         *,
         out: Array | None = None,
         stream: Stream | None = None,
         timeout: Timeout = None,
-    ) -> None:
+    ) -> Any:
+        if is_single[type(data)] and returns_result(data, op, out):
+            return reduce_number(self, "all_reduce", data, op, 0, stream, timeout)
         call = _Call(self, stream, timeout)
         call.run("all_reduce", call.maps(data, out), op)
 
     def reduce(
         self,
-        data: Array,
+        data: Reducible,
         op: Op = "sum",
         *,
         root: int = 0,
         out: Array | None = None,
         stream: Stream | None = None,
         timeout: Timeout = None,
-    ) -> None:
+    ) -> Any:
+        if is_single[type(data)] and returns_result(data, op, out):
+            return reduce_number(self, "reduce", data, op, root, stream, timeout)
         call = _Call(self, stream, timeout)
         call.run("reduce", call.maps(data, out) if self.rank == root else call.reads(data).count, op, root)
 
     def scan(
         self,
-        data: Array,
+        data: Reducible,
         op: Op = "sum",
         *,
         out: Array | None = None,
         stream: Stream | None = None,
         timeout: Timeout = None,
-    ) -> None:
+    ) -> Any:
         """Rank r gets the reduction over ranks 0 to r."""
+        if is_single[type(data)] and returns_result(data, op, out):
+            return reduce_number(self, "scan", data, op, 0, stream, timeout)
         call = _Call(self, stream, timeout)
         call.run("scan", call.maps(data, out), op)
 
     def exscan(
         self,
-        data: Array,
+        data: Reducible,
         op: Op = "sum",
         *,
         out: Array | None = None,
         stream: Stream | None = None,
         timeout: Timeout = None,
-    ) -> None:
+    ) -> Any:
         """Rank r gets the reduction over ranks 0 to r - 1. Rank 0's output is left as it is."""
+        if is_single[type(data)] and returns_result(data, op, out):
+            return reduce_number(self, "exscan", data, op, 0, stream, timeout)
         call = _Call(self, stream, timeout)
         call.run("exscan", call.maps(data, out), op)
 
-    def broadcast(self, data: Array, root: int = 0, *, stream: Stream | None = None, timeout: Timeout = None) -> None:
+    def broadcast(
+        self, data: Data | None, root: int = 0, *, stream: Stream | None = None, timeout: Timeout = None
+    ) -> Any:
+        """For the root's Python number, the other ranks may pass None."""
+        if is_number[type(data)] or (data is None and self.rank != root):
+            return broadcast_number(self, data, root, stream, timeout)
         call = _Call(self, stream, timeout)
         call.run("broadcast", (call.reads(data) if self.rank == root else call.writes(data)).count, root=root)
 
     def reduce_scatter(
-        self, data: Array, out: Array, op: Op = "sum", *, stream: Stream | None = None, timeout: Timeout = None
-    ) -> None:
+        self,
+        data: Array,
+        out: Array | None = None,
+        op: Op = "sum",
+        *,
+        stream: Stream | None = None,
+        timeout: Timeout = None,
+    ) -> Any:
         call = _Call(self, stream, timeout)
+        made = None
+        if out is None:
+            call.reads(data)
+            model = Model.of(data)
+            made, out = model.make(model.share(self.size))
         count = call.writes(out).count
         call.reads(data, count * self.size)
         call.run("reduce_scatter", count, op)
+        return made
 
-    def all_gather(self, data: Array, out: Array, *, stream: Stream | None = None, timeout: Timeout = None) -> None:
+    def all_gather(
+        self, data: Data, out: Array | None = None, *, stream: Stream | None = None, timeout: Timeout = None
+    ) -> Any:
+        if out is None and is_number[type(data)]:
+            return gather_numbers(self, data, None, stream, timeout)
         call = _Call(self, stream, timeout)
         count = call.reads(data).count
+        made = None
+        if out is None:
+            made, out = self._make_stack(data)
         call.writes(out, count * self.size)
         call.run("all_gather", count)
+        return made
 
     def all_to_all(
         self, data: Array, out: Array | None = None, *, stream: Stream | None = None, timeout: Timeout = None
@@ -173,87 +170,151 @@ class Calls:
         call.run("all_to_all", count // self.size)
 
     def gather(
-        self, data: Array, out: Array | None, root: int = 0, *, stream: Stream | None = None, timeout: Timeout = None
-    ) -> None:
-        call = _Call(self, stream, timeout)
-        count = call.reads(data).count
-        if self.rank == root:
-            call.writes(out, count * self.size)
-        call.run("gather", count, root=root)
-
-    def scatter(
-        self, data: Array | None, out: Array, root: int = 0, *, stream: Stream | None = None, timeout: Timeout = None
-    ) -> None:
-        call = _Call(self, stream, timeout)
-        count = call.writes(out).count
-        if self.rank == root:
-            call.reads(data, count * self.size)
-        call.run("scatter", count, root=root)
-
-    def gatherv(
         self,
-        data: Array,
-        out: Array | None,
-        blocks: Lengths | None,
+        data: Data,
+        out: Array | _Output | None = _Output.MADE,
         root: int = 0,
         *,
         stream: Stream | None = None,
         timeout: Timeout = None,
-    ) -> None:
+    ) -> Any:
+        if out is _MADE and is_number[type(data)]:
+            return gather_numbers(self, data, root, stream, timeout)
         call = _Call(self, stream, timeout)
+        count = call.reads(data).count
+        made = None
+        if self.rank == root:
+            if out is _MADE:
+                made, out = self._make_stack(data)
+            call.writes(out, count * self.size)
+        call.run("gather", count, root=root)
+        return made
+
+    def scatter(
+        self,
+        data: Array | None,
+        out: Array | None = None,
+        root: int = 0,
+        *,
+        stream: Stream | None = None,
+        timeout: Timeout = None,
+    ) -> Any:
+        """Either all ranks pass `out`, or none."""
+        call = _Call(self, stream, timeout)
+        made = None
+        if out is None:
+            made, out = self._make_share(call, data, None, root, timeout)
+        count = call.writes(out).count
+        if self.rank == root:
+            call.reads(data, count * self.size)
+        call.run("scatter", count, root=root)
+        return made
+
+    def gatherv(
+        self,
+        data: Array,
+        out: Array | _Output | None = _Output.MADE,
+        blocks: Lengths | None = None,
+        root: int = 0,
+        *,
+        stream: Stream | None = None,
+        timeout: Timeout = None,
+    ) -> Any:
+        """Either all ranks leave `out` out, or none."""
+        call = _Call(self, stream, timeout)
+        count = call.reads(data).count
+        made = None
+        if out is _MADE:
+            model, shape, blocks = self._join(data, count, blocks, timeout)
+            made, out = model.make(shape) if self.rank == root else (None, None)
         layout = [[], [], *self._fit("output", call.writes(out), blocks)] if self.rank == root else None
-        call.run("gatherv", call.reads(data).count, root=root, layout=layout)
+        call.run("gatherv", count, root=root, layout=layout)
+        return made
 
     def scatterv(
         self,
         data: Array | None,
         blocks: Lengths | None,
-        out: Array,
+        out: Array | None = None,
         root: int = 0,
         *,
         stream: Stream | None = None,
         timeout: Timeout = None,
-    ) -> None:
+    ) -> Any:
+        """Either all ranks pass `out`, or none."""
         call = _Call(self, stream, timeout)
         layout = [*self._fit("input", call.reads(data), blocks), [], []] if self.rank == root else None
+        made = None
+        if out is None:
+            made, out = self._make_share(call, data, layout[0] if layout else None, root, timeout)
         call.run("scatterv", call.writes(out).count, root=root, layout=layout)
+        return made
 
     def all_gatherv(
-        self, data: Array, out: Array, blocks: Lengths, *, stream: Stream | None = None, timeout: Timeout = None
-    ) -> None:
+        self,
+        data: Array,
+        out: Array | None = None,
+        blocks: Lengths | None = None,
+        *,
+        stream: Stream | None = None,
+        timeout: Timeout = None,
+    ) -> Any:
+        """Either all ranks pass `out`, or none."""
         call = _Call(self, stream, timeout)
+        made = None
+        if out is None:
+            model, shape, blocks = self._join(data, call.reads(data).count, blocks, timeout)
+            made, out = model.make(shape)
         counts, offsets = self._fit("output", call.writes(out), blocks)
         call.reads(data, counts[self.rank])
         call.run("all_gatherv", layout=[[], [], counts, offsets])
+        return made
 
     def reduce_scatterv(
         self,
         data: Array,
         blocks: Lengths,
-        out: Array,
+        out: Array | None = None,
         op: Op = "sum",
         *,
         stream: Stream | None = None,
         timeout: Timeout = None,
-    ) -> None:
+    ) -> Any:
         call = _Call(self, stream, timeout)
-        counts, offsets = self._fit("input", call.reads(data), blocks)
+        source = call.reads(data)
+        counts, offsets = self._fit("input", source, blocks)
+        made = None
+        if out is None:
+            model = Model.of(data)
+            made, out = model.make(model.flat(counts[self.rank], source.count))
         call.writes(out, counts[self.rank])
         call.run("reduce_scatterv", op=op, layout=[counts, offsets, [], []])
+        return made
 
     def all_to_allv(
         self,
         data: Array,
         blocks: Lengths,
-        out: Array,
-        out_blocks: Lengths,
+        out: Array | None = None,
+        out_blocks: Lengths | None = None,
         *,
         stream: Stream | None = None,
         timeout: Timeout = None,
-    ) -> None:
+    ) -> Any:
+        """Either all ranks pass `out`, or none. Without it, returns the output and the count from each rank."""
         call = _Call(self, stream, timeout)
-        layout = self._fit("input", call.reads(data), blocks) + self._fit("output", call.writes(out), out_blocks)
-        call.run("all_to_allv", layout=layout)
+        source = call.reads(data)
+        layout = self._fit("input", source, blocks)
+        made = None
+        if out is None:
+            _require_lengths_unknown(out_blocks)
+            model, counts = Model.of(data), array("q", layout[0])
+            self.all_to_all(counts, timeout=timeout)
+            flat, out = model.make(model.flat(sum(counts), source.count))
+            out_blocks = counts.tolist()
+            made = flat, out_blocks
+        call.run("all_to_allv", layout=layout + self._fit("output", call.writes(out), out_blocks))
+        return made
 
     def barrier(self, *, stream: Stream | None = None, timeout: Timeout = None) -> None:
         _Call(self, stream, timeout).run("barrier")
@@ -267,7 +328,7 @@ class Calls:
         _Call(self, stream, timeout).run("fan_out", root=root)
 
     def send(
-        self, data: Array, peer: int, tag: int = 0, *, stream: Stream | None = None, timeout: Timeout = None
+        self, data: Data, peer: int, tag: int = 0, *, stream: Stream | None = None, timeout: Timeout = None
     ) -> None:
         call = _Call(self, stream, timeout)
         call.run("send", call.reads(data).count, root=peer, tag=tag)
@@ -278,5 +339,46 @@ class Calls:
         call = _Call(self, stream, timeout)
         call.run("receive", call.writes(data).count, root=peer, tag=tag)
 
-    def _fit(self, role: str, buffer: _core.Buffer, blocks: Lengths | None) -> list[list[int]]:
+    def receive_from(
+        self, data: Array, peer: int = ANY_SOURCE, tag: int = 0, *, shorter: bool = False, timeout: Timeout = None
+    ) -> Receipt:
+        """A receive that tells who sent its message. With `shorter`, that may have fewer elements than `data`."""
+        call = _Call(self, None, timeout)
+        call.writes(data)
+        return call.receive_from(peer, tag, bool(shorter))
+
+    def _make_stack(self, data: object) -> tuple[Any, Any]:
+        model = Model.of(data)
+        return model.make((self.size, *model.shape))
+
+    def _make_share(
+        self, call: _Call, data: object, counts: list[int] | None, root: int, timeout: Timeout
+    ) -> tuple[Any, Any]:
+        """The root tells each rank what it will get."""
+        require_no_group("an output whose length it must ask for")
+        descriptions = []
+        if self.rank == root:
+            count, model = call.reads(data).count, Model.of(data)
+            shapes = [model.flat(own, count) for own in counts] if counts else [model.share(self.size)] * self.size
+            descriptions = [model.describe(shape) for shape in shapes]
+        model = Model.described_by(bytes(_strings.scatter(self, descriptions, root, timeout) or b""))
+        return model.make(model.shape)
+
+    def _join(
+        self, data: object, count: int, blocks: Lengths | None, timeout: Timeout
+    ) -> tuple[Model, Shape, list[int]]:
+        """The shape of all ranks' arrays, joined along their first axes, and the count of each."""
+        _require_lengths_unknown(blocks)
+        model = Model.of(data)
+        rows, *row = model.shape or (1,)
+        found = self.all_gather(array("q", [count, rows, digest_of(str(row))]), timeout=timeout)
+        for rank, digest in enumerate(found[2::3]):
+            if digest != found[2]:
+                raise MismatchError(
+                    f"unisono: the arrays of ranks 0 and {rank} differ beyond their first axis. "
+                    f"This rank's has the shape {model.shape}."
+                )
+        return model, (sum(found[1::3]), *row), found[::3].tolist()
+
+    def _fit(self, role: str, buffer: Taken, blocks: Lengths | None) -> list[list[int]]:
         return fit_blocks(role, buffer, () if blocks is None else blocks, self.size)
