@@ -252,6 +252,7 @@ std::string describe_shared_settings(const Settings& settings) {
   }
   if (settings.accepts_shorter) text += " accepts_shorter";
   if (settings.supplied_transport != nullptr) text += " transport";
+  if (settings.joinable) text += " joinable";
   return settings.mixed_placement ? text + " mixed_placement" : text;
 }
 

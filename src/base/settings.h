@@ -69,6 +69,7 @@ struct Settings {
 
   // From the communicator's options.
   bool mixed_placement = false;
+  bool joinable = false;
   bool accepts_shorter = false;
   const unisono_transport* supplied_transport = nullptr;  // Valid only during set-up.
   IdleHook idle;
