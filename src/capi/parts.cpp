@@ -11,7 +11,8 @@ Accumulator& accumulator_behind(const unisono_accumulator* handle) {
 
 // `in` becomes the first part, by which the call is known to be for the GPU or not.
 void read_parts(const unisono_parts* given, unisono_type out_type, Arguments& arguments) {
-  const unisono_parts parts = read_options(&required(given, "the description of the parts"));
+  const bool is_current = required(given, "the description of the parts").size == sizeof *given;
+  const unisono_parts parts = is_current ? *given : read_options(given);
   if (!is_type(out_type)) fail(UNISONO_INVALID_ARGUMENT, "{} is not a type", int(out_type));
   if (const size_t most = std::max(parts.held, parts.total); most > kMostParts)
     fail(UNISONO_INVALID_ARGUMENT, "there can be at most {} parts, and not {}", kMostParts, most);
@@ -32,12 +33,13 @@ void read_parts(const unisono_parts* given, unisono_type out_type, Arguments& ar
 }
 
 unisono_status submit_parts(const char* function, unisono_comm* comm, const unisono_parts* parts, unisono_type out_type,
-                            Arguments arguments, const unisono_options* options) {
-  const unisono_status status = guarded(function, [&] {
-    if (options != nullptr && read_options(options).request != nullptr) *options->request = nullptr;
-    read_parts(parts, out_type, arguments);
-  });
-  return status != UNISONO_OK ? status : submit(function, comm, arguments, options);
+                            Arguments&& arguments, const unisono_options* options) {
+  const unisono_status status = guarded(function, [&] { read_parts(parts, out_type, arguments); });
+  if (status == UNISONO_OK) return submit(function, comm, arguments, options);
+  // As after any refusal, there is no request.
+  if (options != nullptr && options->size >= offsetof(unisono_options, callback) && options->request != nullptr)
+    *options->request = nullptr;
+  return status;
 }
 
 }  // namespace

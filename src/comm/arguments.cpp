@@ -229,6 +229,8 @@ void validate_accumulator(const Call& call, const Accumulator& accumulator, size
   const auto out_type = unisono_type(parts.terms.out_type);
   call.signature.parts = parts.terms;
   refuse_scaled_sum(call);
+  const bool is_usual = out_type == call.type && parts.source == Parts::in_input && call.in != call.out;
+  if (is_usual && parts.held * blocks <= kMostParts && are_plainly_valid(call, parts.held * blocks, 1)) return;
   validate_output_type(call, out_type);
   const Range out = validate_buffer("output", call.out, out_type, call.count, 1);
   if (parts.source == Parts::in_accumulator)

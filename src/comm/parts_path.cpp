@@ -116,7 +116,7 @@ Steps PartsPath::trade_parcels() {
     sources_[from] = received + from * bytes;
     if (sources_[from][bytes - 1] != std::byte{}) reducer_.share_doubt();
   }
-  if (!reducer_.is_in_doubt() && items != 0) reducer_.join(sources_, 0, items, call_->out);
+  if (!reducer_.is_in_doubt() && items != 0) reducer_.join(sources_, 0, items, {&call_->out, 1});
 }
 
 Progress PartsPath::advance_stage() {

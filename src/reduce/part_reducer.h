@@ -20,6 +20,8 @@ class Division {
     return subtrees().subspan(starts_[rank], starts_[rank + 1] - starts_[rank]);
   }
   [[nodiscard]] size_t most_subtrees() const { return most_subtrees_; }  // Of one rank.
+  // Whether the ranks' subtrees are to each other as the ranks are in a reduction over ranks.
+  [[nodiscard]] bool is_even() const { return is_even_; }
   [[nodiscard]] const JoinOrder& order() const { return order_; }
 
  private:
@@ -28,6 +30,7 @@ class Division {
   std::vector<size_t> starts_;
   size_t most_subtrees_ = 0;
   JoinOrder order_;
+  bool is_even_;
 };
 
 // What a rank tells the others of its parts.
@@ -46,6 +49,8 @@ Holding holding_of(const Call& call);
 // so with the first that it sends.
 class PartReducer {
  public:
+  using Targets = std::span<std::byte* const>;
+
   // Both live for as long as it is used.
   void prepare(const Call& call, const Division& division, int rank, int ranks);
 
@@ -62,19 +67,25 @@ class PartReducer {
   [[nodiscard]] std::byte* part(int number, size_t first) const;
   // One of this rank's subtrees of several parts, as partial results.
   void fold(Subtree subtree, size_t first, size_t items, std::byte* target) {
-    fold(subtree, first, items, {target, true});
+    fold(subtree, first, items, {&target, 1}, true);
   }
 
   // A parcel has a piece of each subtree of one rank, and each has the room of a partial result.
   [[nodiscard]] size_t parcel_bytes(int rank, size_t items) const {
     return division_->subtrees_of(rank).size() * items * partial_bytes();
   }
-  void pack(size_t first, size_t items, std::byte* parcel);
-  // `parcels` has one for each rank. If this rank's is null, its parts are read from item `first` on.
-  void join(std::span<const std::byte* const> parcels, size_t first, size_t items, std::byte* out);
+  // `copy`, unless it is null, gets the same as `parcel`.
+  void pack(size_t first, size_t items, std::byte* parcel, std::byte* copy = nullptr);
+  // `parcels` has one for each rank. If this rank's is null, its parts are read from item `first` on. Each target gets
+  // the result, and all but the first may be parcels.
+  void join(std::span<const std::byte* const> parcels, size_t first, size_t items, Targets targets);
 
  private:
-  void fold(Subtree subtree, size_t first, size_t items, Combiner::Operand target);
+  void fold(Subtree subtree, size_t first, size_t items, Targets targets, bool is_partial);
+  void list_nodes(Subtree subtree, size_t first, size_t items);
+  void combine(Targets targets, bool is_partial, size_t items);
+  void reduce_plainly(Targets targets, bool is_partial, size_t items) const;
+  void join_in_steps(std::span<const std::byte* const> parcels, size_t first, size_t items, Targets targets);
 
   const Call* call_ = nullptr;
   const Division* division_ = nullptr;
@@ -82,11 +93,13 @@ class PartReducer {
   int rank_ = 0;
   size_t block_items_ = 0;
   size_t part_bytes_ = 0;
+  bool is_plain_ = false;  // Parts, partial results and output are all of one form, which a kernel takes as it is.
   bool fits_ = false;
   bool is_in_doubt_ = false;
   Combiner combiner_;
   std::vector<Combiner::Operand> operands_;
   std::vector<Combiner::Operand> sources_;
+  std::vector<const std::byte*> pointers_;
   std::vector<std::byte> folded_;
   std::vector<std::byte> joined_;
 };

@@ -48,8 +48,8 @@ HWY_INLINE Vector<In> result_at(const In* const* sources, int count, size_t inde
   return value;
 }
 
-// Returns how many elements it did. Two sources come with at most two targets: the loop is then so short that one over
-// the targets would show.
+// Returns how many elements it did. Below the greatest width, it has just that many sources and at most two targets:
+// the loop is then so short that one over the targets would show.
 template <unisono_op Op, int Width, class In, class Out>
 HWY_INLINE size_t reduce_vectors(const KernelJob& job, int source_count) {
   // Local copies, because the compiler must assume that a store may change `job`.
@@ -59,7 +59,7 @@ HWY_INLINE size_t reduce_vectors(const KernelJob& job, int source_count) {
   auto* const first_target = reinterpret_cast<Out*>(targets.front());
   auto* const last_target = reinterpret_cast<Out*>(targets.back());
   const auto for_each_target = [=](size_t index, const auto& use) HWY_ATTR {
-    if constexpr (Width == 2) {
+    if constexpr (Width < kMostKernelSources) {
       use(first_target + index);
       use(last_target + index);
     } else {
@@ -93,6 +93,18 @@ HWY_INLINE size_t reduce_vectors(const KernelJob& job, int source_count) {
   return end;
 }
 
+// Only sums of floats into partial results, which is what a rank's parts mostly need, are worth more code.
+template <unisono_op Op, class In, class Out>
+HWY_INLINE size_t reduce_by_width(const KernelJob& job, int source_count) {
+  const int exact_width = job.targets.size() <= 2 ? source_count : 0;
+  if (exact_width == 2) return reduce_vectors<Op, 2, In, Out>(job, 2);
+  if constexpr (Op == UNISONO_SUM && std::is_floating_point_v<Out>) {
+    if (exact_width == 4) return reduce_vectors<Op, 4, In, Out>(job, 4);
+    if (exact_width == 8) return reduce_vectors<Op, 8, In, Out>(job, 8);
+  }
+  return reduce_vectors<Op, kMostKernelSources, In, Out>(job, source_count);
+}
+
 template <class In>
 struct ElementOfSource {
   const std::byte* const* sources;
@@ -107,11 +119,7 @@ void reduce_kernel(const KernelJob& job) {
   const int source_count = int(job.sources.size());
   size_t index = 0;
   if constexpr (kHasVectors) {
-    if (job.count >= hn::Lanes(Tag<In>())) {
-      index = source_count == 2 && job.targets.size() <= 2
-                  ? reduce_vectors<Op, 2, In, Out>(job, 2)
-                  : reduce_vectors<Op, kMostKernelSources, In, Out>(job, source_count);
-    }
+    if (job.count >= hn::Lanes(Tag<In>())) index = reduce_by_width<Op, In, Out>(job, source_count);
   }
   for (; index < job.count; ++index) {
     Wide<In> value{};

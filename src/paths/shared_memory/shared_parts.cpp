@@ -40,33 +40,41 @@ void SharedParts::start(const Call& call) {
   }
 }
 
+// From `sources` into the output, and into the further `targets` up to `target_count`.
+void SharedParts::join(Piece piece, size_t own_block, size_t target_count) {
+  local_.targets.front() = call_->out + piece.first * reducer_.output_bytes();
+  reducer_.join(local_.sources, own_block + piece.first, piece.items, std::span(local_.targets).first(target_count));
+}
+
 bool SharedParts::alone() {
   local_.sources[0] = nullptr;
   for (size_t index = 0; reducer_.fits() && piece(index).items != 0; ++index) {
-    const auto [first, items] = piece(index);
-    reducer_.join(local_.sources, first, items, call_->out + first * reducer_.output_bytes());
+    join(piece(index), 0, 1);
   }
   return false;
 }
 
-// Every rank posts a parcel of each block.
+// Every rank posts a parcel of each block. It keeps a copy of its own, since a reader may take the lines away.
 bool SharedParts::in_one_step() {
   const size_t items = reducer_.block_items();
   const size_t blocks = scatters_ ? local_.size : 1;
+  const size_t own_block = scatters_ ? local_.rank : 0;
   const size_t own_bytes = reducer_.parcel_bytes(local_.rank, items);
+  std::byte* const kept = aligned_room(kept_, own_bytes);
   if (step_ == 0) {
     std::byte* const outbox = lockstep_.outbox(blocks * own_bytes);
     for (size_t block = 0; block < blocks && items != 0 && reducer_.fits(); ++block)
-      reducer_.pack(block * items, items, outbox + block * own_bytes);
+      reducer_.pack(block * items, items, outbox + block * own_bytes, block == own_block ? kept : nullptr);
     return post();
   }
   if (items == 0) return false;
-  for (int from = 0; from < local_.size; ++from) {
+  for (const int from : local_.others) {
     const size_t bytes = reducer_.parcel_bytes(from, items);
-    local_.sources[from] = lockstep_.inbox(from, blocks * bytes) + (scatters_ ? local_.rank * bytes : 0);
+    local_.sources[from] = lockstep_.inbox(from, blocks * bytes) + own_block * bytes;
     if (blocks * bytes > Lockstep::kNoteBytes) prefetch_to_read(local_.sources[from], bytes);
   }
-  reducer_.join(local_.sources, 0, items, call_->out);
+  local_.sources[local_.rank] = kept;
+  join({0, items}, 0, 1);
   // As in OneStep, taking the next outbox back overlaps with whatever the rank does until it fills it.
   if (const size_t bytes = blocks * own_bytes; bytes > Lockstep::kNoteBytes)
     prefetch_to_write(lockstep_.outbox(bytes), bytes);
@@ -76,19 +84,19 @@ bool SharedParts::in_one_step() {
 // As copying::reduce_blocks: each rank is dealt its own block, or in an all-reduce of two the whole.
 bool SharedParts::through_slots() {
   const size_t block_stride = scatters_ ? reducer_.block_items() : 0;
+  // The other rank writes over the slot, so what both need is kept here too.
+  std::byte* const kept = scatters_ ? nullptr : aligned_room(kept_, lockstep_.slot_bytes());
   if (step_ != 0) {
-    const auto [first, items] = piece(step_ - 1);
     for (int from = 0; from < local_.size; ++from) local_.sources[from] = lockstep_.slot_from(from);
-    local_.sources[local_.rank] = nullptr;
-    reducer_.join(local_.sources, local_.rank * block_stride + first, items,
-                  call_->out + first * reducer_.output_bytes());
+    local_.sources[local_.rank] = kept;
+    join(piece(step_ - 1), local_.rank * block_stride, 1);
     lockstep_.trade_slots();
   }
   const auto [first, items] = piece(step_);
   if (items == 0) return false;
   for (int nth = 1; nth < local_.size && reducer_.fits(); ++nth) {
     const int to = local_.nth_other(nth);
-    reducer_.pack(to * block_stride + first, items, lockstep_.slot_to(to));
+    reducer_.pack(to * block_stride + first, items, lockstep_.slot_to(to), kept);
   }
   return post();
 }
@@ -100,13 +108,13 @@ bool SharedParts::in_rounds() {
   const auto piece_of = [&](int owner, size_t age) {
     return step_ < age ? Piece{0, 0} : piece((step_ - age) * local_.size + owner);
   };
-  if (const auto [first, items] = piece_of(local_.rank, 1); items != 0) {
-    const auto slot_from = [&](int from) { return lockstep_.inbox(from, Lockstep::kAreaBytes) + local_.rank * slot; };
-    for (int from = 0; from < local_.size; ++from) local_.sources[from] = slot_from(from);
+  if (const Piece own = piece_of(local_.rank, 1); own.items != 0) {
+    for (int nth = 1; nth < local_.size; ++nth) {
+      const int from = local_.nth_other(nth);
+      local_.sources[from] = local_.targets[nth] = lockstep_.inbox(from, Lockstep::kAreaBytes) + local_.rank * slot;
+    }
     local_.sources[local_.rank] = nullptr;
-    std::byte* const result = call_->out + first * width;
-    reducer_.join(local_.sources, first, items, result);
-    for (int nth = 1; nth < local_.size; ++nth) copy_plain(slot_from(local_.nth_other(nth)), result, items * width);
+    join(own, 0, local_.size);
   }
   for (int nth = 1; nth < local_.size && reducer_.fits(); ++nth) {
     const int owner = local_.nth_other(nth);

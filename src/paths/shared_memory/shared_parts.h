@@ -30,6 +30,7 @@ class SharedParts {
 
   [[nodiscard]] Piece piece(size_t index) const;
   [[nodiscard]] size_t piece_for(size_t room) const;
+  void join(Piece piece, size_t own_block, size_t target_count);
   bool post() {
     lockstep_.post();
     return true;
@@ -43,6 +44,7 @@ class SharedParts {
   bool scatters_ = false;
   size_t piece_items_ = 0;
   size_t step_ = 0;
+  std::vector<std::byte> kept_;
 };
 
 }  // namespace unisono::impl
