@@ -157,6 +157,14 @@ struct Signature {
   bool operator==(const Signature& other) const {
     return std::memcmp(this, &other, sizeof other) == 0;
   }  // NOLINT(bugprone-suspicious-memory-comparison): it has no padding.
+
+  // Whether a receiver's count may exceed the sender's. Such calls do not reduce, so the operator's place is free.
+  void accept_shorter() { op = UNISONO_MAX; }
+  [[nodiscard]] bool accepts_shorter() const { return op == UNISONO_MAX && !info(collective).reduces; }
+  [[nodiscard]] bool agrees_with(Signature other) const {
+    if (accepts_shorter()) other.count = count;
+    return *this == other;
+  }
 };
 static_assert(sizeof(Signature) == 16);
 

@@ -142,7 +142,17 @@ void Executor::check_header(Inflow& flow) {
     flow.header.block_items &= ~kDoubt;
     reducer_->share_doubt();
   }
-  check_frame(flow.header, membership_, *call_, flow.peer, flow.pieces.front().block_items);
+  Piece& piece = flow.pieces.front();
+  const size_t sent = flow.header.block_items;
+  // Blocks whose lengths only two ranks know go straight from one to the other, so the first piece shows a shorter one.
+  if (sent < piece.block_items && call_->signature.accepts_shorter() && !call_->in_place &&
+      info(call_->collective).lengths == Lengths::pairwise) {
+    geometry_.shorten_output(flow.peer, sent);
+    piece.items = std::min(piece.items, sent);
+    piece.bytes = piece.items * call_->element_size();
+    piece.block_items = sent;
+  }
+  check_frame(flow.header, membership_, *call_, flow.peer, piece.block_items);
 }
 
 // A payload is posted only once its header has been checked, so a mismatch writes nothing to the caller's buffer.

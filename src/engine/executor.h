@@ -48,7 +48,7 @@ class Executor {
 
   struct Inflow {
     int peer;
-    std::span<const Piece> pieces;
+    std::span<Piece> pieces;
     FrameHeader header;
     enum class Stage : uint8_t { between_frames, header, payload } stage;  // Of the first piece.
   };

@@ -29,6 +29,17 @@ class Geometry {
     out_.prepare(collective.out, call.out_blocks, ranks);
   }
 
+  // The output's block from `sender` turns out to have only so many items.
+  void shorten_output(int sender, size_t items) {
+    if (out_.counts == nullptr) {
+      items_ = items;
+      return;
+    }
+    if (out_.counts != shortened_.data()) shortened_.assign(out_.counts, out_.counts + ranks_);
+    shortened_[sender] = items;
+    out_.counts = shortened_.data();
+  }
+
   [[nodiscard]] int ranks() const { return ranks_; }
 
   // None where this rank does not use the buffer.
@@ -86,6 +97,7 @@ class Geometry {
   size_t items_per_cut_ = 0;
   Side in_;
   Side out_;
+  std::vector<size_t> shortened_;
 };
 
 }  // namespace unisono::impl

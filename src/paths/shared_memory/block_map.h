@@ -36,6 +36,8 @@ class BlockMap {
     total_ = end_ = longest_ * block_count(extent, ranks);
   }
 
+  void shorten(int rank, size_t bytes) { (varies_ ? spans_[rank].bytes : longest_) = bytes; }
+
   Span operator[](int rank) const { return varies_ ? spans_[rank] : Span{rank * distance_, longest_}; }
   [[nodiscard]] size_t longest() const { return longest_; }
   [[nodiscard]] size_t total() const { return total_; }

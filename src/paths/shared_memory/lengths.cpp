@@ -23,10 +23,12 @@ bool has_many_blocks(const Call& call, int rank) {
 
 void post_block_table(const LocalCall& local) {
   Lockstep::BlockEntry* const table = local.lockstep.next_table();
+  // The root of a gather sends nothing, and shows its room instead.
+  const BlockMap& lengths = info(local.call->collective).root == Root::has_the_output ? local.out : local.in;
   for (int other = 0; other < local.size; ++other) {
     table[other].in = uintptr_t(local.call->in) + local.in[other].offset;
     table[other].out = uintptr_t(local.call->out) + local.out[other].offset;
-    table[other].in_bytes = local.in[other].bytes;
+    table[other].in_bytes = lengths[other].bytes;
     table[other].moved.store(0, std::memory_order_relaxed);
   }
 }
@@ -45,7 +47,7 @@ void post_lengths(const LocalCall& local) {
   if (has_many) post_block_table(local);
 }
 
-std::optional<size_t> compare_lengths(const LocalCall& local) {
+std::optional<size_t> compare_lengths(LocalCall& local) {
   uint64_t balance = 0;
   size_t longest = 0;
   for (int rank = 0; rank < local.size; ++rank) {
@@ -58,10 +60,14 @@ std::optional<size_t> compare_lengths(const LocalCall& local) {
     if (!sends_to(call, sender, local.rank)) continue;
     const size_t sent = has_many_blocks(call, sender) ? local.lockstep.table(sender)[local.rank].in_bytes
                                                       : local.lockstep.aside(sender).longest;
+    if (sent < local.out[sender].bytes && call.signature.accepts_shorter()) local.out.shorten(sender, sent);
     if (const size_t expected = local.out[sender].bytes; sent != expected)
       throw length_mismatch(local.membership, call, sender, sent / call.element_size(), expected / call.element_size());
   }
-  return std::nullopt;
+  // A member of a gather may write straight into the root's buffer. All other receivers take their blocks themselves.
+  const bool overflows = call.collective == Collective::gatherv && local.rank != call.root &&
+                         local.block > local.lockstep.table(call.root)[local.rank].in_bytes;
+  return call.signature.accepts_shorter() && !overflows ? std::optional(longest) : std::nullopt;
 }
 
 }  // namespace unisono::impl

@@ -11,7 +11,8 @@ void post_lengths(const LocalCall& local);
 void post_block_table(const LocalCall& local);
 
 // After all have posted: the longest block of any rank, if all pairs agree. Otherwise a rank that is sent a wrong
-// length throws, and the others get nothing until they hear of that.
-std::optional<size_t> compare_lengths(const LocalCall& local);
+// length throws, and the others get nothing until they hear of that. If the call accepts shorter blocks, the
+// output's are cut to what is sent, and only a longer one is wrong.
+std::optional<size_t> compare_lengths(LocalCall& local);
 
 }  // namespace unisono::impl

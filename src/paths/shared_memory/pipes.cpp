@@ -115,6 +115,9 @@ bool Pipes::confirm() {
   if (varies_) {
     if (!compare_lengths(local_)) return false;
     longest_ = lockstep_.aside(root_).longest;
+    // Blocks may have turned out shorter than their room.
+    if (!gathers_ && local_.rank != root_) local_.block = local_.out[root_].bytes;
+    if (gathers_) std::erase_if(served_, [&](int member) { return is_short(local_.out[member].bytes); });
   }
   return is_confirmed_ = true;
 }
@@ -229,9 +232,9 @@ Progress Pipes::advance_directly(const Pipe& pipe) {
 }
 
 Progress Pipes::advance_member() {
-  const size_t bytes = local_.block;
-  if (gathers_ && is_short(bytes)) return progress_of(may_leave_ || confirm(), false);
+  if (gathers_ && is_short(local_.block)) return progress_of(may_leave_ || confirm(), false);
   const bool moved = confirm();
+  const size_t bytes = local_.block;
   if (!gathers_ && !is_confirmed_) return Progress::stuck;
   if (!gathers_ && is_short(bytes)) {
     copy_plain(local_.call->out, lockstep_.inbox(root_, longest_ * local_.size) + local_.rank * longest_, bytes);

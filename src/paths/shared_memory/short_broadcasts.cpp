@@ -4,6 +4,7 @@
 
 #include "cpu/caches.h"
 #include "cpu/copies.h"
+#include "engine/executor.h"
 
 namespace unisono::impl {
 
@@ -25,8 +26,7 @@ void ShortBroadcasts::start(const Call& call, Route& /*taken*/) {
   if (slot_is_free) post();
 }
 
-std::byte* ShortBroadcasts::payload(uint64_t turn) const {
-  const size_t bytes = call_->block_bytes();
+std::byte* ShortBroadcasts::payload(uint64_t turn, size_t bytes) const {
   if (bytes <= Post::kNoteBytes) return post_of(call_->root, turn).note.data();
   auto* ring = reinterpret_cast<std::byte*>(part_of(call_->root) + kTurns);
   const size_t* length = kPayloadLengths.data();
@@ -35,7 +35,7 @@ std::byte* ShortBroadcasts::payload(uint64_t turn) const {
 }
 
 void ShortBroadcasts::post() {
-  if (call_->root == rank_) copy_plain(payload(turn_), call_->in, call_->block_bytes());
+  if (call_->root == rank_) copy_plain(payload(turn_, call_->block_bytes()), call_->in, call_->block_bytes());
   post_of(rank_, turn_).publish(turn_, call_->stamp, call_->announced());
   awaited_turn_ = turn_;
 }
@@ -47,6 +47,23 @@ bool ShortBroadcasts::all_posted() {
   return all;
 }
 
+// Returns the bytes that the root has sent.
+inline size_t ShortBroadcasts::compare_posts() const {
+  size_t bytes = call_->block_bytes();
+  for (int from = 0; from < size_; ++from) {
+    const Post& post = post_of(from, turn_);
+    if (post.is_for(call_->stamp, call_->announced())) [[likely]]
+      continue;
+    if (post.stamp != call_->stamp || call_->whole != nullptr || !call_->signature.agrees_with(post.signature))
+      throw Disagreement(from, post.stamp, post.signature);
+    const size_t count = post.signature.count;
+    if (from == call_->root && count > call_->count)
+      throw length_mismatch(membership_, *call_, from, count, call_->count);
+    if (from == call_->root) bytes = count * call_->element_size();
+  }
+  return bytes;
+}
+
 Progress ShortBroadcasts::advance() {
   Progress progress = Progress::stuck;
   if (awaited_turn_ != turn_) {
@@ -56,15 +73,12 @@ Progress ShortBroadcasts::advance() {
   }
   if (!runs_ahead_) {
     if (!all_posted()) return progress;
-    for (int from = 0; from < size_; ++from) {
-      const Post& post = post_of(from, turn_);
-      if (!post.is_for(call_->stamp, call_->announced())) throw Disagreement(from, post.stamp, post.signature);
-    }
+    const size_t bytes = compare_posts();
     if (call_->root != rank_) {
-      copy_plain(call_->out, payload(turn_), call_->block_bytes());
+      copy_plain(call_->out, payload(turn_, bytes), bytes);
       // A root that runs ahead has written the next one already. If it has not, the lines are still in this cache.
       prefetch_to_read(&post_of(call_->root, turn_ + 1));
-      prefetch_to_read(payload(turn_ + 1), call_->block_bytes());
+      prefetch_to_read(payload(turn_ + 1, bytes), bytes);
     }
   }
   // Nobody waits for the next post yet, or not for long, so its line is taken back early.
