@@ -2,8 +2,9 @@
 
 namespace unisono::impl {
 
-Dialer::Dialer(const std::vector<Address>& addresses, const Secret& secret, const Greeting& greeting)
-    : candidates_(addresses.size()), secret_(secret), greeting_(greeting) {
+Dialer::Dialer(const std::vector<Address>& addresses, const Secret& secret, const Greeting& greeting,
+               const NetworkRules& rules)
+    : candidates_(addresses.size()), secret_(secret), greeting_(greeting), rules_(rules) {
   for (size_t index = 0; index < addresses.size(); ++index) candidates_[index].address = addresses[index];
 }
 
@@ -15,7 +16,7 @@ Socket Dialer::advance() {
   }
   for (std::optional<size_t> index; may_be_dropped() && !is_refused() && (index = next_due());) {
     try {
-      candidates_[*index].connector.emplace(candidates_[*index].address, secret_, greeting_);
+      candidates_[*index].connector.emplace(candidates_[*index].address, secret_, greeting_, rules_);
     } catch (const Error&) {
       if (attempts() == 0) throw;
       break;  // Another attempt's end will free a descriptor.

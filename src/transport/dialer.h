@@ -12,7 +12,8 @@ class Dialer {
   static constexpr Seconds kTimeToChallenge = 10s;
   static constexpr Seconds kLongestPause = 20ms;
 
-  Dialer(const std::vector<Address>& addresses, const Secret& secret, const Greeting& greeting);
+  Dialer(const std::vector<Address>& addresses, const Secret& secret, const Greeting& greeting,
+         const NetworkRules& rules = NetworkRules::of_process());
 
   // Does what can be done without waiting. Returns the socket once it is connected. Throws if it cannot get one, and
   // may then be advanced again.
@@ -58,6 +59,7 @@ class Dialer {
   std::vector<Candidate> candidates_;
   Secret secret_;
   Greeting greeting_;
+  NetworkRules rules_;
   size_t current_ = 0;
   Stopwatch age_;
 };
