@@ -48,7 +48,8 @@ std::unique_ptr<Exchange> bootstrap_by_environment(const Environment& environmen
   }
   const bool by_hand = settings.address || (settings.rank && environment.contains("MASTER_ADDR"));
   if (!by_hand && environment.contains("PMI_FD")) return bootstrap_through(join_pmi(environment, settings), settings);
-  if (!by_hand && environment.contains("PMIX_NAMESPACE")) return bootstrap_through(join_pmix(settings), settings);
+  if (!by_hand && environment.contains("PMIX_NAMESPACE"))
+    return bootstrap_through(join_pmix(environment, settings), settings);
   if (by_hand || settings.rank || settings.world_size || settings.by_hand_error)
     return bootstrap_by_hand(environment, settings);
   // Running each of a job's processes as a world of one would give wrong answers in silence.

@@ -9,7 +9,7 @@ namespace unisono::impl {
 
 std::unique_ptr<Noticeboard> join_torchrun(const Environment& environment, const Settings& settings);
 std::unique_ptr<Noticeboard> join_pmi(const Environment& environment, const Settings& settings);
-std::unique_ptr<Noticeboard> join_pmix(const Settings& settings);
+std::unique_ptr<Noticeboard> join_pmix(const Environment& environment, const Settings& settings);
 
 // For `unisono info`.
 std::string describe_pmix();

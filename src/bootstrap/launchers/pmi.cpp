@@ -9,6 +9,8 @@
 #include "base/text.h"
 #include "bootstrap/launchers/connection.h"
 #include "bootstrap/launchers/launcher.h"
+#include "bootstrap/launchers/mpi_library.h"
+#include "bootstrap/launchers/pmi_relay.h"
 #include "os/process.h"
 
 namespace unisono::impl {
@@ -38,21 +40,35 @@ ino_t identify(int descriptor) {
 }
 
 // The launcher takes an exit without "finalize" for a crash, and closes the socket after one. So that waits until exit,
-// and is left out if MPI_Finalize has closed the socket.
+// and is left out if MPI_Finalize has closed the socket. If MPI came first, both "init" and "finalize" are its
+// business.
 class PmiSession {
  public:
-  PmiSession(int descriptor, const Patience& patience) : descriptor_(descriptor), socket_(identify(descriptor)) {
-    LauncherConnection launcher = talk(patience);
-    request(launcher, "init pmi_version=1 pmi_subversion=1");
-    store_ = field(request(launcher, "get_my_kvsname"), "kvsname");
+  PmiSession(int descriptor, bool may_init_twice, const Patience& patience, Log log)
+      : descriptor_(descriptor), socket_(identify(descriptor)), is_ours_(!mpi_has_started()) {
+    if (!may_init_twice && mpi_speaks_pmi2())
+      fail(UNISONO_UNSUPPORTED, "MPI speaks PMI-2 to the launcher. {}", kPmiAdvice);
+    // These wait for no other rank.
+    LauncherConnection launcher = talk(Patience(std::min<Seconds>(patience.timeout, 30s), patience.idle));
+    try {
+      if (is_ours_) request(launcher, "init pmi_version=1 pmi_subversion=1");
+      store_ = field(request(launcher, "get_my_kvsname"), "kvsname");
+    } catch (const Error& error) {
+      if (error.status() != UNISONO_TIMED_OUT) throw;
+      fail(error.status(), "the launcher does not answer at PMI_FD, perhaps because MPI has used it. {}", kPmiAdvice);
+    }
+    if (!is_ours_ || may_init_twice) return;
+    relay_pmi(descriptor, log);
+    socket_ = identify(descriptor);
   }
   PmiSession(const PmiSession&) = delete;
   PmiSession& operator=(const PmiSession&) = delete;
 
   ~PmiSession() {
+    if (!is_ours_ || process_ != process_identity()) return;
     try {
       LauncherConnection launcher = talk(Patience(2s));
-      if (process_ == process_identity()) request(launcher, "finalize");
+      request(launcher, "finalize");
     } catch (...) {  // NOLINT(bugprone-empty-catch): the process is ending.
     }
   }
@@ -69,6 +85,7 @@ class PmiSession {
  private:
   int descriptor_;
   ino_t socket_;
+  bool is_ours_;
   uint64_t process_ = process_identity();
   std::string store_;
 };
@@ -76,10 +93,13 @@ class PmiSession {
 class Pmi final : public Noticeboard {
  public:
   Pmi(const Environment& environment, const Settings& settings)
-      : descriptor_(launcher_number(environment, "PMI_FD")), patience_(settings) {
+      : descriptor_(launcher_number(environment, "PMI_FD")),
+        is_hydra_(environment.contains("MPI_LOCALNRANKS")),
+        patience_(settings),
+        log_level_(settings.log) {
     rank = launcher_number(environment, "PMI_RANK");
     size = launcher_number(environment, "PMI_SIZE");
-    if (environment.contains("MPI_LOCALNRANKS")) local_size = launcher_number(environment, "MPI_LOCALNRANKS");
+    if (is_hydra_) local_size = launcher_number(environment, "MPI_LOCALNRANKS");
     if (const auto nodes = environment.find("SLURM_STEP_NUM_NODES");
         nodes != environment.end() && nodes->second == "1" && local_size == 0) {
       local_size = size;
@@ -87,7 +107,7 @@ class Pmi final : public Noticeboard {
   }
 
   void post(const std::string& notice) override {
-    static const PmiSession session(descriptor_, patience_);
+    static const PmiSession session(descriptor_, is_hydra_, patience_, Log(log_level_, rank));
     static std::atomic<int> bootstraps = 0;
     const std::string key = fmt::format("kvsname={} key=unisono-{}", session.store(), bootstraps++);
     LauncherConnection launcher = session.talk(patience_);
@@ -105,7 +125,9 @@ class Pmi final : public Noticeboard {
 
  private:
   int descriptor_;
+  bool is_hydra_;  // MPICH's and Intel's launcher.
   Patience patience_;
+  LogLevel log_level_;
   std::string notice_;
 };
 

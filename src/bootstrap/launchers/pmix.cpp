@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "bootstrap/launchers/launcher.h"
+#include "bootstrap/launchers/mpi_library.h"
 #include "os/library.h"
 #include "os/patience.h"
 #include "os/process.h"
@@ -38,8 +39,7 @@ void check(pmix_status_t status, const char* action) {
        api().PMIx_Error_string(status));
 }
 
-// PMIx counts its users, so the program's MPI library is not disturbed. It does not start well twice, so this lasts
-// until exit.
+// PMIx counts its users, so an MPI library that has started is not disturbed.
 class PmixSession {
  public:
   PmixSession() { check(api().PMIx_Init(&self_, nullptr, 0), "reach the launcher"); }
@@ -70,9 +70,14 @@ class PmixSession {
   decltype(Api::PMIx_Finalize) finalize_ = api().PMIx_Finalize;
 };
 
-const PmixSession& session() {
-  static const PmixSession the_session;
-  return the_session;
+// Older versions of PMIx do not start well twice, so a session lasts until exit. But Open MPI 5 cannot start while one
+// is open. The program may load it later, if that is its launcher.
+std::shared_ptr<const PmixSession> open_session(const Environment& environment) {
+  if (has_open_mpi_5() ||
+      (environment.contains("PRTE_LAUNCHED") && !std::string_view(api().PMIx_Get_version()).starts_with("OpenPMIx 4")))
+    return std::make_shared<const PmixSession>();
+  static const auto lasting = std::make_shared<const PmixSession>();
+  return lasting;
 }
 
 pmix_info_t directive(std::string_view key, const pmix_value_t& value) {
@@ -84,10 +89,11 @@ pmix_info_t directive(std::string_view key, const pmix_value_t& value) {
 
 class Pmix final : public Noticeboard {
  public:
-  explicit Pmix(const Patience& patience) : patience_(patience) {
-    rank = session().rank();
-    size = int(session().get(PMIX_RANK_WILDCARD, PMIX_JOB_SIZE, PMIX_UINT32)->data.uint32);
-    local_size = int(session().get(PMIX_RANK_WILDCARD, PMIX_LOCAL_SIZE, PMIX_UINT32)->data.uint32);
+  Pmix(const Environment& environment, const Patience& patience)
+      : session_(open_session(environment)), patience_(patience) {
+    rank = session_->rank();
+    size = int(session_->get(PMIX_RANK_WILDCARD, PMIX_JOB_SIZE, PMIX_UINT32)->data.uint32);
+    local_size = int(session_->get(PMIX_RANK_WILDCARD, PMIX_LOCAL_SIZE, PMIX_UINT32)->data.uint32);
   }
 
   void post(const std::string& notice) override {
@@ -98,8 +104,9 @@ class Pmix final : public Noticeboard {
     if (rank == 0) check(api().PMIx_Put(PMIX_GLOBAL, key, &value), "store a value");
     check(api().PMIx_Commit(), "store a value");
     fence();
-    const std::shared_ptr<pmix_value_t> found = session().get(0, key, PMIX_BYTE_OBJECT);
+    const std::shared_ptr<pmix_value_t> found = session_->get(0, key, PMIX_BYTE_OBJECT);
     notice_.assign(found->data.bo.bytes, found->data.bo.size);
+    session_.reset();
   }
 
   std::string read() override { return notice_; }
@@ -134,13 +141,16 @@ class Pmix final : public Noticeboard {
     if (state->status != PMIX_OPERATION_SUCCEEDED) check(state->status, "wait for the other ranks");
   }
 
+  std::shared_ptr<const PmixSession> session_;
   Patience patience_;
   std::string notice_;
 };
 
 }  // namespace
 
-std::unique_ptr<Noticeboard> join_pmix(const Settings& settings) { return std::make_unique<Pmix>(Patience(settings)); }
+std::unique_ptr<Noticeboard> join_pmix(const Environment& environment, const Settings& settings) {
+  return std::make_unique<Pmix>(environment, Patience(settings));
+}
 
 std::string describe_pmix() {
   try {

@@ -2,7 +2,7 @@
 
 namespace unisono::impl {
 
-std::unique_ptr<Noticeboard> join_pmix(const Settings& /*settings*/) {
+std::unique_ptr<Noticeboard> join_pmix(const Environment& /*environment*/, const Settings& /*settings*/) {
   fail(UNISONO_UNSUPPORTED,
        "the launcher speaks PMIx, but this Unisono was built without it. Install its headers and build again.");
 }
