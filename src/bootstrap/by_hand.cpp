@@ -38,7 +38,7 @@ std::optional<BootstrapPlace> place_by_hand(const Environment& environment, cons
   const BootstrapAddress address =
       settings.address ? *settings.address
                        : BootstrapAddress{environment.at("MASTER_ADDR"), launcher_number(environment, "MASTER_PORT")};
-  BootstrapPlace place{.secret = derive_secret(settings.token), .interfaces = settings.interfaces};
+  BootstrapPlace place{.secret = derive_secret(settings.token), .rules = SetUpRules::of(settings)};
   if (!address.port) {
     place.addresses = {place.listen.emplace(Address::local(address.host))};
     return place;

@@ -16,7 +16,8 @@ BootstrapClient::BootstrapClient(int rank, int size, BootstrapPlace place, const
 
 void BootstrapClient::start_server(const Address& address) {
   try {
-    place_.server = std::make_unique<BootstrapServer>(address, place_.secret, patience_.timeout, log_);
+    place_.server = std::make_unique<BootstrapServer>(std::span(&address, 1), place_.secret, place_.rules.network,
+                                                      patience_.timeout, log_);
   } catch (const Error& error) {
     if (address.port() == 0 || !std::string_view(error.what()).ends_with(system_message(EADDRINUSE))) throw;
     fail(error.status(),
@@ -29,9 +30,10 @@ TreeNode BootstrapClient::reach() {
   std::optional<Dialer> dialer;
   for (;;) {
     if (!dialer && !place_.addresses.empty())
-      dialer.emplace(place_.addresses, place_.secret, Greeting{Purpose::bootstrap, size(), rank(), 0});
+      dialer.emplace(place_.addresses, place_.secret, Greeting{Purpose::bootstrap, size(), rank(), 0},
+                     place_.rules.network);
     if (Socket socket = dialer ? dialer->advance() : Socket())
-      return {std::move(socket), {rank(), size(), place_.secret, place_.interfaces}, patience_};
+      return {std::move(socket), {rank(), size(), place_.secret, place_.rules}, patience_};
     judge(dialer);
     if (std::optional<pollfd> interest = dialer ? dialer->interest() : std::nullopt) {
       patience_.pause({&*interest, 1}, Dialer::kLongestPause);

@@ -21,8 +21,8 @@ struct BootstrapPlace {
   std::optional<Address> listen;            // Where rank 0 starts the server, unless one runs already.
   std::unique_ptr<BootstrapServer> server;  // One that runs in this process.
   Secret secret{};
-  Secret token{};                       // For the ranks to compare, since the server may have been started without one.
-  std::vector<std::string> interfaces;  // On which a rank may listen for others.
+  Secret token{};  // For the ranks to compare, since the server may have been started without one.
+  SetUpRules rules;
   Absence absence = Absence::early;
   // Called between tries. It may change the addresses, the secret and the problem.
   std::function<void(BootstrapPlace& place)> refresh;

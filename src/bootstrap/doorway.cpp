@@ -11,13 +11,11 @@ uint64_t own_network() { return machine_identity() ^ network_identity(); }
 
 Doorway Doorway::local() { return {own_network(), random_word(), {}}; }
 
-Doorway Doorway::on_network(const std::vector<std::string>& names,
-                            const std::function<uint16_t(const Address&)>& listen, size_t room) {
+Doorway Doorway::on_network(const std::vector<std::string>& names, const Listen& listen, size_t room) {
   std::vector<Interface> interfaces = list_interfaces(names);
-  if (interfaces.empty()) interfaces.push_back({"lo", kLoopback, kLoopback});
   Doorway doorway = local();
-  const uint16_t port = listen({interfaces.size() == 1 ? interfaces.front().address : wildcard_for(interfaces), 0});
-  doorway.contact = Contact(interfaces, port, room);
+  const std::vector<Address> addresses = listening_addresses(interfaces, !names.empty());
+  doorway.contact = Contact(interfaces, listen(addresses), room);
   return doorway;
 }
 

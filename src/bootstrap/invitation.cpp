@@ -53,13 +53,14 @@ Invitation Invitation::to_this_process(unisono_reach reach, const Settings& sett
   invitation.is_served = 1;
   const Log log(settings.log, 0);
   std::unique_ptr<BootstrapServer> server;
-  const auto listen = [&](const Address& address) {
+  const auto listen = [&](std::span<const Address> addresses) {
     const Secret secret = with_token(invitation.secret, token_secret(settings));
-    server = std::make_unique<BootstrapServer>(address, secret, settings.timeout, log, linger);
+    server = std::make_unique<BootstrapServer>(addresses, secret, SetUpRules::of(settings).network, settings.timeout,
+                                               log, linger);
     return server->port();
   };
   if (reach == UNISONO_THIS_HOST) {
-    listen(invitation.doorway.addresses().front());
+    listen(invitation.doorway.addresses());
   } else {
     invitation.doorway =
         Doorway::on_network(settings.interfaces, listen, most_bytes - (sizeof invitation - Contact::kRoom));
@@ -93,7 +94,7 @@ BootstrapPlace Invitation::place(const Settings& settings) const {
   BootstrapPlace place{.addresses = doorway.addresses(),
                        .secret = token_check != 0 ? with_token(secret, token) : secret,
                        .token = token,
-                       .interfaces = settings.interfaces};
+                       .rules = SetUpRules::of(settings)};
   if (is_served != 0) place.absence = BootstrapPlace::Absence::final;
   if (is_served == 0 && !place.addresses.empty()) place.listen = place.addresses.front();
   return place;

@@ -75,7 +75,7 @@ std::unique_ptr<Exchange> bootstrap_through(const std::shared_ptr<Noticeboard>& 
   BootstrapPlace place = invite_through(*board, settings);
   if (board->rank != 0) {
     place.token = token_secret(settings);
-    place.interfaces = settings.interfaces;
+    place.rules = SetUpRules::of(settings);
     place.absence = board->outlives_ranks ? BootstrapPlace::Absence::outdated : BootstrapPlace::Absence::final;
     place.refresh = NoticeFollower(board, settings);
     place.refresh(place);

@@ -16,8 +16,9 @@ size_t most_passing(size_t limit) { return std::clamp<size_t>(limit / 16, 2, 64)
 
 }  // namespace
 
-BootstrapServer::BootstrapServer(const Address& address, const Secret& secret, Seconds timeout, Log log, Seconds linger)
-    : listener_(std::in_place, address, secret, 0),
+BootstrapServer::BootstrapServer(std::span<const Address> addresses, const Secret& secret, const NetworkRules& rules,
+                                 Seconds timeout, Log log, Seconds linger)
+    : listener_(std::in_place, addresses, secret, 0, rules),
       descriptor_limit_(descriptor_limit()),
       timeout_(timeout),
       linger_(linger),

@@ -16,7 +16,8 @@ namespace unisono::impl {
 class BootstrapServer {
  public:
   // After a failure, it stays for `linger` to tell the ranks that have not come yet.
-  BootstrapServer(const Address& address, const Secret& secret, Seconds timeout, Log log, Seconds linger = kLinger);
+  BootstrapServer(std::span<const Address> addresses, const Secret& secret, const NetworkRules& rules, Seconds timeout,
+                  Log log, Seconds linger = kLinger);
   BootstrapServer(const BootstrapServer&) = delete;
   BootstrapServer& operator=(const BootstrapServer&) = delete;
   // Stays until every rank has its last reply, or for a few seconds.

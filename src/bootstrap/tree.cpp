@@ -53,19 +53,20 @@ std::optional<std::string> TreeNode::advance() {
 void TreeNode::take_position(const TreePosition& position) {
   position_ = position;
   if (position.children > 0) {
-    const auto listen = [&](const Address& address) {
-      return listener_.emplace(address, own_.secret, own_.rank).address().port();
+    const auto listen = [&](std::span<const Address> addresses) {
+      return listener_.emplace(addresses, own_.secret, own_.rank, own_.rules.network).address().port();
     };
-    const Doorway doorway = position.is_local != 0 ? Doorway::local() : Doorway::on_network(own_.interfaces, listen);
-    if (doorway.is_local()) listen(doorway.addresses().front());
+    const Doorway doorway =
+        position.is_local != 0 ? Doorway::local() : Doorway::on_network(own_.rules.interfaces, listen);
+    if (doorway.is_local()) listen(doorway.addresses());
     up_.send(pack(Upward::doorway, doorway));
   }
   if (position.parent < 0) return;
   const std::vector<Address> addresses = position.parent_doorway.addresses();
   if (addresses.empty()) fail(UNISONO_INVALID_SETTING, "rank 0 listens only for its own host, and this is another");
   dialing_ = {};
-  call_parent(
-      dialer_.emplace(addresses, own_.secret, Greeting{Purpose::bootstrap, own_.size, own_.rank, position.parent}));
+  call_parent(dialer_.emplace(addresses, own_.secret,
+                              Greeting{Purpose::bootstrap, own_.size, own_.rank, position.parent}, own_.rules.network));
 }
 
 // The server watches over this rank until the parent does.

@@ -15,7 +15,7 @@ class TreeNode {
     int rank;
     int size;
     Secret secret;
-    std::vector<std::string> interfaces;  // On which it may listen.
+    SetUpRules rules;
   };
 
   TreeNode(Socket server, Identity identity, const Patience& patience);

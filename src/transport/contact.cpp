@@ -43,4 +43,17 @@ std::vector<Address> Contact::addresses(const std::vector<Interface>& ours) cons
   return order_by_promise(std::move(ips), port, ours);
 }
 
+std::vector<Address> listening_addresses(std::vector<Interface>& interfaces, bool named) {
+  if (interfaces.empty()) interfaces.push_back({"lo", kLoopback, kLoopback});
+  if (!named && interfaces.size() > 1) return {Address(wildcard_for(interfaces), 0)};
+  std::set<std::string> names;
+  std::set<IpAddress> ips;
+  std::erase_if(interfaces, [&](const Interface& one) {
+    return !names.insert(one.name).second || !ips.insert(one.address).second;
+  });
+  std::vector<Address> addresses(interfaces.size());
+  std::ranges::transform(interfaces, addresses.begin(), [](const Interface& one) { return Address(one.address, 0); });
+  return addresses;
+}
+
 }  // namespace unisono::impl

@@ -22,6 +22,10 @@ struct Contact {
   std::array<uint8_t, kRoom> differences{};
 };
 
+// Where to listen so that others can reach `interfaces`, which it cuts to those that it serves: the first address of
+// each if the user `named` them, and loopback if there are none.
+std::vector<Address> listening_addresses(std::vector<Interface>& interfaces, bool named);
+
 // Where to listen so that others can reach `interfaces`, which it cuts to those that it serves: the first if the user
 // `named` them, and loopback if there are none.
 inline Address listening_address(std::vector<Interface>& interfaces, bool named) {

@@ -206,6 +206,17 @@ TEST(Interfaces, OfPodsWithOneAddressEachAndALabel) {
   });
 }
 
+TEST(Ports, OfSetUpLieInTheRange) {
+  const ScopedVariable ports("UNISONO_PORTS", "50000-50001");
+  Hosts::run(1, false, [](const Hosts& hosts) {
+    hosts.enter(0);
+    for (int count = 0; count < 2; ++count) create_id(Reach::any_host);
+    EXPECT_THAT(shell("ss -Hnlt").output, AllOf(HasSubstr(":50000 "), HasSubstr(":50001 ")));
+    EXPECT_THAT(error_of([] { create_id(Reach::any_host); }),
+                IsError(UNISONO_INVALID_SETTING, HasSubstr("UNISONO_PORTS")));
+  });
+}
+
 TEST(Contacts, KeepEveryAddressThatFitsAndSaySoIfOneDoesNot) {
   Random random(1);
   for (int round = 0; round < 200; ++round) {

@@ -1,5 +1,6 @@
 // A low limit on descriptors makes a small job set up as a large one does: through a tree.
 
+#include <sys/prctl.h>
 #include <sys/resource.h>
 
 #include "bootstrap/id.h"
@@ -21,6 +22,15 @@ std::vector<int> in_blocks(int ranks, int hosts) {
   return host_of;
 }
 
+TEST(LargeJobs, OnSeveralHostsSetUpWithFarFewerDescriptorsThanRanks) {
+  Hosts::run(4, false, [](const Hosts& hosts) {
+    expect_success(hosts.start(in_blocks(256, 4), [](int /*rank*/) {
+      limit_descriptors(40);
+      expect_sum_of_ranks(Communicator({.timeout = 3 * kPatience}));
+    }));
+  });
+}
+
 TEST(LargeJobs, MeetThoughRankZerosHostCallsItByLoopback) {
   Hosts::run(2, false, [](const Hosts& hosts) {
     expect_success(hosts.start(in_blocks(16, 2), [](int rank) {
@@ -30,6 +40,27 @@ TEST(LargeJobs, MeetThoughRankZerosHostCallsItByLoopback) {
       set_variable("MASTER_PORT", "29500");
       join_by_environment();
     }));
+  });
+}
+
+// Rules of routing stand in for a firewall. Every host has the same few ports, and an address that all others have too.
+TEST(LargeJobs, PassAFirewallWithAndWithoutEncryption) {
+  const ScopedVariable ports("UNISONO_PORTS", "29501-29508");
+  Hosts::run(3, false, [](const Hosts& hosts) {
+    if (shell("PATH=$PATH:/usr/sbin:/sbin ip rule add dport 1 prohibit").status != 0)
+      GTEST_SKIP() << "no rules by port";
+    for (int host = 0; host < 3; ++host) {
+      hosts.configure(
+          host,
+          "ip rule add ipproto tcp sport 32768-65534 dport 32768-65534 prohibit; ip address add 172.17.0.1/16 dev lo");
+    }
+    for (const char* encrypt : {"off", "on"}) {
+      const ScopedVariable encryption("UNISONO_ENCRYPT", encrypt);
+      expect_success(hosts.start(in_blocks(12, 3), [](int /*rank*/) {
+        limit_descriptors(47);
+        join_by_environment();
+      }));
+    }
   });
 }
 
