@@ -70,6 +70,8 @@ unisono_layer(runtime USES memory transport)
 
 unisono_layer(membership USES bootstrap runtime)
 
+unisono_layer(growth USES membership)
+
 unisono_layer(engine USES membership reduce route)
 target_link_libraries(unisono_engine PRIVATE nlohmann_json::nlohmann_json)
 if(UNISONO_NVTX_HEADERS)
@@ -97,7 +99,7 @@ else()
   unisono_layer(paths/gpu USES shared_memory staged ONLY absent.cpp)
 endif()
 
-unisono_layer(comm USES gpu multicast planned shared_memory)
+unisono_layer(comm USES gpu growth multicast planned shared_memory)
 
 file(GLOB entry_points CONFIGURE_DEPENDS capi/*.cpp)
 add_library(unisono SHARED ${entry_points})

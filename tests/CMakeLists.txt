@@ -22,7 +22,7 @@ target_link_libraries(unit_tests PRIVATE unisono_comm)
 
 # Tests through the public headers. Suites named Thread* never fork, so ThreadSanitizer can run them.
 unisono_test_program(library_tests capi/alloc_test.cpp capi/arguments_test.cpp capi/communicators_test.cpp capi/cpp_header_test.cpp
-  capi/messages_test.cpp capi/operators_test.cpp capi/requests_test.cpp membership/failure_test.cpp bootstrap/set_up_test.cpp
+  capi/growing_test.cpp capi/messages_test.cpp capi/operators_test.cpp capi/requests_test.cpp membership/failure_test.cpp bootstrap/set_up_test.cpp
   paths/shared_memory_test.cpp transport/threads_test.cpp)
 target_compile_definitions(library_tests PRIVATE HAS_UCX=$<BOOL:${UNISONO_UCX}>)
 

@@ -2,7 +2,9 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <netinet/in.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -34,16 +36,28 @@ std::string random_text() {
   return fmt::format("{:08x}{:08x}{:08x}{:08x}", random(), random(), random(), random());
 }
 
+bool asks_to_end(int signal) { return signal == SIGHUP || signal == SIGINT || signal == SIGQUIT || signal == SIGTERM; }
+
 void set_variable(const char* name, const std::string& value) { setenv(name, value.c_str(), 1); }
+
+// For programs that meet over PyTorch's store, which rank 0 opens there.
+uint16_t find_free_port() {
+  sockaddr_in address{.sin_family = AF_INET};
+  socklen_t length = sizeof address;
+  const int probe = socket(AF_INET, SOCK_STREAM, 0);
+  const bool is_found = bind(probe, reinterpret_cast<sockaddr*>(&address), length) == 0 &&
+                        getsockname(probe, reinterpret_cast<sockaddr*>(&address), &length) == 0;
+  close(probe);
+  return is_found ? ntohs(address.sin_port) : 0;
+}
 
 class Job {
  public:
-  explicit Job(bool keep_going);
+  Job(const LaunchOptions& options, const std::function<int(int)>& body);
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
   ~Job();
 
-  void start_rank(const cpu_set_t* cpus, const std::function<int(int)>& body);
   int supervise();
 
  private:
@@ -51,13 +65,20 @@ class Job {
     pid_t pid;
     bool own_group;
     bool running = true;
+    bool has_failed = false;
   };
 
+  [[nodiscard]] Rank start_rank(int rank, bool is_replacement) const;
   void note_exit(Rank& rank);
+  void replace_failed_ranks();
   void forward(const siginfo_t& signal) const;
   void signal_all(int signal) const;
 
+  const std::function<int(int)>& body_;
+  std::vector<cpu_set_t> cpu_shares_;
+  int size_;
   bool keep_going_;
+  int replacements_left_;
   bool any_succeeded_ = false;
   sigset_t handled_{};
   sigset_t original_mask_{};
@@ -66,7 +87,12 @@ class Job {
   int status_ = 0;
 };
 
-Job::Job(bool keep_going) : keep_going_(keep_going) {
+Job::Job(const LaunchOptions& options, const std::function<int(int)>& body)
+    : body_(body),
+      cpu_shares_(options.bind ? share_cpus(options.ranks) : std::vector<cpu_set_t>()),
+      size_(options.ranks),
+      keep_going_(options.keep_going || options.replacements > 0),
+      replacements_left_(options.replacements) {
   std::signal(SIGCHLD, SIG_DFL);  // If it came to us ignored, there would be no statuses to collect.
   sigemptyset(&handled_);
   for (const int signal : {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGTSTP, SIGCONT}) {
@@ -83,23 +109,23 @@ Job::~Job() {
 
 // A process group per rank lets a signal reach the rank's children too. Only the foreground group may read a terminal,
 // so there rank 0 stays in ours.
-void Job::start_rank(const cpu_set_t* cpus, const std::function<int(int)>& body) {
-  const int rank = int(ranks_.size());
+Job::Rank Job::start_rank(int rank, bool is_replacement) const {
   const bool own_group = rank != 0 || isatty(STDIN_FILENO) == 0;
   const pid_t launcher = getpid();
   const pid_t pid = fork();
   if (pid < 0) throw std::system_error(errno, std::system_category(), fmt::format("cannot start rank {}", rank));
   if (own_group) setpgid(pid, pid);  // On both sides, since either may come first.
-  if (pid != 0) return ranks_.push_back({pid, own_group});
+  if (pid != 0) return {pid, own_group};
 
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != launcher) _exit(EXIT_FAILURE);
   sigprocmask(SIG_SETMASK, &original_mask_, nullptr);
-  if (cpus != nullptr) sched_setaffinity(0, sizeof *cpus, cpus);
+  if (!cpu_shares_.empty()) sched_setaffinity(0, sizeof(cpu_set_t), &cpu_shares_[rank]);
   if (rank != 0) dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
   set_variable("RANK", std::to_string(rank));
   set_variable("LOCAL_RANK", std::to_string(rank));
-  std::exit(body(rank));
+  if (is_replacement) set_variable("UNISONO_JOIN", "1");
+  std::exit(body_(rank));
 }
 
 void Job::note_exit(Rank& rank) {
@@ -109,12 +135,27 @@ void Job::note_exit(Rank& rank) {
   const bool killed = exit.si_code != CLD_EXITED;
   const int status = killed ? kSignalStatus + exit.si_status : exit.si_status;
   any_succeeded_ |= status == 0;
+  rank.has_failed = status != 0;
   if (failed_at_ || status == 0) return;
   if (!keep_going_) failed_at_ = Clock::now();
   if (status_ == 0) status_ = status;
   fmt::print(stderr, "unisono: rank {} (pid {}) {}\n", &rank - ranks_.data(), rank.pid,
              killed ? fmt::format("was ended by signal {} ({})", exit.si_status, strsignal(exit.si_status))
                     : fmt::format("exited with status {}", status));
+}
+
+// Not once the job is ending, or when nobody is left to admit a newcomer.
+void Job::replace_failed_ranks() {
+  if (any_succeeded_ || std::ranges::none_of(ranks_, &Rank::running)) return;
+  for (int number = 0; number < size_ && replacements_left_ > 0; ++number) {
+    Rank& rank = ranks_[number];
+    if (!rank.has_failed) continue;
+    const Rank failed = std::exchange(rank, start_rank(number, true));
+    if (failed.own_group) kill(-failed.pid, SIGKILL);  // Its children.
+    waitpid(failed.pid, nullptr, 0);
+    --replacements_left_;
+    fmt::print(stderr, "unisono: pid {} replaces rank {}\n", rank.pid, number);
+  }
 }
 
 void Job::signal_all(int signal) const {
@@ -130,6 +171,7 @@ void Job::forward(const siginfo_t& signal) const {
 }
 
 int Job::supervise() {
+  for (int rank = 0; rank < size_; ++rank) ranks_.push_back(start_rank(rank, false));
   for (bool terminated = false; std::any_of(ranks_.begin(), ranks_.end(), std::mem_fn(&Rank::running));) {
     const timespec tick{0, std::chrono::nanoseconds(20ms).count()};
     siginfo_t signal{};
@@ -140,7 +182,9 @@ int Job::supervise() {
         if (rank.pid == signal.si_pid) note_exit(rank);
       }
       for (Rank& rank : ranks_) note_exit(rank);
+      replace_failed_ranks();
     } else if (number > 0) {
+      if (asks_to_end(number)) replacements_left_ = 0;
       forward(signal);
     }
     if (!failed_at_) continue;
@@ -159,11 +203,13 @@ int launch(const LaunchOptions& options, const std::function<int(int rank)>& bod
   set_variable("WORLD_SIZE", std::to_string(options.ranks));
   set_variable("LOCAL_WORLD_SIZE", std::to_string(options.ranks));
   set_variable("UNISONO_ADDRESS", "@unisono-" + random_text());
-  set_variable("UNISONO_TOKEN", random_text());
-  const std::vector<cpu_set_t> shares = options.bind ? share_cpus(options.ranks) : std::vector<cpu_set_t>();
-  Job job(options.keep_going);
-  for (int rank = 0; rank < options.ranks; ++rank) job.start_rank(shares.empty() ? nullptr : &shares[rank], body);
-  return job.supervise();
+  // The library knows by the prefix that no user chose it.
+  if (const char* token = getenv("UNISONO_TOKEN"); token == nullptr || *token == '\0')
+    set_variable("UNISONO_TOKEN", "unisono-run-" + random_text());
+  unsetenv("UNISONO_JOIN");
+  setenv("MASTER_ADDR", "127.0.0.1", 0);
+  setenv("MASTER_PORT", std::to_string(find_free_port()).c_str(), 0);
+  return Job(options, body).supervise();
 }
 
 }  // namespace unisono::tools

@@ -64,6 +64,9 @@ int run_command(std::span<char*> arguments) {
       ->check(CLI::Range(1, kMostLocalRanks));
   run->add_flag("!--no-bind", launch_options.bind, "Do not give each rank its own cores");
   run->add_flag("--keep-going", launch_options.keep_going, "Let the other ranks go on when one fails");
+  run->add_option("--replace", launch_options.replacements,
+                  "Keep going, and start up to this many failed ranks again, to join the running job")
+      ->check(CLI::Range(0, std::numeric_limits<int>::max()));
   run->prefix_command()->footer("Example: unisono run -n 4 -- ./program argument");
 
   BenchCommand bench(*app.add_subcommand("bench", "Time collectives and messages, and check their results"));

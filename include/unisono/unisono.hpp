@@ -19,6 +19,7 @@ struct CommunicatorOptions {
   const char* name = nullptr;
   Seconds timeout{};
   bool mixed_placement = false;
+  bool joinable = false;
 };
 
 using Id = unisono_id;
@@ -47,6 +48,7 @@ struct Blocks {
 };
 
 inline constexpr int kNoColor = UNISONO_NO_COLOR;
+inline constexpr int kAnyRank = UNISONO_ANY_RANK;
 inline constexpr int kAnySource = UNISONO_ANY_SOURCE;
 
 // NOLINTBEGIN(readability-make-member-function-const): a call changes the state behind the handle.
@@ -117,6 +119,22 @@ class Communicator {
   // See unisono_comm_shrink.
   struct Survivors;
   [[nodiscard]] Survivors shrink(Seconds patience = {}, const CommunicatorOptions& options = {});
+  // See unisono_comm_grow. The communicator is empty if nobody was admitted.
+  using Grown = Survivors;
+  [[nodiscard]] Grown grow(int most_ranks = 0, const CommunicatorOptions& options = {});
+  // See unisono_comm_join. The first finds the job at UNISONO_ADDRESS.
+  [[nodiscard]] static Grown join(int rank = kAnyRank, const CommunicatorOptions& options = {});
+  [[nodiscard]] static Grown join(const Id& id, int rank = kAnyRank, const CommunicatorOptions& options = {});
+  [[nodiscard]] int newcomers() {
+    int count = 0;
+    unisono::check(unisono_comm_newcomers(get(), &count));
+    return count;
+  }
+  [[nodiscard]] Id id() const {
+    Id found;
+    unisono::check(unisono_comm_id(get(), &found));
+    return found;
+  }
   [[nodiscard]] std::uint64_t finished_calls() const noexcept { return unisono_comm_finished_calls(get()); }
 
   [[nodiscard]] std::uint64_t counter(unisono_counter which) const noexcept {
@@ -332,6 +350,7 @@ class Communicator {
     result.name = options.name;
     result.timeout = options.timeout.count();
     result.mixed_placement = int{options.mixed_placement};
+    result.joinable = int{options.joinable};
     result.rank = rank;
     result.rank_count = size;
     return result;
@@ -350,6 +369,10 @@ class Communicator {
     unisono::check(function(get(), arguments..., &chosen, &comm));
     return adopt(comm);
   }
+
+  // `function` takes the places for a communicator and for the calls that all have finished.
+  template <class Function>
+  static Survivors succeed(const Function& function);
 
   static Options for_one_value() {
     if (unisono_group_depth() == 0) return {.memory = Memory::host};
@@ -373,12 +396,33 @@ struct Communicator::Survivors {
   std::uint64_t finished_by_all;
 };
 
+template <class Function>
+Communicator::Survivors Communicator::succeed(const Function& function) {
+  unisono_comm* comm = nullptr;
+  std::uint64_t finished_by_all = 0;
+  unisono::check(function(&comm, &finished_by_all));
+  return {adopt(comm), finished_by_all};
+}
+
 inline Communicator::Survivors Communicator::shrink(Seconds patience, const CommunicatorOptions& options) {
   const unisono_comm_options chosen = native(options);
-  unisono_comm* survivors = nullptr;
-  std::uint64_t finished_by_all = 0;
-  unisono::check(unisono_comm_shrink(get(), patience.count(), &chosen, &survivors, &finished_by_all));
-  return {adopt(survivors), finished_by_all};
+  return succeed([&](auto... results) { return unisono_comm_shrink(get(), patience.count(), &chosen, results...); });
+}
+
+inline Communicator::Grown Communicator::grow(int most_ranks, const CommunicatorOptions& options) {
+  const unisono_comm_options chosen = native(options);
+  return succeed([&](auto... results) { return unisono_comm_grow(get(), most_ranks, &chosen, results...); });
+}
+
+inline Communicator::Grown Communicator::join(int rank, const CommunicatorOptions& options) {
+  const unisono_comm_options chosen = native(options);
+  return succeed([&](auto... results) { return unisono_comm_join(&chosen, rank, results...); });
+}
+
+inline Communicator::Grown Communicator::join(const Id& id, int rank, const CommunicatorOptions& options) {
+  unisono_comm_options chosen = native(options);
+  chosen.id = &id;
+  return succeed([&](auto... results) { return unisono_comm_join(&chosen, rank, results...); });
 }
 // NOLINTEND(readability-make-member-function-const)
 

@@ -51,15 +51,32 @@ void meet_over_store(unisono_comm_options& options, nb::handle store) {
   };
 }
 
-Handle create(const Name& name, double timeout, bool mixed_placement, int rank, int size, std::optional<nb::bytes> id,
-              nb::handle store) {
+// It points into `name` and `id`.
+unisono_comm_options options_for_first(const Name& name, double timeout, bool mixed_placement,
+                                       const std::optional<nb::bytes>& id) {
   unisono_comm_options options = options_for(name, timeout);
-  options.rank = rank;
-  options.rank_count = size;
   options.mixed_placement = int{mixed_placement};
   options.idle = run_signal_handlers;
   if (id && id->size() != sizeof(Id)) throw nb::value_error("an id has 128 bytes");
   if (id) options.id = reinterpret_cast<const Id*>(id->c_str());
+  return options;
+}
+
+std::pair<Handle, uint64_t> join(const Name& name, double timeout, bool mixed_placement, int rank,
+                                 const std::optional<nb::bytes>& id) {
+  const unisono_comm_options options = options_for_first(name, timeout, mixed_placement, id);
+  unisono_comm* comm = nullptr;
+  uint64_t finished = 0;
+  without_gil([&] { check(unisono_comm_join(&options, rank, &comm, &finished)); });
+  return {Handle(comm), finished};
+}
+
+Handle create(const Name& name, double timeout, bool mixed_placement, bool joinable, int rank, int size,
+              const std::optional<nb::bytes>& id, nb::handle store) {
+  unisono_comm_options options = options_for_first(name, timeout, mixed_placement, id);
+  options.joinable = int{joinable};
+  options.rank = rank;
+  options.rank_count = size;
   if (!store.is_none()) meet_over_store(options, store);
   unisono_comm* comm = nullptr;
   without_gil([&] { check(unisono_comm_create(&options, &comm)); });
@@ -77,6 +94,17 @@ std::optional<Handle> derive(const Handle& parent, const Name& name, double time
   });
   return comm != nullptr ? std::optional(Handle(comm)) : std::nullopt;
 }
+
+template <class Function, class Argument>
+std::pair<std::optional<Handle>, uint64_t> succeed(const Handle& old, Function* function, Argument argument) {
+  uint64_t finished = 0;
+  std::optional<Handle> successor = derive(old, {}, 0, [&](auto* comm, auto* options, auto* result) {
+    return function(comm, argument, options, result, &finished);
+  });
+  return {std::move(successor), finished};
+}
+
+nb::bytes bytes_of(const Id& id) { return nb::bytes(id.bytes, sizeof id.bytes); }
 
 void bind_communicators(nb::module_& module) {
   using nb::arg;
@@ -109,17 +137,24 @@ void bind_communicators(nb::module_& module) {
             });
           },
           arg(), arg().none(), arg())
-      .def("shrink", [](const Handle& self, double patience) {
-        uint64_t finished = 0;
-        std::optional<Handle> survivors = derive(self, {}, 0, [&](auto* comm, auto* options, auto* result) {
-          return unisono_comm_shrink(comm, patience, options, result, &finished);
-        });
-        return std::pair(std::move(survivors), finished);
-      });
-  module.def("create", create, arg().none(), arg(), arg(), arg(), arg(), arg().none(), arg().none());
+      .def("shrink", [](const Handle& self, double patience) { return succeed(self, unisono_comm_shrink, patience); })
+      .def("grow", [](const Handle& self, int most_ranks) { return succeed(self, unisono_comm_grow, most_ranks); })
+      .def("newcomers",
+           [](const Handle& self) {
+             const Shared shared = self.open();
+             int count = 0;
+             without_gil([&] {
+               const std::scoped_lock turn(shared->collectives);
+               count = shared->handle.newcomers();
+             });
+             return count;
+           })
+      .def("finished_calls", [](const Handle& self) { return self.open()->handle.finished_calls(); })
+      .def("id", [](const Handle& self) { return bytes_of(self.open()->handle.id()); });
+  module.def("create", create, arg().none(), arg(), arg(), arg(), arg(), arg(), arg().none(), arg().none());
+  module.def("join", join, arg().none(), arg(), arg(), arg(), arg().none());
   module.def("create_id", [](bool any_host) {
-    const Id id = create_id(any_host ? Reach::any_host : Reach::this_host);
-    return nb::bytes(id.bytes, sizeof id.bytes);
+    return bytes_of(create_id(any_host ? Reach::any_host : Reach::this_host));
   });
 }
 

@@ -6,7 +6,7 @@ world.all_reduce(gradients)
 
 from unisono._arrays import Array, Blocks, Stream, TypeName, View
 from unisono._calls import reduce_local
-from unisono._communicator import Communicator, Store, create_id, init
+from unisono._communicator import Communicator, Store, create_id, init, join
 from unisono._core import VERSION
 from unisono._errors import (
     AbortedError,
@@ -49,6 +49,7 @@ __all__ = [
     "create_id",
     "group",
     "init",
+    "join",
     "nonblocking",
     "persistent",
     "reduce_local",

@@ -66,6 +66,28 @@ class Communicator(PartsCalls):
         handle, finished = self._handle.shrink(seconds(patience))
         return Communicator(handle), finished
 
+    def newcomers(self) -> int:
+        """Collective. How many processes wait to join."""
+        return self._handle.newcomers()
+
+    def grow(self, most_ranks: int | None = None) -> tuple["Communicator | None", int]:
+        """Collective. Admits those that wait, up to `most_ranks` in all.
+
+        Returns the communicator that takes this one's place, or None if nobody came in, and how many collectives this
+        one had finished.
+        """
+        if most_ranks is not None and most_ranks < 1:
+            raise ArgumentError(f"unisono: most_ranks is {most_ranks}, but must be 1 or more")
+        handle, finished = self._handle.grow(most_ranks or 0)
+        return Communicator(handle) if handle else None, finished
+
+    def id(self) -> bytes:
+        """For `join`. It leads to the job's present hosts, and holds its secret."""
+        return self._handle.id()
+
+    def finished_calls(self) -> int:
+        return self._handle.finished_calls()
+
     def check(self) -> None:
         """Raises the failure that ended the communicator, if any. Call it after synchronizing a stream."""
         self._handle.check()
@@ -106,8 +128,26 @@ def init(
     name: str | None = None,
     timeout: Timeout = None,
     mixed_placement: bool = False,
+    joinable: bool = False,
 ) -> Communicator:
     """Joins the ranks that the launcher started, or else `size` ranks that have the same `id` or `store`."""
     if (id is not None or store is not None) and (rank is None or size is None):
         raise ArgumentError("unisono: an id or a store needs rank and size")
-    return Communicator(_core.create(name, seconds(timeout), mixed_placement, rank or 0, size or 0, id, store))
+    handle = _core.create(name, seconds(timeout), mixed_placement, joinable, rank or 0, size or 0, id, store)
+    return Communicator(handle)
+
+
+def join(
+    *,
+    id: bytes | None = None,
+    rank: int | None = None,
+    name: str | None = None,
+    timeout: Timeout = None,
+    mixed_placement: bool = False,
+) -> tuple[Communicator, int]:
+    """Waits until the running job with this `id`, or at UNISONO_ADDRESS, admits this process. Returns as `grow` does.
+
+    `rank` is the number of the lost rank that it replaces.
+    """
+    handle, finished = _core.join(name, seconds(timeout), mixed_placement, -1 if rank is None else rank, id)
+    return Communicator(handle), finished

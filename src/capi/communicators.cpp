@@ -4,6 +4,8 @@
 #include "bootstrap/launch.h"
 #include "bootstrap/thread_exchange.h"
 #include "capi/submit.h"
+#include "comm/grow.h"
+#include "comm/join.h"
 #include "comm/shrink.h"
 
 using namespace unisono::impl;
@@ -40,11 +42,39 @@ Settings settings_for(const unisono_comm_options& options, const Environment& en
   Settings settings = read_settings(environment);
   settings.timeout = read_timeout(options.timeout, settings.timeout);
   settings.mixed_placement = options.mixed_placement != 0;
+  settings.joinable = options.joinable != 0;
   settings.idle = {options.idle, options.idle_context};
   return settings;
 }
 
 const char* name_in(const unisono_comm_options& options) { return options.name != nullptr ? options.name : "world"; }
+
+// Where the options or the settings lead a newcomer.
+std::optional<Entrance> entrance_for(const unisono_comm_options& options, const Settings& settings) {
+  if (options.id != nullptr) return Entrance::by_id(*options.id, settings);
+  if (ways_to_meet(options) == 0 && settings.address) return Entrance::by_address(settings);
+  return std::nullopt;
+}
+
+std::unique_ptr<Communicator> create_first(Exchange& exchange, const Settings& settings, const char* name,
+                                           const unisono_comm_options* meeting) {
+  if (settings.joinable && exchange.size() > kMostRanksToShrink)
+    fail(UNISONO_UNSUPPORTED, "a joinable communicator has at most {} ranks", kMostRanksToShrink);
+  std::unique_ptr<Communicator> first = Communicator::create(exchange, settings, name, Patience(settings));
+  if (settings.joinable)
+    open_to_newcomers(*first, exchange, meeting != nullptr ? entrance_for(*meeting, settings) : std::nullopt);
+  return first;
+}
+
+Successor join_as(int rank, const unisono_comm_options& options, Settings settings) {
+  if (settings.error) throw Error(*settings.error);
+  if (rank < UNISONO_ANY_RANK || rank >= kMostRanks)
+    fail(UNISONO_INVALID_ARGUMENT, "the rank is {}, but must be from 0 to {}, or UNISONO_ANY_RANK", rank, kMostRanks - 1);
+  settings.joinable = true;
+  std::optional<Entrance> entrance = entrance_for(options, settings);
+  if (!entrance) fail(UNISONO_INVALID_ARGUMENT, "joining a running job needs its id, or UNISONO_ADDRESS");
+  return join_job(std::move(*entrance), rank, settings, name_in(options));
+}
 
 // Set-up blocks, so each rank but the first borrows a thread for it.
 std::vector<std::unique_ptr<Communicator>> create_in_threads(int size, const Settings& settings, const char* name) {
@@ -54,7 +84,7 @@ std::vector<std::unique_ptr<Communicator>> create_in_threads(int size, const Set
   const auto create = [&](int rank) {
     try {
       ThreadExchange exchange(board, rank, size);
-      created[rank] = Communicator::create(exchange, settings, name);
+      created[rank] = create_first(exchange, settings, name, nullptr);
     } catch (...) {
       errors[rank] = current_error();
     }
@@ -79,6 +109,11 @@ unisono_comm* handle_of(std::unique_ptr<Communicator> communicator) {
   return reinterpret_cast<unisono_comm*>(communicator.release());
 }
 
+std::unique_ptr<Communicator> hand_over(Successor successor, uint64_t* finished_by_all) {
+  if (finished_by_all != nullptr) *finished_by_all = successor.finished_by_all;
+  return std::move(successor.communicator);
+}
+
 unisono_comm_options read_without_ranks(const unisono_comm_options* options) {
   const unisono_comm_options chosen = read_options(options);
   if (ways_to_meet(chosen) != 0 || chosen.rank != 0 || chosen.rank_count != 0) {
@@ -95,7 +130,7 @@ unisono_status derive(const char* function, unisono_comm* comm, const unisono_co
     Communicator& parent = communicator_of(comm);
     if (open_group() != nullptr) fail(UNISONO_INVALID_ARGUMENT, "it cannot be part of a group");
     const unisono_comm_options chosen = read_without_ranks(options);
-    if (chosen.mixed_placement != 0 || chosen.idle != nullptr) {
+    if (chosen.mixed_placement != 0 || chosen.idle != nullptr || chosen.joinable != 0) {
       fail(UNISONO_INVALID_ARGUMENT, "here the options can give only a name and a timeout");
     }
     *result = handle_of(make(parent, Offspring{chosen.name != nullptr ? chosen.name : parent.name() + suffix,
@@ -118,7 +153,47 @@ unisono_status unisono_comm_create(const unisono_comm_options* options, unisono_
     const unisono_comm_options chosen = read_options(options);
     const Environment environment = process_environment();
     const Settings settings = settings_for(chosen, environment);
-    *comm = handle_of(Communicator::create(*bootstrap(chosen, environment, settings), settings, name_in(chosen)));
+    if (settings.join && settings.joinable) {
+      const int rank = chosen.id != nullptr ? chosen.rank : settings.rank.value_or(UNISONO_ANY_RANK);
+      *comm = handle_of(join_as(rank, chosen, settings).communicator);
+    } else if (settings.join && ways_to_meet(chosen) == 0) {
+      fail(UNISONO_INVALID_SETTING, "UNISONO_JOIN is on, but the program does not create its communicator as joinable");
+    } else {
+      *comm = handle_of(create_first(*bootstrap(chosen, environment, settings), settings, name_in(chosen), &chosen));
+    }
+  });
+}
+
+unisono_status unisono_comm_join(const unisono_comm_options* options, int rank, unisono_comm** comm,
+                                 uint64_t* finished_by_all) {
+  return guarded(__func__, [&] {
+    required(comm, "comm") = nullptr;
+    const unisono_comm_options chosen = read_options(options);
+    if (chosen.rank != 0 || chosen.rank_count != 0)
+      fail(UNISONO_INVALID_ARGUMENT, "here the options cannot give ranks");
+    *comm = handle_of(hand_over(join_as(rank, chosen, settings_for(chosen, process_environment())), finished_by_all));
+  });
+}
+
+unisono_status unisono_comm_id(const unisono_comm* comm, unisono_id* id) {
+  return guarded(__func__, [&] {
+    unisono_id& result = required(id, "id");
+    result = communicator_of(comm).id_for_newcomers();
+  });
+}
+
+unisono_status unisono_comm_newcomers(unisono_comm* comm, int* count) {
+  return guarded(__func__, [&] {
+    int& result = required(count, "count");
+    if (open_group() != nullptr) fail(UNISONO_INVALID_ARGUMENT, "it cannot be part of a group");
+    result = count_newcomers(communicator_of(comm));
+  });
+}
+
+unisono_status unisono_comm_grow(unisono_comm* comm, int most_ranks, const unisono_comm_options* options,
+                                 unisono_comm** grown, uint64_t* finished_by_all) {
+  return derive(__func__, comm, options, "", grown, [&](Communicator& members, const Offspring& offspring) {
+    return hand_over(grow(members, most_ranks, offspring), finished_by_all);
   });
 }
 
@@ -159,9 +234,7 @@ unisono_status unisono_comm_subset(unisono_comm* comm, const int* ranks, int ran
 unisono_status unisono_comm_shrink(unisono_comm* comm, double patience, const unisono_comm_options* options,
                                    unisono_comm** survivors, uint64_t* finished_by_all) {
   return derive(__func__, comm, options, "", survivors, [&](Communicator& old, const Offspring& offspring) {
-    Survivors result = shrink(old, read_timeout(patience, old.settings().timeout), offspring);
-    if (finished_by_all != nullptr) *finished_by_all = result.finished_by_all;
-    return std::move(result.communicator);
+    return hand_over(shrink(old, read_timeout(patience, old.settings().timeout), offspring), finished_by_all);
   });
 }
 

@@ -1,6 +1,7 @@
 #include "comm/communicator.h"
 
 #include "comm/arguments.h"
+#include "growth/lobby.h"
 #include "reduce/reduce.h"
 
 namespace unisono::impl {
@@ -29,6 +30,11 @@ void connect(const Membership& membership, Exchange& exchange, const Patience& p
 
 }  // namespace
 
+std::string shared_settings(const Settings& settings) {
+  const Tuning tuning(settings.tune);
+  return describe_shared_settings(settings) + (tuning.empty() ? "" : ' ' + tuning.describe());
+}
+
 // Where the parts of a host's shared memory begin. A page takes up memory only once it is used.
 struct Communicator::Layout {
   static constexpr size_t kPage = 4 * kKiB;
@@ -51,18 +57,19 @@ struct Communicator::Layout {
 };
 
 std::unique_ptr<Communicator> Communicator::set_up(Exchange& exchange, const Settings& settings, std::string_view name,
-                                                   const std::function<Assembly()>& assemble) {
+                                                   const Patience& patience, const std::function<Assembly()>& assemble) {
   std::unique_ptr<Communicator> communicator;
   try {
     Assembly assembly = assemble();
     assembly.roster.quoted_name = quote(name);
+    assembly.roster.quorum = settings.quorum;
     const Layout layout(assembly.roster.local_size());
     communicator.reset(new Communicator(std::move(assembly), layout, settings, name));
-    connect(communicator->membership_, exchange, Patience(settings));
+    connect(communicator->membership_, exchange, patience);
   } catch (...) {
     if (communicator) {
-      // Some ranks may have finished set-up. If they shrink, they must not take this one for dead.
-      communicator->membership_.local.publish(ShrinkState{.stage = ShrinkState::Stage::over});
+      // Some ranks may have finished set-up. If they shrink, they must count this one, which may go on with others.
+      communicator->membership_.local.publish(ShrinkState{.stage = ShrinkState::Stage::gone_on});
       communicator->membership_.failure.report(current_error());
     }
     exchange.withdraw(current_error());
@@ -73,29 +80,27 @@ std::unique_ptr<Communicator> Communicator::set_up(Exchange& exchange, const Set
 }
 
 std::unique_ptr<Communicator> Communicator::create(Exchange& exchange, const Settings& settings, std::string_view name,
-                                                   uint64_t unaccounted) {
-  std::unique_ptr<Communicator> communicator = set_up(exchange, settings, name, [&] {
+                                                   const Patience& patience) {
+  return set_up(exchange, settings, name, patience, [&] {
     if (settings.error) throw Error(*settings.error);
-    const Tuning tuning(settings.tune);
+    const std::string shared = shared_settings(settings);
     std::shared_ptr<Context> context = Context::of_this_thread();
-    require_agreement(exchange, describe_shared_settings(settings) + (tuning.empty() ? "" : ' ' + tuning.describe()));
+    require_agreement(exchange, shared);
     return assemble(std::move(context), exchange, settings, Layout::bytes_for);
   });
-  communicator->unaccounted_ = unaccounted;
-  return communicator;
 }
 
 std::unique_ptr<Communicator> Communicator::create_from(const Communicator& parent, std::span<const int> ranks,
                                                         Exchange& exchange, const Settings& settings,
                                                         std::string_view name) {
-  return set_up(exchange, settings, name,
+  return set_up(exchange, settings, name, Patience(settings),
                 [&] { return assemble_from(parent.membership_, ranks, exchange, Layout::bytes_for); });
 }
 
 Communicator::Communicator(Assembly assembly, const Layout& layout, Settings settings, std::string_view name)
     : settings_(std::move(settings)),
       name_(name),
-      membership_(std::move(assembly), layout.membership, settings_.idle),
+      membership_(std::move(assembly), layout.membership, settings_),
       log_(settings_.log, rank()),
       topology_(topology_of(roster())),
       policy_(settings_),
@@ -138,6 +143,7 @@ void Communicator::hear(const NoteHeader& header, std::string_view text) {
 
 void Communicator::tick() {
   if (tracer_) tracer_->flush();
+  if (const std::scoped_lock lock(lineage_mutex_); lineage_.lobby) lineage_.lobby->serve();
   Gpu* const gpu = gpu_.gpu();
   if (gpu == nullptr) return;
   if (!membership_.failure.is_set()) gpu->inspect(true);
@@ -175,6 +181,35 @@ void Communicator::greet() const {
 void Communicator::abort(std::string_view reason) const {
   membership_.throw_if_inherited();
   membership_.abort(reason);
+}
+
+void Communicator::continue_lineage(Lineage lineage) {
+  if (!lineage.lobby) return;
+  lineage.lobby->name_hosts(roster(), settings_);
+  {
+    const std::scoped_lock lock(lineage_mutex_);
+    lineage_ = std::move(lineage);
+  }
+  membership_.context->monitor.start_ticks(*this);
+}
+
+void Communicator::end_lineage() {
+  const std::scoped_lock lock(lineage_mutex_);
+  lineage_.lobby.reset();
+}
+
+unisono_id Communicator::id_for_newcomers() const {
+  membership_.throw_if_inherited();
+  const std::scoped_lock lock(lineage_mutex_);
+  if (!lineage_.lobby) fail(UNISONO_INVALID_ARGUMENT, "{} is not joinable, or has shrunk or grown", roster().quoted_name);
+  return Reader(bytes_of(lineage_.lobby->invitation())).take<unisono_id>();
+}
+
+void Communicator::require_no_successor() const {
+  membership_.throw_if_inherited();
+  if (size() > kMostRanksToShrink) fail(UNISONO_UNSUPPORTED, "at most {} ranks can shrink or grow", kMostRanksToShrink);
+  if (membership_.local.own().has_shrink_state)
+    fail(UNISONO_INVALID_ARGUMENT, "a communicator can shrink only once, or else grow once. Use the one that took its place.");
 }
 
 void Communicator::end_for_shrinking() {

@@ -4,6 +4,7 @@
 
 #include "comm/gpu_dispatch.h"
 #include "engine/request.h"
+#include "growth/lineage.h"
 
 namespace unisono::impl {
 
@@ -13,7 +14,7 @@ class Communicator final : private Endpoint {
  public:
   // Both are collective, and a failure on any rank is thrown on all. The second is for the listed ranks of `parent`.
   static std::unique_ptr<Communicator> create(Exchange& exchange, const Settings& settings, std::string_view name,
-                                              uint64_t unaccounted = 0);
+                                              const Patience& patience);
   static std::unique_ptr<Communicator> create_from(const Communicator& parent, std::span<const int> ranks,
                                                    Exchange& exchange, const Settings& settings, std::string_view name);
   Communicator(const Communicator&) = delete;
@@ -31,11 +32,16 @@ class Communicator final : private Endpoint {
 
   [[nodiscard]] Settings settings_for_offspring(Seconds timeout) const;
   [[nodiscard]] uint64_t finished_calls() const { return scheduler_.finished_collectives(); }
-  // Ranks that earlier shrinking left out without proof that they are gone.
-  [[nodiscard]] uint64_t unaccounted() const { return unaccounted_; }
   // How many subsets this rank's threads are making.
   std::atomic<int>& subsets_under_way() { return subsets_under_way_; }
 
+  [[nodiscard]] const Lineage& lineage() const { return lineage_; }
+  void continue_lineage(Lineage lineage);
+  void end_lineage();
+  // What newcomers need in order to find the job. Any thread may ask.
+  [[nodiscard]] unisono_id id_for_newcomers() const;
+  // Throws unless it may shrink or grow.
+  void require_no_successor() const;
   void end_for_shrinking();
   [[nodiscard]] uint64_t counter(unisono_counter which);
 
@@ -62,7 +68,7 @@ class Communicator final : private Endpoint {
 
   Communicator(Assembly assembly, const Layout& layout, Settings settings, std::string_view name);
   static std::unique_ptr<Communicator> set_up(Exchange& exchange, const Settings& settings, std::string_view name,
-                                              const std::function<Assembly()>& assemble);
+                                              const Patience& patience, const std::function<Assembly()>& assemble);
   void greet() const;
   Path* prepare(Call& call, Route& chosen);
   void add(Call& call, Path* path, const Route& chosen, Request& request);
@@ -77,8 +83,9 @@ class Communicator final : private Endpoint {
 
   Settings settings_;
   std::string name_;
-  uint64_t unaccounted_ = 0;
   std::atomic<int> subsets_under_way_ = 0;
+  mutable std::mutex lineage_mutex_;  // For changing it, and for other threads.
+  Lineage lineage_;
   Membership membership_;
   Log log_;
   Topology topology_;
@@ -93,6 +100,9 @@ class Communicator final : private Endpoint {
   LatestRoute latest_;
   std::shared_ptr<Request> staged_ahead_;  // The host's half of the latest call that was staged ahead.
 };
+
+// What all ranks must agree on, in one spelling.
+std::string shared_settings(const Settings& settings);
 
 // Whether the call is for the GPU, by its options and its buffers.
 [[gnu::always_inline]] inline bool wants_gpu(const Call& call) {

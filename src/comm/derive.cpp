@@ -16,7 +16,15 @@ void validate_ranks(std::span<const int> ranks, int size) {
   }
 }
 
-// The call under whose name the steps run.
+std::unique_ptr<Communicator> make(Communicator& parent, std::span<const int> ranks, const Call& whole,
+                                   const Offspring& offspring, Request::OnStall on_stall = {}) {
+  ParentExchange exchange(parent, ranks, whole, std::move(on_stall));
+  return Communicator::create_from(parent, ranks, exchange, parent.settings_for_offspring(offspring.timeout),
+                                   offspring.name);
+}
+
+}  // namespace
+
 Call users_call(Collective collective, const Offspring& offspring) {
   Call call({.collective = collective});
   call.signature.collective = collective;
@@ -31,15 +39,6 @@ void run_step(Communicator& parent, const Call& whole, const Arguments& argument
   step.whole = &whole;
   parent.run(step);
 }
-
-std::unique_ptr<Communicator> make(Communicator& parent, std::span<const int> ranks, const Call& whole,
-                                   const Offspring& offspring, Request::OnStall on_stall = {}) {
-  ParentExchange exchange(parent, ranks, whole, std::move(on_stall));
-  return Communicator::create_from(parent, ranks, exchange, parent.settings_for_offspring(offspring.timeout),
-                                   offspring.name);
-}
-
-}  // namespace
 
 std::unique_ptr<Communicator> make_subset(Communicator& parent, std::span<const int> ranks,
                                           const Offspring& offspring) {

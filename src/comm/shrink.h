@@ -4,12 +4,7 @@
 
 namespace unisono::impl {
 
-struct Survivors {
-  std::unique_ptr<Communicator> communicator;
-  uint64_t finished_by_all;
-};
-
 // Ends `old`, and makes a communicator of the ranks that do the same.
-Survivors shrink(Communicator& old, Seconds patience, const Offspring& offspring);
+Successor shrink(Communicator& old, Seconds patience, const Offspring& offspring);
 
 }  // namespace unisono::impl

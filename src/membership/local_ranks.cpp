@@ -12,6 +12,7 @@ PeerStatus LocalRanks::status(int local_rank) const {
   const RareState& rare = rare_[local_rank];
   PeerStatus status;
   if (liveness_.is_silent(entry_of(local_rank))) status.presence = Presence::stopped;
+  // Before its state is read, so that the state of a rank that is gone is its last.
   if (state.has_left) status.presence = Presence::left;
   if (is_dead(local_rank)) status.presence = Presence::dead;
   status.calls = state.history.recent();
@@ -22,6 +23,9 @@ PeerStatus LocalRanks::status(int local_rank) const {
 
 void LocalRanks::publish(const ShrinkState& state) const {
   Published<ShrinkState>& place = rare_[roster_.local_rank].shrink;
+  // A rank that dies in the middle of a store leaves its last state unknown, so there are no needless ones.
+  if (const std::optional<ShrinkState> shown = place.load(place.version()); shown && bytes_of(*shown) == bytes_of(state))
+    return;
   place.store(place.version() + 1, state);
   own_.has_shrink_state = true;
 }

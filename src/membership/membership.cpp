@@ -22,13 +22,13 @@ struct Membership::Layout {
 
 size_t Membership::bytes_for(int local_ranks) { return Layout(0, local_ranks).end; }
 
-Membership::Membership(Assembly assembly, size_t offset, IdleHook idle_hook)
-    : Membership(std::move(assembly), Layout(offset, assembly.roster.local_size()), idle_hook) {
+Membership::Membership(Assembly assembly, size_t offset, const Settings& settings)
+    : Membership(std::move(assembly), Layout(offset, assembly.roster.local_size()), settings) {
 }  // NOLINT(bugprone-use-after-move): nothing is moved yet.
 
-Membership::Membership(Assembly&& assembly, const Layout& layout, IdleHook idle_hook)
+Membership::Membership(Assembly&& assembly, const Layout& layout, const Settings& settings)
     : Assembly(std::move(assembly)),
-      idle(idle_hook),
+      idle(settings.idle),
       doorbells(memory->base() + layout.doorbells, roster.local_size(),
                 [this](int local_rank) { wake_progress_thread(local_rank); }),
       failure(*reinterpret_cast<std::atomic<int>*>(memory->base() + layout.first_failure),
@@ -36,13 +36,19 @@ Membership::Membership(Assembly&& assembly, const Layout& layout, IdleHook idle_
               [this] { spread_failure(); }),
       local(reinterpret_cast<LocalRanks::State*>(memory->base() + layout.states),
             reinterpret_cast<LocalRanks::RareState*>(memory->base() + layout.rare_states), roster, *liveness),
-      remote(network != nullptr ? std::make_unique<RemoteRanks>(*this, local, failure) : nullptr) {}
+      remote(network != nullptr ? std::make_unique<RemoteRanks>(*this, local, failure, settings) : nullptr) {}
 
 // Where the socket is full, the other's monitor thread makes up for the lost word.
 void Membership::wake_progress_thread(int local_rank) const {
   const int rank = roster.local_ranks[local_rank];
   if (roster.is_in_this_process(rank)) return context->progress.nudge(roster.endpoints[rank]);
   if (!context->progress.wake(local.wake_name(local_rank), roster.endpoints[rank])) local.alert(local_rank);
+}
+
+std::vector<int> Membership::neighbours() const {
+  std::vector<int> ranks = remote ? remote->watched() : std::vector<int>();
+  std::ranges::remove_copy(roster.local_ranks, std::back_inserter(ranks), roster.rank);
+  return ranks;
 }
 
 void Membership::ring() const {

@@ -13,7 +13,7 @@ class Membership : public Assembly {
 
   static size_t bytes_for(int local_ranks);
   // Its part of the assembly's memory begins at `offset`.
-  Membership(Assembly assembly, size_t offset, IdleHook idle_hook);
+  Membership(Assembly assembly, size_t offset, const Settings& settings);
 
   // What is known now. For a rank on another host, a later call may know more.
   [[nodiscard]] PeerStatus status(int rank, Seconds longest_age = 100ms) const {
@@ -22,6 +22,9 @@ class Membership : public Assembly {
   }
   // Questions to all ranks go only to so many, since each on another host costs a connection.
   [[nodiscard]] bool is_surveyed(int rank) const { return rank < 64 || roster.local_rank_of(rank) >= 0; }
+
+  // The ranks whose end this one learns of without asking.
+  [[nodiscard]] std::vector<int> neighbours() const;
 
   // A forked child has the communicator's objects, but neither its threads nor its shared memory.
   [[nodiscard]] bool is_inherited() const { return process_ != creator_; }
@@ -49,7 +52,7 @@ class Membership : public Assembly {
 
  private:
   struct Layout;
-  Membership(Assembly&& assembly, const Layout& layout, IdleHook idle_hook);
+  Membership(Assembly&& assembly, const Layout& layout, const Settings& settings);
 
   void wake_progress_thread(int local_rank) const;
   void ring_all() const;

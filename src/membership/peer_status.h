@@ -1,35 +1,13 @@
 // What one rank can learn about another, through shared memory or in a note over the network.
 #pragma once
 
-#include <bitset>
 #include <optional>
 
 #include "base/error.h"
 #include "membership/call_history.h"
+#include "membership/shrink_state.h"
 
 namespace unisono::impl {
-
-inline constexpr int kMostRanksToShrink = 1024;
-using RankSet = std::bitset<kMostRanksToShrink>;
-
-// What a rank shows the others while the communicator shrinks.
-struct ShrinkState {
-  enum class Stage : uint64_t { unaware, shrinking, over };
-
-  // A leader's call to set up the new communicator.
-  struct Proposal {
-    uint64_t serial = 0;  // Zero: there is none.
-    uint64_t finished_by_all = 0;
-    uint64_t unaccounted = 0;
-    RankSet members;
-    unisono_id id{};
-  };
-
-  Stage stage = Stage::unaware;
-  uint64_t calls_finished = 0;
-  RankSet gone_for_good;
-  Proposal proposal;
-};
 
 // The subset that a rank is waiting to make.
 struct SubsetCall {
@@ -39,7 +17,7 @@ struct SubsetCall {
   RankSet members;                 // Those that it has room for.
 };
 
-// `dead` is certain. A rank that has `left` may live on.
+// A rank that has `left` may live on. Of one on another host, `dead` says that its connections have closed for good.
 enum class Presence : uint8_t { alive, left, dead, stopped, unreachable };
 
 struct PeerStatus {

@@ -6,15 +6,17 @@ namespace unisono::impl {
 namespace {
 
 constexpr Seconds kTimeToAnswer = 250ms;
+constexpr Seconds kSilenceToWarn = 10s;
 
 }  // namespace
 
-RemoteRanks::RemoteRanks(const Assembly& assembly, const LocalRanks& local, const FailureState& failure)
+RemoteRanks::RemoteRanks(const Assembly& assembly, const LocalRanks& local, const FailureState& failure, const Settings& settings)
     : roster_(assembly.roster),
       network_(*assembly.network),
-      transport_(assembly.transport),
       local_(local),
-      failure_(failure) {
+      failure_(failure),
+      log_(settings.log, roster_.rank),
+      host_timeout_(settings.host_timeout) {
   for (int distance = 1; distance < roster_.size(); distance *= 2) {
     const int ahead = (roster_.rank + distance) % roster_.size();
     const int behind = (roster_.rank + roster_.size() - distance) % roster_.size();
@@ -42,7 +44,7 @@ bool RemoteRanks::connect(const Patience& patience, const Stopwatch& stopwatch, 
   const Stopwatch this_try;
   for (const int rank : watched_) {
     for (Network::Reach reach; !(reach = network_.reach(*peer_of(rank))).is_connected;) {
-      if (reach.state == Peer::State::dead || reach.state == Peer::State::reset) throw roster_.death_of(rank);
+      if (reach.state == Peer::State::closed) throw roster_.death_of(rank);
       failure_.throw_if_set();
       if (const std::optional<Error> obstacle = network_.obstacle()) throw Error(*obstacle);
       const bool is_refused = reach.state == Peer::State::left;
@@ -84,8 +86,25 @@ void RemoteRanks::note_loss(int rank, Known& known) const {
   const Peer::State state = network_.state_of(*peer_of(rank));
   if (state == Peer::State::open || (known.status && known.status->is_gone())) return;
   known = {.status =
-               std::make_unique<PeerStatus>(PeerStatus{state == Peer::State::dead ? Presence::dead : Presence::left})};
+               std::make_unique<PeerStatus>(PeerStatus{state == Peer::State::closed ? Presence::dead : Presence::left})};
   if (state != Peer::State::left) failure_.report(roster_.death_of(rank));
+}
+
+// Without a time for hosts of its own, it is left to the calls' timeouts.
+void RemoteRanks::note_silence(int rank) const {
+  const Seconds silence = network_.reach(*peer_of(rank)).unreachable_for;
+  bool& is_named = roster_.member(rank).is_named_unreachable;
+  const auto story = [&] {
+    return fmt::format("{} has been unreachable for {:.3g} s: a link is cut, or its host is down",
+                       roster_.describe(rank), silence.count());
+  };
+  if (host_timeout_ && silence >= *host_timeout_) {
+    failure_.report({UNISONO_RANK_LOST, story() + "\nIf such gaps are normal, raise UNISONO_HOST_TIMEOUT."});
+  } else if (silence >= kSilenceToWarn && !std::exchange(is_named, true)) {
+    log_.warn("{}", story());
+  } else if (silence == 0s && std::exchange(is_named, false)) {
+    log_.warn("{} can be reached again", roster_.describe(rank));
+  }
 }
 
 PeerStatus RemoteRanks::status(int rank, Seconds longest_age) {
@@ -130,7 +149,10 @@ bool RemoteRanks::hear(const NoteHeader& header, std::string_view text) {
 
 void RemoteRanks::inspect() {
   const std::scoped_lock lock(mutex_);
-  for (auto& [rank, known] : in_touch_) note_loss(rank, known);
+  for (auto& [rank, known] : in_touch_) {
+    note_loss(rank, known);
+    if (!failure_.is_set() && !(known.status && known.status->is_gone())) note_silence(rank);
+  }
   if (!failure_.is_set() || std::exchange(has_passed_failure_on_, true)) return;
   std::this_thread::yield();  // To the caller that has just been woken, if it shares this core.
   const std::string statement = own_statement();

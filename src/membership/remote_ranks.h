@@ -14,7 +14,7 @@ namespace unisono::impl {
 // it be sure to hear the goodbye, so only their processes' ends count as deaths.
 class RemoteRanks {
  public:
-  RemoteRanks(const Assembly& assembly, const LocalRanks& local, const FailureState& failure);
+  RemoteRanks(const Assembly& assembly, const LocalRanks& local, const FailureState& failure, const Settings& settings);
   RemoteRanks(const RemoteRanks&) = delete;
   RemoteRanks& operator=(const RemoteRanks&) = delete;
   ~RemoteRanks();
@@ -26,10 +26,11 @@ class RemoteRanks {
   // What is known now. It asks again if that is older than `longest_age`, so a later call may know more.
   PeerStatus status(int rank, Seconds longest_age);
   [[nodiscard]] bool awaits_answer(int rank) const;
+  [[nodiscard]] const std::vector<int>& watched() const { return watched_; }
 
   // Returns whether there was news.
   bool hear(const NoteHeader& header, std::string_view text);
-  // Reports deaths, and passes a failure on.
+  // Reports deaths and lost hosts, and passes a failure on.
   void inspect();
   void say_goodbye();
 
@@ -45,12 +46,14 @@ class RemoteRanks {
   void send(int rank, NoteHeader::Kind kind, std::string_view text) const;
   [[nodiscard]] std::string own_statement() const;
   void note_loss(int rank, Known& known) const;
+  void note_silence(int rank) const;
 
   const Roster& roster_;
   Network& network_;
-  NetworkTransport transport_;
   const LocalRanks& local_;
   const FailureState& failure_;
+  Log log_;
+  std::optional<Seconds> host_timeout_;
   std::vector<int> watched_;
 
   mutable std::mutex mutex_;

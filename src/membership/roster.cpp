@@ -26,6 +26,10 @@ std::string Roster::whereabouts(int other) const {
 std::string Roster::name_call(uint64_t number) const { return fmt::format("call {} on {}", number, quoted_name); }
 
 Error Roster::death_of(int other) const {
+  if (quorum == Quorum::strict && local_rank_of(other) < 0) {
+    return {UNISONO_RANK_LOST, fmt::format("{} is lost to {}: its connections have closed, and cannot be reopened",
+                                           describe(other), quoted_name)};
+  }
   return {UNISONO_RANK_LOST, fmt::format("{} died, or exited without destroying {}", describe(other), quoted_name)};
 }
 

@@ -3,6 +3,7 @@
 #include <memory>
 #include <vector>
 
+#include "base/settings.h"
 #include "base/text.h"
 #include "os/cpus.h"
 #include "runtime/peer.h"
@@ -29,6 +30,7 @@ struct MemberCard {
 struct Member : MemberCard {
   int liveness_entry = -1;     // If it is on this host.
   std::shared_ptr<Peer> peer;  // If it is on another.
+  mutable bool is_named_unreachable = false;  // For the monitor thread, which warns once for all communicators.
 };
 
 // Who is in a communicator, and where. A "host" is a set of ranks that really share memory.
@@ -40,6 +42,7 @@ struct Roster {
   std::vector<EndpointId> endpoints;
   std::vector<int> host_of;      // For each rank, the lowest rank of its host.
   std::vector<int> local_ranks;  // The ranks of this host, this one included, ascending.
+  Quorum quorum = Quorum::closed;
   bool crowded = false;          // This machine has more ranks than cores for them.
 
   [[nodiscard]] int size() const { return int(members.size()); }
