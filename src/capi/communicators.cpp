@@ -27,11 +27,7 @@ std::unique_ptr<Exchange> bootstrap(const unisono_comm_options& options, const E
   try {
     if (options.id != nullptr) return bootstrap_by_id(*options.id, options.rank, options.rank_count, settings);
     if (ways_to_meet(options) == 0) return bootstrap_by_environment(environment, settings);
-    std::unique_ptr<Exchange> exchange = bootstrap_by_callbacks(options, Patience(settings));
-    // A store would send every round to every rank. So many ranks are on several hosts, and can meet there instead.
-    if (options.all_gather != nullptr || options.rank_count <= kMostLocalRanks) return exchange;
-    const std::string own = options.rank == 0 ? pack(create_id(UNISONO_ANY_HOST, settings)) : "";
-    return bootstrap_by_id(Reader(exchange->share(own)).take<unisono_id>(), options.rank, options.rank_count, settings);
+    return bootstrap_by_callbacks(options, settings);
   } catch (const Error&) {
     if (settings.error) throw Error(*settings.error);  // The likely cause.
     throw;

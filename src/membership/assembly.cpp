@@ -24,6 +24,7 @@ struct TableEntry {
 struct FirstIntroduction : Introduction {
   MemberCard card;
   std::array<TableEntry, 4> tables;  // Of liveness, that its process is in.
+  CpuQuota quota;
   CpuSet cpus;
 };
 
@@ -44,13 +45,15 @@ bool is_crowded(const Introductions& all, const FirstIntroduction& mine) {
   CpuSet cpus;
   size_t ranks = 0;
   size_t confined_with_me = 0;
+  double on_my_quota = 0;
   for (const FirstIntroduction& other : all) {
     if (other.card.machine != mine.card.machine) continue;
     cpus |= other.cpus;
     ++ranks;
     if ((other.cpus & ~mine.cpus).none()) ++confined_with_me;
+    if (mine.quota.group != 0 && other.quota.group == mine.quota.group) ++on_my_quota;
   }
-  return ranks > cpus.count() || confined_with_me > mine.cpus.count();
+  return ranks > cpus.count() || confined_with_me > mine.cpus.count() || on_my_quota > mine.quota.cores;
 }
 
 // The ranks that may be able to share memory with this one. Only delivering it proves that they can.
@@ -91,13 +94,26 @@ class Handout {
     files_[0] = create_shared_file(bytes_);
     if (with_table_) files_[1] = create_shared_file(LivenessTable::bytes_for(ranks_));
   }
-  [[nodiscard]] bool deliver(const DescriptorBox::Label& box) const {
-    return std::ranges::all_of(files_,
-                               [&](const Descriptor& file) { return !file || DescriptorBox::deliver(box, file); });
-  }
-  void take(DescriptorBox& box) {
-    files_[0] = box.take();
-    if (with_table_) files_[1] = box.take();
+
+  // The lowest rank lists where it goes. A rank without a box is in its process.
+  void address_to(int rank, std::optional<DescriptorBox::Label> box) { waiting_.emplace_back(rank, box); }
+
+  // Collective. Returns, for each rank, the one that it got memory from, or else itself. It takes several rounds if
+  // the system allows too few descriptors to be on their way at once.
+  std::vector<int> distribute(Exchange& exchange, DescriptorBox* box) {
+    std::vector<int> senders(exchange.size());
+    std::iota(senders.begin(), senders.end(), 0);
+    for (bool is_over = false; !is_over;) {
+      const std::vector<std::string> reports = exchange.all_gather(deliver_some());
+      is_over = true;
+      for (int sender = 0; sender < exchange.size(); ++sender) {
+        Reader reader(reports[sender]);
+        is_over &= reader.take<uint8_t>() == 0;
+        while (!reader.rest().empty()) senders.at(reader.take<int>()) = sender;
+      }
+      if (box != nullptr && senders[exchange.rank()] != exchange.rank()) take(*std::exchange(box, nullptr));
+    }
+    return senders;
   }
 
   // Both are known by the endpoint of the lowest rank.
@@ -112,6 +128,29 @@ class Handout {
   }
 
  private:
+  // Returns whether more is to come, and the ranks that were reached.
+  std::string deliver_some() {
+    constexpr Seconds kLongestStall = 10s;
+    std::string reached;
+    while (!waiting_.empty()) {
+      const auto& [rank, box] = waiting_.back();
+      const std::optional<bool> is_delivered = box ? DescriptorBox::try_deliver(*box, files_.at(next_file_)) : true;
+      if (!is_delivered) break;
+      since_delivery_ = {};
+      if (*is_delivered && box && with_table_ && next_file_++ == 0) continue;
+      if (*is_delivered) reached += pack(rank);
+      next_file_ = 0;
+      waiting_.pop_back();
+    }
+    if (!waiting_.empty() && since_delivery_.elapsed() > kLongestStall) fail_system("hand out shared memory", EMFILE);
+    return pack(uint8_t{!waiting_.empty()}) + reached;
+  }
+
+  void take(DescriptorBox& box) {
+    files_[0] = box.take();
+    if (with_table_) files_[1] = box.take();
+  }
+
   [[nodiscard]] const Descriptor& file(size_t index) const {
     if (!files_[index]) fail(UNISONO_RANK_LOST, "the lowest rank of this host gave up during set-up");
     return files_[index];
@@ -122,6 +161,9 @@ class Handout {
   size_t bytes_;
   bool with_table_;
   std::array<Descriptor, 2> files_;
+  std::vector<std::pair<int, std::optional<DescriptorBox::Label>>> waiting_;
+  size_t next_file_ = 0;
+  Stopwatch since_delivery_;
 };
 
 void find_local_ranks(Roster& roster) {
@@ -150,20 +192,13 @@ std::map<int, int> share_memory(Assembly& assembly, Exchange& exchange, const In
   }
 
   Handout handout(*assembly.context, int(likely.size()), memory_size, table == 0);
-  std::string reached;
   if (roster.rank == leader) {
     handout.create();
     handout.map(assembly, all[leader].endpoint, entries[leader]);
-    for (const int other : std::span(likely).subspan(1)) {
-      if (is_beside_leader(other) || handout.deliver(all[other].box)) reached += pack(other);
-    }
+    for (const int other : std::span(likely).subspan(1))
+      handout.address_to(other, is_beside_leader(other) ? std::nullopt : std::optional(all[other].box));
   }
-  const std::vector<std::string> deliveries = exchange.all_gather(reached);
-  roster.host_of.resize(all.size());
-  std::iota(roster.host_of.begin(), roster.host_of.end(), 0);
-  for (int sender = 0; sender < std::ssize(all); ++sender) {
-    for (Reader reader(deliveries[sender]); !reader.rest().empty();) roster.host_of.at(reader.take<int>()) = sender;
-  }
+  roster.host_of = handout.distribute(exchange, is_beside_leader(roster.rank) ? nullptr : &box.value());
   find_local_ranks(roster);
 
   if (roster.host_of[roster.rank] != leader) {
@@ -172,7 +207,6 @@ std::map<int, int> share_memory(Assembly& assembly, Exchange& exchange, const In
     own.map(assembly, all[roster.rank].endpoint, 0);
     return {{roster.rank, 0}};
   }
-  if (!is_beside_leader(roster.rank)) handout.take(*box);
   handout.map(assembly, all[leader].endpoint, entries[roster.rank]);
   return entries;
 }
@@ -196,6 +230,7 @@ Assembly assemble(std::shared_ptr<Context> context, Exchange& exchange, const Se
   FirstIntroduction mine{};
   mine.endpoint = random_word();
   if (box) mine.box = box->label();
+  mine.quota = cpu_quota();
   mine.cpus = usable_cpus();
   mine.card = {machine_identity(), network_identity(),         process_identity(),
                getpid(),           FixedText<64>(host_name()), locate_cpus(mine.cpus)};
@@ -247,11 +282,10 @@ Assembly assemble_from(const Assembly& parent, std::span<const int> ranks, Excha
   const std::vector<Introduction> all = exchange.all_gather_values(mine);
   for (const Introduction& other : all) roster.endpoints.push_back(other.endpoint);
   for (const int other : roster.local_ranks) {
-    // A rank that cannot be reached has died, which the next round shows.
-    if (roster.rank == leader && !roster.is_in_this_process(other)) std::ignore = handout.deliver(all[other].box);
+    if (roster.rank == leader && !roster.is_in_this_process(other)) handout.address_to(other, all[other].box);
   }
-  exchange.all_gather({});
-  if (box) handout.take(*box);
+  // A rank that cannot be reached has died, which the round shows.
+  handout.distribute(exchange, box ? &*box : nullptr);
   handout.map(assembly, all[leader].endpoint, 0);
   return assembly;
 }

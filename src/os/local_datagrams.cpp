@@ -45,6 +45,12 @@ struct DescriptorDatagram {
 DescriptorBox::DescriptorBox() : label_{random_word(), random_word()}, socket_(bind_datagram_socket(label_.name)) {}
 
 bool DescriptorBox::deliver(const Label& label, const Descriptor& content) {
+  const std::optional<bool> is_delivered = try_deliver(label, content);
+  if (!is_delivered) fail_system("hand out shared memory", EMFILE);
+  return *is_delivered;
+}
+
+std::optional<bool> DescriptorBox::try_deliver(const Label& label, const Descriptor& content) {
   // A socket for each, because unread datagrams count against their sender's buffer.
   const Descriptor sender = open_datagram_socket();
   const Address address = address_named(label.name);
@@ -59,9 +65,7 @@ bool DescriptorBox::deliver(const Label& label, const Descriptor& content) {
   const int number = content.get();
   std::memcpy(CMSG_DATA(header), &number, sizeof number);
   if (sendmsg(sender.get(), &datagram.message, MSG_NOSIGNAL) >= 0) return true;
-  // Descriptors on their way count against the same limit as open ones.
-  if (errno == ETOOMANYREFS) fail_system("hand out shared memory", EMFILE);
-  return false;
+  return errno == ETOOMANYREFS ? std::nullopt : std::optional(false);
 }
 
 Descriptor DescriptorBox::take() {

@@ -20,6 +20,8 @@ class DescriptorBox {
 
   // False if the box cannot be reached from here.
   static bool deliver(const Label& label, const Descriptor& content);
+  // Nothing if it must be tried again later: a user may have no more descriptors on their way than `ulimit -n` shows.
+  static std::optional<bool> try_deliver(const Label& label, const Descriptor& content);
   // In the order of delivery.
   Descriptor take();
 
