@@ -200,9 +200,10 @@ UNISONO_API unisono_status unisono_comm_subset(unisono_comm* comm, const int* ra
 UNISONO_API unisono_status unisono_comm_abort(unisono_comm* comm, const char* reason);
 
 /* Ends `comm`, which has usually failed already, and makes a communicator of the ranks that call this, in their old
- * order. They must be a majority of the ranks of `comm` that are not known to be dead, or half with the lowest. It waits 5 seconds for a rank that does
- * not respond, and `patience` seconds (0: the communicator's timeout) for one that is alive. `finished_by_all`, which
- * may be NULL, gets the least unisono_comm_finished_calls(comm) of the survivors. `comm` must still be destroyed. */
+ * order. They must be a majority of the ranks of `comm` that are not known to be dead, or half with the lowest. It
+ * waits 5 seconds for a rank that does not respond, and `patience` seconds (0: the communicator's timeout) for one that
+ * is alive. `finished_by_all`, which may be NULL, gets the least unisono_comm_finished_calls(comm) of the survivors.
+ * `comm` must still be destroyed. */
 UNISONO_API unisono_status unisono_comm_shrink(unisono_comm* comm, double patience, const unisono_comm_options* options,
                                                unisono_comm** survivors, uint64_t* finished_by_all);
 
@@ -213,7 +214,8 @@ UNISONO_API unisono_status unisono_comm_shrink(unisono_comm* comm, double patien
  * `rank` is the number of the lost rank that it replaces: it takes that one's place in the order. With
  * UNISONO_ANY_RANK, or a number that is in use, it follows the members. `finished_by_all` may be NULL.
  *
- * With UNISONO_JOIN=1, unisono_comm_create does this for a joinable communicator, with the rank that it would have had. */
+ * With UNISONO_JOIN=1, unisono_comm_create does this for a joinable communicator, with the rank that it would have had.
+ */
 UNISONO_API unisono_status unisono_comm_join(const unisono_comm_options* options, int rank, unisono_comm** comm,
                                              uint64_t* finished_by_all);
 
@@ -223,10 +225,10 @@ UNISONO_API unisono_status unisono_comm_id(const unisono_comm* comm, unisono_id*
 /* Collective. How many newcomers wait; the same on all ranks. It costs one short all_reduce. */
 UNISONO_API unisono_status unisono_comm_newcomers(unisono_comm* comm, int* count);
 
-/* Collective. Admits the newcomers that wait, up to `most_ranks` in all (0: no limit). `*grown` gets NULL if none waits,
- * which costs one short all_reduce, or if one of them fails on the way; `comm` then goes on. Otherwise `*grown` takes
- * its place, and `comm` can neither shrink nor grow again, and must still be destroyed. `finished_by_all`, which may be
- * NULL, gets unisono_comm_finished_calls(comm) before this call, as does that of the newcomers. */
+/* Collective. Admits the newcomers that wait, up to `most_ranks` in all (0: no limit). `*grown` gets NULL if none
+ * waits, which costs one short all_reduce, or if one of them fails on the way; `comm` then goes on. Otherwise `*grown`
+ * takes its place, and `comm` can neither shrink nor grow again, and must still be destroyed. `finished_by_all`, which
+ * may be NULL, gets unisono_comm_finished_calls(comm) before this call, as does that of the newcomers. */
 UNISONO_API unisono_status unisono_comm_grow(unisono_comm* comm, int most_ranks, const unisono_comm_options* options,
                                              unisono_comm** grown, uint64_t* finished_by_all);
 

@@ -153,9 +153,8 @@ void bind_communicators(nb::module_& module) {
       .def("id", [](const Handle& self) { return bytes_of(self.open()->handle.id()); });
   module.def("create", create, arg().none(), arg(), arg(), arg(), arg(), arg(), arg().none(), arg().none());
   module.def("join", join, arg().none(), arg(), arg(), arg(), arg().none());
-  module.def("create_id", [](bool any_host) {
-    return bytes_of(create_id(any_host ? Reach::any_host : Reach::this_host));
-  });
+  module.def("create_id",
+             [](bool any_host) { return bytes_of(create_id(any_host ? Reach::any_host : Reach::this_host)); });
 }
 
 void bind_calls(nb::module_& module) {

@@ -5,7 +5,8 @@ world.all_reduce(gradients)
 """
 
 from unisono._arrays import Array, Blocks, Stream, TypeName, View
-from unisono._calls import reduce_local
+from unisono._call import Receipt
+from unisono._calls import ANY_SOURCE, reduce_local
 from unisono._communicator import Communicator, Store, create_id, init, join
 from unisono._core import VERSION
 from unisono._errors import (
@@ -26,6 +27,7 @@ from unisono._parts import Accumulator
 __version__ = VERSION
 
 __all__ = [
+    "ANY_SOURCE",
     "AbortedError",
     "Accumulator",
     "ArgumentError",
@@ -37,6 +39,7 @@ __all__ = [
     "Op",
     "Operator",
     "RankLostError",
+    "Receipt",
     "Request",
     "SettingError",
     "Store",

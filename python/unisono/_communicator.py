@@ -6,6 +6,7 @@ from typing import Protocol
 from unisono import _core
 from unisono._calls import Timeout, seconds
 from unisono._errors import ArgumentError, Error
+from unisono._objects import ObjectCalls
 from unisono._parts import PartsCalls
 
 _COUNTERS = (
@@ -35,7 +36,7 @@ def _close_quietly(handle: _core.Handle) -> None:
         handle.close()
 
 
-class Communicator(PartsCalls):
+class Communicator(ObjectCalls, PartsCalls):
     """One rank's end of a communicator. `init` makes one. It closes when it is collected, and at exit."""
 
     def __init__(self, handle: _core.Handle) -> None:

@@ -57,9 +57,19 @@ class Request:
     def test(self) -> bool: ...
 
 def create(
-    name: str | None, timeout: float, mixed_placement: bool, joinable: bool, rank: int, size: int, id: bytes | None, store: object, /
+    name: str | None,
+    timeout: float,
+    mixed_placement: bool,
+    joinable: bool,
+    rank: int,
+    size: int,
+    id: bytes | None,
+    store: object,
+    /,
 ) -> Handle: ...
-def join(name: str | None, timeout: float, mixed_placement: bool, rank: int, id: bytes | None, /) -> tuple[Handle, int]: ...
+def join(
+    name: str | None, timeout: float, mixed_placement: bool, rank: int, id: bytes | None, /
+) -> tuple[Handle, int]: ...
 def create_id(any_host: bool, /) -> bytes: ...
 def call(
     kind: int,

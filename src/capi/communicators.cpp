@@ -65,7 +65,8 @@ std::unique_ptr<Communicator> create_first(Exchange& exchange, const Settings& s
 Successor join_as(int rank, const unisono_comm_options& options, Settings settings) {
   if (settings.error) throw Error(*settings.error);
   if (rank < UNISONO_ANY_RANK || rank >= kMostRanks)
-    fail(UNISONO_INVALID_ARGUMENT, "the rank is {}, but must be from 0 to {}, or UNISONO_ANY_RANK", rank, kMostRanks - 1);
+    fail(UNISONO_INVALID_ARGUMENT, "the rank is {}, but must be from 0 to {}, or UNISONO_ANY_RANK", rank,
+         kMostRanks - 1);
   settings.joinable = true;
   std::optional<Entrance> entrance = entrance_for(options, settings);
   if (!entrance) fail(UNISONO_INVALID_ARGUMENT, "joining a running job needs its id, or UNISONO_ADDRESS");

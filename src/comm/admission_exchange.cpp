@@ -21,7 +21,8 @@ AdmissionExchange::AdmissionExchange(const Communicator& members, Exchange& amon
 std::optional<std::string> AdmissionExchange::hear(Applicant& applicant) const {
   const Patience patience(members_.settings());
   // Pings do not buy a newcomer time without end.
-  for (const Stopwatch stopwatch; stopwatch.elapsed() < 2 * kTimeForNewcomer; patience.pause(applicant.stream.interest())) {
+  for (const Stopwatch stopwatch; stopwatch.elapsed() < 2 * kTimeForNewcomer;
+       patience.pause(applicant.stream.interest())) {
     members_.membership().failure.throw_if_set();
     applicant.stream.flush();
     while (const std::optional<std::string> note = applicant.stream.receive()) {
@@ -56,7 +57,8 @@ std::vector<std::string> AdmissionExchange::trade(std::string_view mine) {
         messages.at(speaker) = reader.take(size_t(length));
         continue;
       }
-      const Error loss(UNISONO_RANK_LOST, fmt::format("the newcomer that was to be rank {} has gone, or is silent", speaker));
+      const Error loss(UNISONO_RANK_LOST,
+                       fmt::format("the newcomer that was to be rank {} has gone, or is silent", speaker));
       tell_guests(pack_failed_round(loss));
       throw Error(loss);
     }

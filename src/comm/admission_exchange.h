@@ -15,7 +15,8 @@ class AdmissionExchange final : public Exchange {
     int rank;
   };
 
-  AdmissionExchange(const Communicator& members, Exchange& among_members, std::vector<Guest> guests, int rank, int size);
+  AdmissionExchange(const Communicator& members, Exchange& among_members, std::vector<Guest> guests, int rank,
+                    int size);
 
   [[nodiscard]] Secret secret() const override { return secret_; }
 

@@ -57,7 +57,8 @@ struct Communicator::Layout {
 };
 
 std::unique_ptr<Communicator> Communicator::set_up(Exchange& exchange, const Settings& settings, std::string_view name,
-                                                   const Patience& patience, const std::function<Assembly()>& assemble) {
+                                                   const Patience& patience,
+                                                   const std::function<Assembly()>& assemble) {
   std::unique_ptr<Communicator> communicator;
   try {
     Assembly assembly = assemble();
@@ -201,7 +202,8 @@ void Communicator::end_lineage() {
 unisono_id Communicator::id_for_newcomers() const {
   membership_.throw_if_inherited();
   const std::scoped_lock lock(lineage_mutex_);
-  if (!lineage_.lobby) fail(UNISONO_INVALID_ARGUMENT, "{} is not joinable, or has shrunk or grown", roster().quoted_name);
+  if (!lineage_.lobby)
+    fail(UNISONO_INVALID_ARGUMENT, "{} is not joinable, or has shrunk or grown", roster().quoted_name);
   return Reader(bytes_of(lineage_.lobby->invitation())).take<unisono_id>();
 }
 
@@ -209,7 +211,8 @@ void Communicator::require_no_successor() const {
   membership_.throw_if_inherited();
   if (size() > kMostRanksToShrink) fail(UNISONO_UNSUPPORTED, "at most {} ranks can shrink or grow", kMostRanksToShrink);
   if (membership_.local.own().has_shrink_state)
-    fail(UNISONO_INVALID_ARGUMENT, "a communicator can shrink only once, or else grow once. Use the one that took its place.");
+    fail(UNISONO_INVALID_ARGUMENT,
+         "a communicator can shrink only once, or else grow once. Use the one that took its place.");
 }
 
 void Communicator::end_for_shrinking() {

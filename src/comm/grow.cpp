@@ -17,7 +17,12 @@ Lobby& lobby_of(const Communicator& members) {
 
 Arguments sum_of(int32_t& count) {
   auto* const data = reinterpret_cast<std::byte*>(&count);
-  return {.collective = Collective::all_reduce, .in = data, .out = data, .count = 1, .type = UNISONO_INT32, .op = UNISONO_SUM};
+  return {.collective = Collective::all_reduce,
+          .in = data,
+          .out = data,
+          .count = 1,
+          .type = UNISONO_INT32,
+          .op = UNISONO_SUM};
 }
 
 // Who comes in. All members find the same.
@@ -30,7 +35,8 @@ struct Intake {
   }
 };
 
-Intake choose_newcomers(const Communicator& members, Exchange& among_members, int most_ranks, uint64_t finished_by_all) {
+Intake choose_newcomers(const Communicator& members, Exchange& among_members, int most_ranks,
+                        uint64_t finished_by_all) {
   const Lineage& lineage = members.lineage();
   std::vector<Applicant> own = lineage.lobby->take_waiting();
   std::string mine = pack(most_ranks);
@@ -63,9 +69,9 @@ Intake choose_newcomers(const Communicator& members, Exchange& among_members, in
   return intake;
 }
 
-// If the old communicator fails meanwhile, some members may have the new one and others not. Both sides then shrink what
-// they have, and count the other against them. Newcomers must not tip that balance, so they take part only after a last
-// round, which shows that all members have gone on.
+// If the old communicator fails meanwhile, some members may have the new one and others not. Both sides then shrink
+// what they have, and count the other against them. Newcomers must not tip that balance, so they take part only after a
+// last round, which shows that all members have gone on.
 std::unique_ptr<Communicator> admit(Communicator& members, Exchange& among_members, Intake intake,
                                     const Offspring& offspring) {
   const int job_rank = members.lineage().job_ranks[members.rank()];

@@ -17,7 +17,9 @@ class ExchangeThroughLobby final : public Exchange {
   [[nodiscard]] Secret secret() const override { return application_.entrance().secret; }
 
  private:
-  std::vector<std::string> trade(std::string_view mine) override { return unpack_round(application_.trade(mine), size()); }
+  std::vector<std::string> trade(std::string_view mine) override {
+    return unpack_round(application_.trade(mine), size());
+  }
 
   Application& application_;
 };

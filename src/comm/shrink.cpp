@@ -40,7 +40,10 @@ Recovery::Terms terms_for(const Communicator& old, Seconds patience) {
 class Shrinking final : private Recovery::Observer {
  public:
   Shrinking(Communicator& old, Seconds patience, const Offspring& offspring)
-      : old_(old), offspring_(offspring), grace_(std::min(kGrace, patience)), recovery_(terms_for(old, patience), *this) {}
+      : old_(old),
+        offspring_(offspring),
+        grace_(std::min(kGrace, patience)),
+        recovery_(terms_for(old, patience), *this) {}
   Shrinking(const Shrinking&) = delete;
   Shrinking& operator=(const Shrinking&) = delete;
 
@@ -112,8 +115,8 @@ std::optional<Successor> Shrinking::set_up(bool leads) {
   publish();
   if (!finished_by_all) return std::nullopt;
 
-  std::unique_ptr<Communicator> successor =
-      Communicator::create(*exchange, old_.settings_for_offspring(offspring_.timeout), offspring_.name, Patience(meeting));
+  std::unique_ptr<Communicator> successor = Communicator::create(
+      *exchange, old_.settings_for_offspring(offspring_.timeout), offspring_.name, Patience(meeting));
   successor->continue_lineage(old_.lineage().of(members));
   has_gone_on_ = true;
   return Successor{std::move(successor), *finished_by_all};

@@ -34,7 +34,8 @@ void Application::reach_lobby() {
   for (Stopwatch deserted;; patience_.pause({}, std::clamp<Seconds>(stopwatch_.elapsed() / 8, 1ms, 10ms))) {
     if (entrance_.refresh) entrance_.refresh(place_);
     std::vector<Address> addresses = place_.addresses;
-    if (!entrance_.is_local()) std::ranges::copy(entrance_.invitation.doorway.addresses(), std::back_inserter(addresses));
+    if (!entrance_.is_local())
+      std::ranges::copy(entrance_.invitation.doorway.addresses(), std::back_inserter(addresses));
     std::string listed;
     for (const Address& address : addresses) listed += address.to_string();
     if (std::exchange(dialed, listed) != listed) dialer.emplace(addresses, entrance_.secret, kNewcomersGreeting);
@@ -42,7 +43,8 @@ void Application::reach_lobby() {
       watch_time(place_.problem);
       continue;
     }
-    if (Socket socket = dialer->advance()) return void(stream_.emplace(std::move(socket), longest_round(kMostRanksToShrink)));
+    if (Socket socket = dialer->advance())
+      return void(stream_.emplace(std::move(socket), longest_round(kMostRanksToShrink)));
     // While the job sets up, its own server turns newcomers away, or seems to be another job's.
     if (!dialer->is_refused()) deserted = {};
     if (deserted.elapsed() >= kAbsenceOfEndedJob && dialer->is_turned_away())
@@ -95,7 +97,8 @@ Admission Application::await_admission() {
 std::string Application::trade(std::string_view mine) {
   stream_.value().send(pack(LobbyNote::contribution).append(mine));
   // Longer than the members wait for any other newcomer.
-  std::optional<std::string> round = await(LobbyNote::round, [&] { return since_heard_.elapsed() >= 4 * kTimeForNewcomer; });
+  std::optional<std::string> round =
+      await(LobbyNote::round, [&] { return since_heard_.elapsed() >= 4 * kTimeForNewcomer; });
   if (!round) fail(UNISONO_RANK_LOST, "the member that admits this newcomer failed, or stopped answering");
   return std::move(*round);
 }

@@ -11,8 +11,8 @@ class Lobby;
 
 // What a communicator hands on when it shrinks or grows. Only a job that can be joined has any.
 //
-// Ranks close up when one is lost, but each keeps its job rank: the number that it began with. They are ordered by it, so
-// once every lost rank is replaced, all have their first numbers again.
+// Ranks close up when one is lost, but each keeps its job rank: the number that it began with. They are ordered by it,
+// so once every lost rank is replaced, all have their first numbers again.
 struct Lineage {
   [[nodiscard]] Lineage of(std::span<const int> ranks) const;
 

@@ -29,7 +29,7 @@ void Lobby::name_hosts(const Roster& roster, const Settings& settings) {
     for (int rank = 0; rank < roster.size(); ++rank) {
       const Member& other = roster.member(rank);
       if (roster.host_of[rank] == rank && !other.shares_network_with(roster.member(roster.rank)))
-        hosts.push_back({.address = ip_of(other.peer->card.contact.addresses(own).front().get())});
+        hosts.push_back({.address = ip_of(other.peer->ways.card.contact.addresses(own).front().get())});
     }
     hosts.insert(hosts.end(), own.begin(), own.end());
   }
@@ -65,8 +65,9 @@ void Lobby::hear(Applicant& applicant) const {
       applicant.wish = wish;
       continue;
     }
-    const std::string text = fmt::format("settings differ from those of the running job\n  job:      {}\n  newcomer: {}",
-                                         shared_settings_, reader.rest());
+    const std::string text =
+        fmt::format("settings differ from those of the running job\n  job:      {}\n  newcomer: {}", shared_settings_,
+                    reader.rest());
     applicant.stream.send(pack(LobbyNote::refusal) + pack_error({UNISONO_INVALID_SETTING, text}));
   }
   if (applicant.stream.flush() && has_spoken) applicant.stream.send(pack(LobbyNote::welcome, entrance_.invitation));

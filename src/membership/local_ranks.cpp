@@ -24,7 +24,8 @@ PeerStatus LocalRanks::status(int local_rank) const {
 void LocalRanks::publish(const ShrinkState& state) const {
   Published<ShrinkState>& place = rare_[roster_.local_rank].shrink;
   // A rank that dies in the middle of a store leaves its last state unknown, so there are no needless ones.
-  if (const std::optional<ShrinkState> shown = place.load(place.version()); shown && bytes_of(*shown) == bytes_of(state))
+  if (const std::optional<ShrinkState> shown = place.load(place.version());
+      shown && bytes_of(*shown) == bytes_of(state))
     return;
   place.store(place.version() + 1, state);
   own_.has_shrink_state = true;

@@ -3,7 +3,8 @@
 //
 // The ranks read each other's states. The lowest one that is still there leads: once every other is ready or absent, it
 // proposes the members and where they meet. There they first hold a roll call, in which each gives its state, and all
-// judge the same evidence. Then they set up as usual. If anything fails, they go round again, perhaps with another leader.
+// judge the same evidence. Then they set up as usual. If anything fails, they go round again, perhaps with another
+// leader.
 //
 // Safety rests on the roll call alone (see Evidence). A stale view or a second leader only costs a round.
 #pragma once

@@ -10,7 +10,8 @@ constexpr Seconds kSilenceToWarn = 10s;
 
 }  // namespace
 
-RemoteRanks::RemoteRanks(const Assembly& assembly, const LocalRanks& local, const FailureState& failure, const Settings& settings)
+RemoteRanks::RemoteRanks(const Assembly& assembly, const LocalRanks& local, const FailureState& failure,
+                         const Settings& settings)
     : roster_(assembly.roster),
       network_(*assembly.network),
       local_(local),
@@ -85,8 +86,8 @@ std::string RemoteRanks::own_statement() const {
 void RemoteRanks::note_loss(int rank, Known& known) const {
   const Peer::State state = network_.state_of(*peer_of(rank));
   if (state == Peer::State::open || (known.status && known.status->is_gone())) return;
-  known = {.status =
-               std::make_unique<PeerStatus>(PeerStatus{state == Peer::State::closed ? Presence::dead : Presence::left})};
+  known = {.status = std::make_unique<PeerStatus>(
+               PeerStatus{state == Peer::State::closed ? Presence::dead : Presence::left})};
   if (state != Peer::State::left) failure_.report(roster_.death_of(rank));
 }
 

@@ -28,8 +28,8 @@ struct MemberCard {
 
 // A communicator shares these with all that are made from it.
 struct Member : MemberCard {
-  int liveness_entry = -1;     // If it is on this host.
-  std::shared_ptr<Peer> peer;  // If it is on another.
+  int liveness_entry = -1;                    // If it is on this host.
+  std::shared_ptr<Peer> peer;                 // If it is on another.
   mutable bool is_named_unreachable = false;  // For the monitor thread, which warns once for all communicators.
 };
 
@@ -43,7 +43,7 @@ struct Roster {
   std::vector<int> host_of;      // For each rank, the lowest rank of its host.
   std::vector<int> local_ranks;  // The ranks of this host, this one included, ascending.
   Quorum quorum = Quorum::closed;
-  bool crowded = false;          // This machine has more ranks than cores for them.
+  bool crowded = false;  // This machine has more ranks than cores for them.
 
   [[nodiscard]] int size() const { return int(members.size()); }
   [[nodiscard]] int local_size() const { return int(local_ranks.size()); }

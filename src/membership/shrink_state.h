@@ -17,7 +17,8 @@ using RankSet = std::bitset<kMostRanksToShrink>;
 //
 // - A set-up can fail on one rank and succeed on another, and the latter may go on from there. So such an attempt is
 //   remembered, and any other successor needs a majority of its members too.
-// - A rank that is out for good need not be counted, but only if its last state is known, since that holds its attempts.
+// - A rank that is out for good need not be counted, but only if its last state is known, since that holds its
+// attempts.
 struct Evidence {
   static constexpr size_t kMostAttempts = 8;
 

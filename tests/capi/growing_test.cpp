@@ -52,15 +52,19 @@ TEST(ThreadGrowing, BadCallsAreRefused) {
   Communicator closed;
   EXPECT_THAT(error_of([&] { std::ignore = closed.grow(); }), IsError(UNISONO_INVALID_ARGUMENT, HasSubstr("joinable")));
   EXPECT_THAT(error_of([&] { std::ignore = closed.id(); }), IsError(UNISONO_INVALID_ARGUMENT, HasSubstr("joinable")));
-  EXPECT_THAT(error_of([&] { std::ignore = Communicator::join(); }), IsError(UNISONO_INVALID_ARGUMENT, HasSubstr("its id")));
-  EXPECT_THAT(error_of([&] { std::ignore = Communicator::join(Id{}); }), IsError(UNISONO_INVALID_ARGUMENT, HasSubstr("id")));
+  EXPECT_THAT(error_of([&] { std::ignore = Communicator::join(); }),
+              IsError(UNISONO_INVALID_ARGUMENT, HasSubstr("its id")));
+  EXPECT_THAT(error_of([&] { std::ignore = Communicator::join(Id{}); }),
+              IsError(UNISONO_INVALID_ARGUMENT, HasSubstr("id")));
   const Id id = create_id();
-  EXPECT_THAT(error_of([&] { std::ignore = Communicator::join(id, -2); }), IsError(UNISONO_INVALID_ARGUMENT, HasSubstr("-2")));
+  EXPECT_THAT(error_of([&] { std::ignore = Communicator::join(id, -2); }),
+              IsError(UNISONO_INVALID_ARGUMENT, HasSubstr("-2")));
   EXPECT_THAT(error_of([&] { std::ignore = Communicator::join(id, 0, {.timeout = 100ms}); }),
               IsError(UNISONO_TIMED_OUT, HasSubstr("no member of the job can be reached")));
   Communicator open(id, 0, 1, kJoinable);
   EXPECT_THAT(error_of([&] { std::ignore = open.grow(-1); }), IsError(UNISONO_INVALID_ARGUMENT, HasSubstr("-1")));
-  EXPECT_THAT(error_of([&] { std::ignore = open.duplicate().grow(); }), IsError(UNISONO_INVALID_ARGUMENT, HasSubstr("joinable")));
+  EXPECT_THAT(error_of([&] { std::ignore = open.duplicate().grow(); }),
+              IsError(UNISONO_INVALID_ARGUMENT, HasSubstr("joinable")));
   EXPECT_THAT(error_of([&] { std::ignore = Communicator::join(open.id(), 1, {.timeout = 2s}); }),
               IsError(UNISONO_TIMED_OUT, HasSubstr("have not called grow")));
 

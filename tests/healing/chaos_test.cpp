@@ -45,7 +45,7 @@ class Worker {
   // Until it is killed.
   void run(bool is_first) {
     if (!is_first) set_variable("UNISONO_ADDRESS", fmt::format("10.77.0.{}:29500", kHosts - int(host_ == kHosts - 1)));
-    world_ = is_first        ? Communicator(kJoinable)
+    world_ = is_first         ? Communicator(kJoinable)
              : host_ % 2 == 0 ? Communicator::join(board_.id, host_, kJoinable).communicator
                               : Communicator::join(host_, kJoinable).communicator;
     if (is_first && host_ == 0) board_.id = world_.id();
@@ -105,7 +105,8 @@ class Worker {
 
   void report_usage() {
     own_.usage = {mallinfo2().uordblks + mallinfo2().hblkhd, proportional_memory(),
-                  size_t(std::distance(std::filesystem::directory_iterator("/proc/self/task"), {})), open_descriptors()};
+                  size_t(std::distance(std::filesystem::directory_iterator("/proc/self/task"), {})),
+                  open_descriptors()};
     own_.is_asked = false;
   }
 
@@ -221,9 +222,11 @@ TEST(Chaos, JobHealsFromKillsStopsCutsAndResetsAndStaysFlat) {
     const Usage early = chaos.usage();
     chaos.inject(faults - faults / 4);
     const Usage late = chaos.usage();
-    fmt::print("{} faults, {} ranks left out; heap {} to {} KiB, memory {} to {} KiB, threads {} to {}, descriptors {} to {}\n",
-               faults, chaos.left_out(), early.heap >> 10, late.heap >> 10, early.memory >> 10, late.memory >> 10,
-               early.threads, late.threads, early.descriptors, late.descriptors);
+    fmt::print(
+        "{} faults, {} ranks left out; heap {} to {} KiB, memory {} to {} KiB, threads {} to {}, descriptors {} to "
+        "{}\n",
+        faults, chaos.left_out(), early.heap >> 10, late.heap >> 10, early.memory >> 10, late.memory >> 10,
+        early.threads, late.threads, early.descriptors, late.descriptors);
     // Connections open as they are needed, and those to lost peers close a little later.
     EXPECT_LT(late.heap, early.heap + 16 * kMiB);
     EXPECT_LE(late.threads, early.threads + 1);

@@ -17,7 +17,7 @@ template <class T>
 class AcrossForks {
  public:
   AcrossForks()
-      : value_(new(mmap(nullptr, sizeof(T), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0)) T()) {}
+      : value_(new (mmap(nullptr, sizeof(T), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0)) T()) {}
   AcrossForks(const AcrossForks&) = delete;
   AcrossForks& operator=(const AcrossForks&) = delete;
   ~AcrossForks() { munmap(value_, sizeof(T)); }

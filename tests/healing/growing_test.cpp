@@ -18,7 +18,8 @@ class Growing : public ::testing::TestWithParam<std::string> {
   const ScopedVariable transports_{"UNISONO_TRANSPORTS", GetParam()};
   const Id id_ = create_id();
 };
-INSTANTIATE_TEST_SUITE_P(, Growing, ::testing::Values("shm", "tcp", "ucx"), [](const auto& test) { return test.param; });
+INSTANTIATE_TEST_SUITE_P(, Growing, ::testing::Values("shm", "tcp", "ucx"),
+                         [](const auto& test) { return test.param; });
 
 TEST_P(Growing, ReplacementsGetTheLostNumbersInWhateverOrderTheyCome) {
   const AcrossForks<std::atomic<int>> stage;
@@ -134,7 +135,8 @@ TEST(Newcomers, OtherSettingsAreRefusedWithoutTheMembers) {
     }
     set_variable("UNISONO_QUORUM", " Strict");
     EXPECT_THAT(error_of([&] { std::ignore = Communicator::join(id); }),
-                IsError(UNISONO_INVALID_SETTING, ContainsRegex("differ from those of the running job.*newcomer:.*QUORUM=strict")));
+                IsError(UNISONO_INVALID_SETTING,
+                        ContainsRegex("differ from those of the running job.*newcomer:.*QUORUM=strict")));
     *is_refused = true;
   }));
 }

@@ -18,7 +18,8 @@ std::vector<int> one_on_each(int hosts) {
 }
 
 // Rank 0 does it, once no rank is in a call.
-void between_calls(Communicator& world, const AcrossForks<std::atomic<int>>& arrivals, const std::function<void()>& action) {
+void between_calls(Communicator& world, const AcrossForks<std::atomic<int>>& arrivals,
+                   const std::function<void()>& action) {
   world.barrier();
   ++*arrivals;
   if (world.rank() == 0) {
@@ -42,13 +43,15 @@ TEST(LostHost, EndsEvenAnIdleCommunicatorWithoutTimeoutAndTheTieGoesToRankZero) 
       EXPECT_GT(std::chrono::steady_clock::now() - start, 400ms);
       const bool is_with_zero = rank % 3 == 0;
       EXPECT_THAT(error_of([&] { world.barrier(); }),
-                  IsError(UNISONO_RANK_LOST, AllOf(ContainsRegex(is_with_zero ? "rank [12] .* unreachable" : "rank [03] .* unreachable"),
-                                                   Not(HasSubstr("died")))));
+                  IsError(UNISONO_RANK_LOST,
+                          AllOf(ContainsRegex(is_with_zero ? "rank [12] .* unreachable" : "rank [03] .* unreachable"),
+                                Not(HasSubstr("died")))));
       const Error error = error_of([&] {
         Communicator survivors = world.shrink().communicator;
         EXPECT_THAT(names_in(survivors, rank), ElementsAre(0, 3));
       });
-      EXPECT_THAT(error, IsError(is_with_zero ? UNISONO_OK : UNISONO_RANK_LOST, HasSubstr(is_with_zero ? "" : "no majority")));
+      EXPECT_THAT(error,
+                  IsError(is_with_zero ? UNISONO_OK : UNISONO_RANK_LOST, HasSubstr(is_with_zero ? "" : "no majority")));
     }));
   });
 }
@@ -122,13 +125,16 @@ TEST(Quorum, ClosedConnectionsLeaveOneGroupUnderStrictAndTwoUnderClosed) {
       hosts.run_ranks({0, 1, 2}, [&](Communicator& world) {
         between_calls(world, arrivals, [&] {
           for (int host = 0; host < 3; ++host) {
-            hosts.configure(host, std::string("nft 'add table inet relay; add chain inet relay in { type filter hook input priority 0; };"
-                                              "add rule inet relay in iifname eth0 ") +
-                                      (host == 0 ? "" : "ip saddr 10.77.0.1") + " tcp flags & rst == 0 reject with tcp reset'");
+            hosts.configure(
+                host,
+                std::string("nft 'add table inet relay; add chain inet relay in { type filter hook input priority 0; };"
+                            "add rule inet relay in iifname eth0 ") +
+                    (host == 0 ? "" : "ip saddr 10.77.0.1") + " tcp flags & rst == 0 reject with tcp reset'");
           }
         });
         const Error loss = error_of([&] { world.barrier(); });
-        EXPECT_EQ(std::string_view(loss.what()).find("died") != std::string_view::npos && is_strict, false) << loss.what();
+        EXPECT_EQ(std::string_view(loss.what()).find("died") != std::string_view::npos && is_strict, false)
+            << loss.what();
         int size = 0;
         const Error error = error_of([&] { size = world.shrink().communicator.size(); });
         EXPECT_EQ(size, world.rank() != 0 ? 2 : int{!is_strict}) << error.what();
@@ -154,7 +160,9 @@ TEST(JoiningHosts, AnyMembersAddressOrAFreshIdServesWhenRankZerosHostIsGone) {
           hosts.enter(name);
           wait_until([&] { return has_shrunk->load(); });
           set_variable("UNISONO_ADDRESS", "10.77.0.3:29500");
-          Communicator world = (name == 3 ? Communicator::join(0, kJoinable) : Communicator::join(*id, kAnyRank, kJoinable)).communicator;
+          Communicator world =
+              (name == 3 ? Communicator::join(0, kJoinable) : Communicator::join(*id, kAnyRank, kJoinable))
+                  .communicator;
           finish(world, name);
         });
       }

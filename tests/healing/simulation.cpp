@@ -1,5 +1,5 @@
-// A process takes small steps, so that a fault can fall between any two. What it sees of another host is stale, and each
-// reply of a set-up reaches each rank by itself.
+// A process takes small steps, so that a fault can fall between any two. What it sees of another host is stale, and
+// each reply of a set-up reaches each rank by itself.
 
 #include "healing/simulation.h"
 
@@ -115,7 +115,8 @@ class Simulation {
     return severed_.contains(std::minmax(a.host, b.host));
   }
   [[nodiscard]] bool connects(const Process& a, const Process& b) const {
-    return a.host == b.host || ((now_ >= cut_until_ || (cut_ >> a.host & 1) == (cut_ >> b.host & 1)) && !is_severed(a, b));
+    return a.host == b.host ||
+           ((now_ >= cut_until_ || (cut_ >> a.host & 1) == (cut_ >> b.host & 1)) && !is_severed(a, b));
   }
   void complain(const std::string& text) {
     if (verdict_.violation.empty()) verdict_.violation = text;
@@ -164,7 +165,8 @@ class Simulation {
 
 Recovery::Sighting Process::look_at(int other, bool asks) { return simulation.sighting(*this, other, asks); }
 
-Simulation::Simulation(const Schedule& schedule) : schedule_(schedule), random_(schedule.seed), faults_left_(1 + below(7)) {
+Simulation::Simulation(const Schedule& schedule)
+    : schedule_(schedule), random_(schedule.seed), faults_left_(1 + below(7)) {
   Group& first = groups_.emplace_back();
   latest_live_ = &first;
   const int hosts = 1 + below(kHosts);
@@ -200,11 +202,13 @@ void Simulation::inject() {
       if (host != victim.host) severed_.insert(std::minmax(host, victim.host));
     }
   }
-  verdict_.faults_in_recovery += int(std::ranges::any_of(processes_, [](const Process& each) { return each.recovery && !each.is_dead; }));
+  verdict_.faults_in_recovery +=
+      int(std::ranges::any_of(processes_, [](const Process& each) { return each.recovery && !each.is_dead; }));
   faults_over_ = std::max(faults_over_, now_ + (kind >= 3 && kind <= 6 ? length : 0s));
   next_fault_ = now_ + (below(2) == 0 ? 0.1ms * below(200) : 1ms * below(12000));
   latest_news_ = now_;
-  for (Process& process : processes_) process.next_step = std::min<Seconds>(process.next_step, now_ + 10us * below(100));
+  for (Process& process : processes_)
+    process.next_step = std::min<Seconds>(process.next_step, now_ + 10us * below(100));
 }
 
 void Simulation::enter(Process& process, Phase phase) {
@@ -293,7 +297,8 @@ void Simulation::finish_call(Process& process) {
   Group& group = *process.group;
   process.history.push_back(scramble(process.history.back() + group.places.size()));
   process.since = now_;
-  if (group.admission != nullptr && group.admission_call == process.history.size() - 1) attend(process, *group.admission);
+  if (group.admission != nullptr && group.admission_call == process.history.size() - 1)
+    attend(process, *group.admission);
 }
 
 void Simulation::compute(Process& process) {
@@ -324,7 +329,8 @@ void Simulation::begin_recovery(Process& process) {
   }
   const Quorum quorum = schedule_.flaw == Flaw::closures_are_trusted ? Quorum::closed : schedule_.quorum;
   process.recovery = std::make_unique<Recovery>(
-      Recovery::Terms{process.rank, size, process.history.size() - 1, quorum, 2 * kGrace, kGrace, kGrace, neighbours}, process);
+      Recovery::Terms{process.rank, size, process.history.size() - 1, quorum, 2 * kGrace, kGrace, kGrace, neighbours},
+      process);
   process.heard.assign(size, {});
   process.recovery_start = now_;
   enter(process, Phase::recovering);
@@ -398,8 +404,8 @@ void Simulation::form(Process& process, uint64_t origin) {
   successor.origin = origin;
   if (process.group != nullptr) {
     if (process.recovery) process.recovery->finish(true);
-    process.group->places[process.rank].shown =
-        std::make_shared<ShrinkState>(process.recovery ? process.recovery->state() : ShrinkState{.stage = Stage::gone_on});
+    process.group->places[process.rank].shown = std::make_shared<ShrinkState>(
+        process.recovery ? process.recovery->state() : ShrinkState{.stage = Stage::gone_on});
     leave(*process.group, process.rank);
   } else {
     ++verdict_.admissions;
@@ -425,7 +431,8 @@ void Simulation::take_reply(Process& process) {
     const std::optional<uint64_t> finished = process.recovery->judge_roll_call(meeting.states);
     publish(process);
     if (!finished) return fail_meeting(process);
-    process.finished_by_all = schedule_.flaw == Flaw::last_call_is_the_leaders ? meeting.states[0].calls_finished : *finished;
+    process.finished_by_all =
+        schedule_.flaw == Flaw::last_call_is_the_leaders ? meeting.states[0].calls_finished : *finished;
   }
   if (!is_last) return;
   for (size_t index = 0; &process == meeting.server && index < meeting.seats.size(); ++index) {
@@ -439,7 +446,8 @@ void Simulation::fail_meeting(Process& process) {
   meeting.seats[process.seat].has_hung_up = true;
   if (process.group == meeting.successor) return enter(process, Phase::computing);
   const bool has_set_up = meeting.is_admission && process.round == 1;
-  if (!has_set_up) meeting.successor->places[process.seat].shown = std::make_shared<ShrinkState>(ShrinkState{.stage = Stage::gone_on});
+  if (!has_set_up)
+    meeting.successor->places[process.seat].shown = std::make_shared<ShrinkState>(ShrinkState{.stage = Stage::gone_on});
   leave(*meeting.successor, process.seat);
   if (meeting.complete == (meeting.is_admission ? 1 : 2) && meeting.successes != 0) ++verdict_.split_set_ups;
   if (!process.recovery) return enter(process, process.group != nullptr ? Phase::computing : Phase::waiting);
@@ -456,8 +464,9 @@ void Simulation::meet(Process& process) {
   if (is_reached && runs(server)) seat.given = process.round + 1;
   if (&server == &process) serve(meeting);
   if (seat.answered > process.round) return take_reply(process);
-  const bool has_ended = server.is_dead || (meeting.is_broken && meeting.complete <= process.round) ||
-                         (seat.given > 0 && (server.phase != Phase::meeting || server.meeting != &meeting) && !meeting.is_admission);
+  const bool has_ended =
+      server.is_dead || (meeting.is_broken && meeting.complete <= process.round) ||
+      (seat.given > 0 && (server.phase != Phase::meeting || server.meeting != &meeting) && !meeting.is_admission);
   const bool is_hopeless =
       process.recovery && process.round == 0 && !process.recovery->expects_roll_call(now_ - process.recovery_start);
   if ((is_reached && has_ended) || is_hopeless || now_ - process.since > (meeting.is_admission ? kTimeout / 2 : kGrace))
@@ -498,7 +507,8 @@ Verdict Simulation::run() {
     const Seconds pause = std::clamp<Seconds>((now_ - latest_news_) / 2, 500us, 400ms);
     process.next_step = process.is_dead ? now_ + 1h : now_ + pause * (0.2 + 0.01 * below(100));
     if (news == latest_news_) continue;
-    for (Process& other : processes_) other.next_step = std::min<Seconds>(other.next_step, now_ + 20us * (1 + below(50)));
+    for (Process& other : processes_)
+      other.next_step = std::min<Seconds>(other.next_step, now_ + 20us * (1 + below(50)));
   }
   for (const Process& process : processes_) {
     verdict_.goes_on |= !process.is_dead && process.phase == Phase::computing;

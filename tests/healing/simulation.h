@@ -19,8 +19,8 @@ struct Schedule {
 
 struct Verdict {
   std::string violation;
-  bool goes_on = false;         // Some group finishes calls at the end.
-  bool has_survivors = false;   // Not all that were members have been killed.
+  bool goes_on = false;        // Some group finishes calls at the end.
+  bool has_survivors = false;  // Not all that were members have been killed.
   int faults_in_recovery = 0;
   int split_set_ups = 0;  // Which succeeded on some ranks only.
   int admissions = 0;
