@@ -149,6 +149,23 @@ typedef int (*unisono_store_get_function)(const char* key, void* value, size_t* 
  * aborts the communicator. */
 typedef int (*unisono_idle_function)(void* context);
 
+/* The caller's own way between hosts, such as an MPI's messages. The library then opens no network connection, and
+ * calls these functions only inside a blocking collective or unisono_comm_destroy, on that thread. So where such a
+ * communicator spans hosts, all else (requests, streams, groups, messages, new communicators) is UNISONO_UNSUPPORTED.
+ *
+ * A message has at most 1 GiB, and fits the room of its receive. Messages from one rank to another on one channel,
+ * which is 0 or 1, meet receives in the order of posting. No function may wait for another rank. */
+typedef struct unisono_transport {
+  /* These three return 0 on success. A receive's `peer` may be -1, for any. */
+  int (*post_send)(const void* data, size_t bytes, int peer, int channel, void** transfer, void* context);
+  int (*post_receive)(void* room, size_t bytes, int peer, int channel, void** transfer, void* context);
+  /* Advances all transfers. One that is done, or has failed, is not passed again. */
+  int (*test)(void* transfer, int* done, void* context);
+  /* Gives up one that is not done. Returns nonzero for a send whose bytes may yet be read. */
+  int (*cancel)(void* transfer, void* context);
+  void* context;
+} unisono_transport;
+
 /* In every options struct, set `size` to the struct's sizeof and leave zero whatever should keep its default. */
 typedef struct unisono_comm_options {
   size_t size;
@@ -166,6 +183,10 @@ typedef struct unisono_comm_options {
   int mixed_placement;
   unisono_idle_function idle;
   void* idle_context;
+  const unisono_transport* transport; /* On all ranks or none. It is copied. */
+  /* Nonzero, on all ranks: a receiver's count may exceed the sender's, and the rest of its block is left as it is. This
+   * holds on host memory for gatherv, scatterv and all_to_allv, and on one host for broadcasts into at most 4 KiB. */
+  int accepts_shorter;
   /* Nonzero, on all ranks: newcomers may wait to be admitted. See unisono_comm_join. */
   int joinable;
 } unisono_comm_options;

@@ -40,6 +40,14 @@ Settings settings_for(const unisono_comm_options& options, const Environment& en
   settings.mixed_placement = options.mixed_placement != 0;
   settings.joinable = options.joinable != 0;
   settings.idle = {options.idle, options.idle_context};
+  settings.accepts_shorter = options.accepts_shorter != 0;
+  if (const unisono_transport* const transport = settings.supplied_transport = options.transport) {
+    if (transport->post_send == nullptr || transport->post_receive == nullptr || transport->test == nullptr ||
+        transport->cancel == nullptr)
+      fail(UNISONO_INVALID_ARGUMENT, "a transport needs post_send, post_receive, test and cancel");
+    if (settings.joinable) fail(UNISONO_UNSUPPORTED, "a communicator with a transport cannot be joinable");
+    settings.multicast = Usage::off;
+  }
   return settings;
 }
 
@@ -62,12 +70,11 @@ std::unique_ptr<Communicator> create_first(Exchange& exchange, const Settings& s
   return first;
 }
 
-Successor join_as(int rank, const unisono_comm_options& options, Settings settings) {
+Successor join_as(int rank, const unisono_comm_options& options, const Settings& settings) {
   if (settings.error) throw Error(*settings.error);
   if (rank < UNISONO_ANY_RANK || rank >= kMostRanks)
     fail(UNISONO_INVALID_ARGUMENT, "the rank is {}, but must be from 0 to {}, or UNISONO_ANY_RANK", rank,
          kMostRanks - 1);
-  settings.joinable = true;
   std::optional<Entrance> entrance = entrance_for(options, settings);
   if (!entrance) fail(UNISONO_INVALID_ARGUMENT, "joining a running job needs its id, or UNISONO_ADDRESS");
   return join_job(std::move(*entrance), rank, settings, name_in(options));
@@ -126,8 +133,10 @@ unisono_status derive(const char* function, unisono_comm* comm, const unisono_co
     required(result, "the place for the result") = nullptr;
     Communicator& parent = communicator_of(comm);
     if (open_group() != nullptr) fail(UNISONO_INVALID_ARGUMENT, "it cannot be part of a group");
+    parent.membership().throw_if_supplied();
     const unisono_comm_options chosen = read_without_ranks(options);
-    if (chosen.mixed_placement != 0 || chosen.idle != nullptr || chosen.joinable != 0) {
+    if (chosen.mixed_placement != 0 || chosen.idle != nullptr || chosen.transport != nullptr ||
+        chosen.accepts_shorter != 0 || chosen.joinable != 0) {
       fail(UNISONO_INVALID_ARGUMENT, "here the options can give only a name and a timeout");
     }
     *result = handle_of(make(parent, Offspring{chosen.name != nullptr ? chosen.name : parent.name() + suffix,
@@ -165,7 +174,8 @@ unisono_status unisono_comm_join(const unisono_comm_options* options, int rank, 
                                  uint64_t* finished_by_all) {
   return guarded(__func__, [&] {
     required(comm, "comm") = nullptr;
-    const unisono_comm_options chosen = read_options(options);
+    unisono_comm_options chosen = read_options(options);
+    chosen.joinable = 1;
     if (chosen.rank != 0 || chosen.rank_count != 0)
       fail(UNISONO_INVALID_ARGUMENT, "here the options cannot give ranks");
     *comm = handle_of(hand_over(join_as(rank, chosen, settings_for(chosen, process_environment())), finished_by_all));

@@ -14,6 +14,16 @@ Topology topology_of(const Roster& roster) {
   return {places, {roster.in_one_process(), roster.in_one_network()}};
 }
 
+const char* name_of_transport(const Membership& membership) {
+  if (membership.supplied) return "the caller's transport";
+  return membership.transport == NetworkTransport::ucx ? "UCX" : "TCP";
+}
+
+bool can_be_shorter(const Call& call, const Topology& topology) {
+  if (call.collective != Collective::broadcast) return info(call.collective).lengths == Lengths::pairwise;
+  return topology.is_one_host() && call.block_bytes() <= kLongestShortBroadcast;
+}
+
 // After this, every rank is watched, and takes what is sent to it. The ranks compare notes between tries, since the one
 // that knows why another cannot connect may itself be done.
 void connect(const Membership& membership, Exchange& exchange, const Patience& patience) {
@@ -168,8 +178,7 @@ void Communicator::greet() const {
   }
   std::string where = topology_.is_one_process() ? "in one process" : "in shared memory";
   if (!topology_.is_one_host()) {
-    where = fmt::format("on {} hosts joined by {}", topology_.hosts().count(),
-                        membership_.transport == NetworkTransport::ucx ? "UCX" : "TCP");
+    where = fmt::format("on {} hosts joined by {}", topology_.hosts().count(), name_of_transport(membership_));
   }
   if (topology_.caches().count() > topology_.hosts().count()) {
     where +=
@@ -231,6 +240,7 @@ Settings Communicator::settings_for_offspring(Seconds timeout) const {
 [[gnu::always_inline]] inline Path* Communicator::prepare(Call& call, Route& chosen) {
   membership_.throw_if_unusable();
   admit(call, rank(), topology_.size());
+  if (settings_.accepts_shorter && can_be_shorter(call, topology_)) call.signature.accept_shorter();
   const bool for_gpu = wants_gpu(call);
   if (for_gpu) gpu_.admit(call);
   if (is_message(call.collective)) return nullptr;
@@ -244,7 +254,22 @@ Settings Communicator::settings_for_offspring(Seconds timeout) const {
   return latest_.path;
 }
 
+// Nobody else can tell the other hosts of a failure.
+[[gnu::noinline]] void Communicator::run_over_supplied_transport(Call& call) {
+  if (is_message(call.collective) || call.stream != nullptr) membership_.throw_if_supplied();
+  try {
+    Route chosen;
+    Path* const path = prepare(call, chosen);
+    scheduler_.run_now(call, *path, chosen);
+  } catch (...) {
+    if (!membership_.is_inherited()) membership_.supplied->attend();
+    throw;
+  }
+}
+
 void Communicator::run(Call& call) {
+  if (membership_.supplied) [[unlikely]]
+    return run_over_supplied_transport(call);
   Route chosen;
   Path* const path = prepare(call, chosen);
   const bool is_next = path != nullptr && !scheduler_.has_queued_collectives();
@@ -264,6 +289,7 @@ void Communicator::run(Call& call) {
 }
 
 void Communicator::defer(Call& call, Request& request) {
+  membership_.throw_if_supplied();
   Route chosen;
   Path* const path = prepare(call, chosen);
   add(call, path, chosen, request);

@@ -71,6 +71,7 @@ class Communicator final : private Endpoint {
                                               const Patience& patience, const std::function<Assembly()>& assemble);
   void greet() const;
   Path* prepare(Call& call, Route& chosen);
+  void run_over_supplied_transport(Call& call);
   void add(Call& call, Path* path, const Route& chosen, Request& request);
   [[nodiscard]] bool gpu_is_busy() const;
   void finish_gpu_work();

@@ -19,6 +19,12 @@ bool Backoff::rest() {
     sched_yield();
     return false;
   }
+  // The caller's transport moves only while it is polled, and rings no doorbell.
+  if (membership_.supplied) {
+    membership_.supplied->attend();
+    sched_yield();
+    return true;
+  }
   const Doorbells& doorbells = membership_.doorbells;
   const int own = membership_.roster.local_rank;
   drowsy_ = !drowsy_;

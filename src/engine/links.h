@@ -1,5 +1,6 @@
 #pragma once
 
+#include "engine/supplied_link.h"
 #include "membership/membership.h"
 #include "transport/ring_link.h"
 
@@ -35,6 +36,7 @@ class Links {
     links_.resize(roster.size());
     if (const int local_rank = roster.local_rank_of(peer); local_rank >= 0)
       return *(links_[peer] = rings_.open(local_rank, lane_));
+    if (membership_.supplied) return *(links_[peer] = open_supplied_link(membership_.supplied->transport(), peer));
     const Connection::LinkEnds ends{roster.endpoints[roster.rank], roster.endpoints[peer], roster.rank, peer,
                                     Doorbell{&membership_.doorbells, roster.local_rank, lane_}};
     links_[peer] = membership_.network->open_link(roster.member(peer).peer, membership_.transport, ends);

@@ -250,7 +250,11 @@ Assembly assemble(std::shared_ptr<Context> context, Exchange& exchange, const Se
     members[rank] = {all[rank].card, roster.local_rank_of(rank) >= 0 ? entries.at(rank) : -1, nullptr};
     roster.endpoints.push_back(all[rank].endpoint);
   }
-  if (roster.local_size() != exchange.size()) join_network(assembly, members, exchange, settings);
+  if (roster.local_size() != exchange.size() && settings.supplied_transport != nullptr) {
+    assembly.supplied_transport = *settings.supplied_transport;
+  } else if (roster.local_size() != exchange.size()) {
+    join_network(assembly, members, exchange, settings);
+  }
   for (Member& member : members) roster.members.push_back(std::make_shared<const Member>(std::move(member)));
   return assembly;
 }

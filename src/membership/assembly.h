@@ -15,6 +15,7 @@ struct Assembly {
   Network* network = nullptr;            // None on one host.
   NetworkTransport transport = NetworkTransport::tcp;
   Roster roster;
+  std::optional<unisono_transport> supplied_transport;  // In place of the network.
 };
 
 // The size of a host's memory, from its rank count.

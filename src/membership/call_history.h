@@ -20,7 +20,7 @@ struct RecentCalls {
     for (uint64_t age = std::min(begun, kLength); age-- > 0;) {
       const std::optional<Signature> ours = find(begun - age);
       const std::optional<Signature> theirs = other.find(begun - age);
-      if (ours && theirs && *ours != *theirs) return begun - age;
+      if (ours && theirs && !ours->agrees_with(*theirs)) return begun - age;
     }
     return std::nullopt;
   }

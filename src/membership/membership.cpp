@@ -36,7 +36,9 @@ Membership::Membership(Assembly&& assembly, const Layout& layout, const Settings
               [this] { spread_failure(); }),
       local(reinterpret_cast<LocalRanks::State*>(memory->base() + layout.states),
             reinterpret_cast<LocalRanks::RareState*>(memory->base() + layout.rare_states), roster, *liveness),
-      remote(network != nullptr ? std::make_unique<RemoteRanks>(*this, local, failure, settings) : nullptr) {}
+      remote(network != nullptr ? std::make_unique<RemoteRanks>(*this, local, failure, settings) : nullptr),
+      supplied(supplied_transport ? std::make_unique<SuppliedRanks>(*supplied_transport, roster, local, failure)
+                                  : nullptr) {}
 
 // Where the socket is full, the other's monitor thread makes up for the lost word.
 void Membership::wake_progress_thread(int local_rank) const {
@@ -81,6 +83,7 @@ void Membership::leave() const {
   local.own().has_left = true;
   ring_all();
   if (remote) remote->say_goodbye();
+  if (supplied) supplied->say_goodbye();
 }
 
 }  // namespace unisono::impl

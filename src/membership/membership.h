@@ -1,6 +1,7 @@
 #pragma once
 
 #include "membership/remote_ranks.h"
+#include "membership/supplied_ranks.h"
 #include "os/process.h"
 
 namespace unisono::impl {
@@ -18,7 +19,8 @@ class Membership : public Assembly {
   // What is known now. For a rank on another host, a later call may know more.
   [[nodiscard]] PeerStatus status(int rank, Seconds longest_age = 100ms) const {
     const int local_rank = roster.local_rank_of(rank);
-    return local_rank >= 0 ? local.status(local_rank) : remote->status(rank, longest_age);
+    if (local_rank >= 0) return local.status(local_rank);
+    return supplied ? supplied->status(rank, longest_age) : remote->status(rank, longest_age);
   }
   // Questions to all ranks go only to so many, since each on another host costs a connection.
   [[nodiscard]] bool is_surveyed(int rank) const { return rank < 64 || roster.local_rank_of(rank) >= 0; }
@@ -35,6 +37,10 @@ class Membership : public Assembly {
     throw_if_inherited();
     failure.throw_if_set();
   }
+  // Before anything that a thread of the library would have to advance.
+  void throw_if_supplied() const {
+    if (supplied) fail(UNISONO_UNSUPPORTED, "only blocking collectives can use the caller's transport between hosts");
+  }
 
   void abort(std::string_view reason) const;
   // Wakes this rank's sleepers.
@@ -48,7 +54,8 @@ class Membership : public Assembly {
   const Doorbells doorbells;
   const FailureState failure;
   const LocalRanks local;
-  const std::unique_ptr<RemoteRanks> remote;  // None on one host.
+  const std::unique_ptr<RemoteRanks> remote;      // None on one host.
+  const std::unique_ptr<SuppliedRanks> supplied;  // In its place, over the caller's transport.
 
  private:
   struct Layout;

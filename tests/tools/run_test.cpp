@@ -32,6 +32,31 @@ TEST(Run, KeepGoingSucceedsIfAnyRankDoes) {
   EXPECT_EQ(shell("unisono run -n 3 --keep-going -- sh -c 'exit 7'").status, 7);
 }
 
+TEST(Run, ReplacesFailedRanksUpToTheLimitWhileOthersRun) {
+  const Outcome outcome = shell(R"(cd $(mktemp -d); unisono run -n 2 --replace 2 -- sh -c '
+      [ $RANK = 0 ] || { echo "$RANK/$UNISONO_JOIN" >> lives; kill -KILL $$; }
+      for look in $(seq 600); do [ "$(cat lives | wc -l)" = 3 ] || sleep 0.1; done; sleep 0.3' 2> /dev/null
+    echo $?; cat lives; rm -r $PWD)");
+  EXPECT_EQ(outcome.output, "0\n1/\n1/1\n1/1\n");
+  EXPECT_EQ(shell("unisono run -n 1 --replace 5 -- sh -c 'echo life; exit 7' 2> /dev/null; echo $?").output,
+            "life\n7\n");
+  EXPECT_EQ(shell("unisono run -n 1 --replace -1 -- true").status, 2);
+}
+
+TEST(Run, JobThatIsToldToEndGetsNoReplacements) {
+  const Outcome outcome = shell(R"(unisono run -n 2 --replace 5 -- sh -c '
+      [ $RANK = 0 ] || exec sleep 60; trap "" TERM; sleep 0.2; kill -TERM $PPID; sleep 0.5')");
+  EXPECT_THAT(outcome.output, AllOf(ContainsRegex("rank 1 .* signal 15"), Not(HasSubstr("replaces"))));
+}
+
+TEST(Run, KeepsTheUsersTokenAndStoreAddress) {
+  EXPECT_EQ(
+      shell(
+          "UNISONO_TOKEN=mine MASTER_PORT=5 unisono run -n 1 -- sh -c 'echo $UNISONO_TOKEN $MASTER_ADDR:$MASTER_PORT'")
+          .output,
+      "mine 127.0.0.1:5\n");
+}
+
 TEST(Run, PaddedNumbersAreDecimal) {
   for (const std::string flag : {"-n 010", "-n010", "--ranks=0010", "-n +010"}) {
     EXPECT_EQ(shell("unisono run " + flag + " -- echo 010 | uniq -c | xargs").output, "10 010\n") << flag;
