@@ -26,6 +26,9 @@ if(MPI_C_FOUND)
   endforeach()
 endif()
 
+add_executable(healing healing.cpp)
+target_link_libraries(healing PRIVATE unisono::unisono)
+
 add_executable(faults faults.cpp)
 target_link_libraries(faults PRIVATE unisono::unisono)
 

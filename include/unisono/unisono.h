@@ -144,9 +144,9 @@ typedef int (*unisono_store_set_function)(const char* key, const void* value, si
  * set yet, wait for it or set `*size` to 0. */
 typedef int (*unisono_store_get_function)(const char* key, void* value, size_t* size, void* context);
 
-/* Runs several times a millisecond on a thread that has been waiting for a while: in a call, in set-up, or in split,
- * duplicate, subset or shrink. It must not call Unisono. Returning nonzero ends the wait with UNISONO_ABORTED, and
- * aborts the communicator. */
+/* Runs several times a millisecond, by default, on a thread that has been waiting for a while: in a call, in set-up, or
+ * in split, duplicate, subset or shrink. It must not call Unisono. Returning nonzero ends the wait with
+ * UNISONO_ABORTED, and aborts the communicator. */
 typedef int (*unisono_idle_function)(void* context);
 
 /* The caller's own way between hosts, such as an MPI's messages. The library then opens no network connection, and
@@ -189,6 +189,8 @@ typedef struct unisono_comm_options {
   int accepts_shorter;
   /* Nonzero, on all ranks: newcomers may wait to be admitted. See unisono_comm_join. */
   int joinable;
+  /* Seconds for which a thread may sleep between two runs of `idle`. A longer time lets a waiting rank use less CPU. */
+  double idle_interval;
 } unisono_comm_options;
 
 /* Collective. `options` may be NULL. A program that no launcher started gets one rank. */

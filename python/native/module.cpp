@@ -57,6 +57,7 @@ unisono_comm_options options_for_first(const Name& name, double timeout, bool mi
   unisono_comm_options options = options_for(name, timeout);
   options.mixed_placement = int{mixed_placement};
   options.idle = run_signal_handlers;
+  options.idle_interval = std::chrono::duration<double>(kTimeBetweenSignalChecks).count();
   if (id && id->size() != sizeof(Id)) throw nb::value_error("an id has 128 bytes");
   if (id) options.id = reinterpret_cast<const Id*>(id->c_str());
   return options;

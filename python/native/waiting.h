@@ -9,6 +9,8 @@ namespace unisono::python {
 
 namespace nb = nanobind;
 
+inline constexpr std::chrono::milliseconds kTimeBetweenSignalChecks{50};
+
 inline thread_local bool is_in_python_call = false;
 
 // The communicators' idle hook. What a signal handler raises stays with this thread until the call returns.
@@ -16,7 +18,7 @@ inline int run_signal_handlers(void* /*context*/) {
   thread_local std::chrono::steady_clock::time_point next;
   const auto now = std::chrono::steady_clock::now();
   if (!is_in_python_call || now < next) return 0;
-  next = now + std::chrono::milliseconds(50);
+  next = now + kTimeBetweenSignalChecks / 2;
   const nb::gil_scoped_acquire gil;
   return PyErr_Occurred() != nullptr || PyErr_CheckSignals() != 0 ? 1 : 0;
 }

@@ -39,7 +39,7 @@ Settings settings_for(const unisono_comm_options& options, const Environment& en
   settings.timeout = read_timeout(options.timeout, settings.timeout);
   settings.mixed_placement = options.mixed_placement != 0;
   settings.joinable = options.joinable != 0;
-  settings.idle = {options.idle, options.idle_context};
+  settings.idle = {options.idle, options.idle_context, read_timeout(options.idle_interval, IdleHook().interval)};
   settings.accepts_shorter = options.accepts_shorter != 0;
   if (const unisono_transport* const transport = settings.supplied_transport = options.transport) {
     if (transport->post_send == nullptr || transport->post_receive == nullptr || transport->test == nullptr ||

@@ -11,7 +11,21 @@ Topology topology_of(const Roster& roster) {
   std::vector<Topology::Place> places(roster.size());
   for (int rank = 0; rank < roster.size(); ++rank)
     places[rank] = {roster.host_of[rank], roster.member(rank).cpus.numa_node, roster.member(rank).cpus.cache};
-  return {places, {roster.in_one_process(), roster.in_one_network()}};
+  double slowest_link = 0;
+  for (const std::shared_ptr<const Member>& member : roster.members) {
+    if (member->link_rate > 0 && (slowest_link == 0 || member->link_rate < slowest_link))
+      slowest_link = member->link_rate;
+  }
+  return {places,
+          {roster.in_one_process(), roster.in_one_network()},
+          slowest_link > 0 ? slowest_link : Machine{}.link_rate};
+}
+
+Settings without_unprotected_paths(Settings settings, const Roster& roster) {
+  if (!settings.encrypt || roster.in_one_network() || !settings.allows(TransportKind::nccl)) return settings;
+  if (roster.rank == 0) Log(settings.log, 0).info("NCCL is not used between hosts, since it cannot be encrypted");
+  settings.transports.reset(size_t(TransportKind::nccl));
+  return settings;
 }
 
 const char* name_of_transport(const Membership& membership) {
@@ -109,7 +123,8 @@ std::unique_ptr<Communicator> Communicator::create_from(const Communicator& pare
 }
 
 Communicator::Communicator(Assembly assembly, const Layout& layout, Settings settings, std::string_view name)
-    : settings_(std::move(settings)),
+    : allowed_transports_(settings.transports),
+      settings_(without_unprotected_paths(std::move(settings), assembly.roster)),
       name_(name),
       membership_(std::move(assembly), layout.membership, settings_),
       log_(settings_.log, rank()),
@@ -231,6 +246,7 @@ void Communicator::end_for_shrinking() {
 
 Settings Communicator::settings_for_offspring(Seconds timeout) const {
   Settings settings = settings_;
+  settings.transports = allowed_transports_;
   settings.timeout = timeout;
   settings.unknown_names.clear();
   return settings;

@@ -82,6 +82,7 @@ class Communicator final : private Endpoint {
   void tick() override;
   void end_with(const Error& error) override { membership_.failure.report(error); }
 
+  decltype(Settings::transports) allowed_transports_;  // By the user. These ranks may have to do with fewer.
   Settings settings_;
   std::string name_;
   std::atomic<int> subsets_under_way_ = 0;

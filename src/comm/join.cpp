@@ -46,7 +46,7 @@ std::unique_ptr<Communicator> set_up_as_newcomer(Application& application, const
 }  // namespace
 
 void open_to_newcomers(Communicator& first, Exchange& exchange, std::optional<Entrance> entrance) {
-  const Settings& settings = first.settings();
+  const Settings settings = first.settings_for_offspring(first.settings().timeout);
   Lineage lineage{nullptr, std::vector<int>(first.size())};
   std::iota(lineage.job_ranks.begin(), lineage.job_ranks.end(), 0);
   if (!entrance) {

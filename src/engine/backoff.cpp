@@ -34,7 +34,7 @@ bool Backoff::rest() {
   } else {
     const Seconds nap = nap_after(stalled);
     doorbells.sleep(own, Lane::collectives, hears_messages_,
-                    hook.function != nullptr ? std::min<Seconds>(nap, 250us) : nap);
+                    hook.function != nullptr ? std::min(nap, hook.interval) : nap);
   }
   return true;
 }

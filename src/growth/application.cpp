@@ -28,31 +28,37 @@ void Application::watch_time(std::string_view problem) {
   if (!std::exchange(has_warned_, true)) log_.warn("{}", text);
 }
 
+std::vector<Address> Application::addresses() {
+  if (entrance_.refresh) entrance_.refresh(place_);
+  std::vector<Address> all = place_.addresses;
+  if (entrance_.is_local()) return all;
+  for (const Address& address : entrance_.invitation.doorway.addresses()) {
+    if (std::ranges::count(all, address.to_string(), &Address::to_string) == 0) all.push_back(address);
+  }
+  return all;
+}
+
+// Each round looks the job's name up anew. While the job sets up, its own server may turn newcomers away.
 void Application::reach_lobby() {
-  std::optional<Dialer> dialer;
-  std::string dialed;
-  for (Stopwatch deserted;; patience_.pause({}, std::clamp<Seconds>(stopwatch_.elapsed() / 8, 1ms, 10ms))) {
-    if (entrance_.refresh) entrance_.refresh(place_);
-    std::vector<Address> addresses = place_.addresses;
-    if (!entrance_.is_local())
-      std::ranges::copy(entrance_.invitation.doorway.addresses(), std::back_inserter(addresses));
-    std::string listed;
-    for (const Address& address : addresses) listed += address.to_string();
-    if (std::exchange(dialed, listed) != listed) dialer.emplace(addresses, entrance_.secret, kNewcomersGreeting);
-    if (!dialer) {
+  constexpr Seconds kLongestRound = 20s;
+  for (Stopwatch refused;; patience_.pause({}, std::clamp<Seconds>(stopwatch_.elapsed() / 8, 2ms, 50ms))) {
+    const std::vector<Address> candidates = addresses();
+    if (candidates.empty()) {
       watch_time(place_.problem);
       continue;
     }
-    if (Socket socket = dialer->advance())
-      return void(stream_.emplace(std::move(socket), longest_round(kMostRanksToShrink)));
-    // While the job sets up, its own server turns newcomers away, or seems to be another job's.
-    if (!dialer->is_refused()) deserted = {};
-    if (deserted.elapsed() >= kAbsenceOfEndedJob && dialer->is_turned_away())
-      fail(UNISONO_INVALID_SETTING, "cannot join the job{}", dialer->problems());
-    if (deserted.elapsed() >= kAbsenceOfEndedJob && is_running_)
-      fail(UNISONO_RANK_LOST, "cannot join the job: it has ended, or was not made joinable{}", dialer->problems());
-    watch_time(fmt::format("no member of the job can be reached{}\nCheck that the job is joinable, and the address.",
-                           dialer->problems()));
+    Dialer dialer(candidates, entrance_.secret, kNewcomersGreeting, entrance_.rules);
+    for (const Stopwatch round; !dialer.is_refused() && round.elapsed() < kLongestRound; patience_.pause({}, 2ms)) {
+      if (Socket socket = dialer.advance())
+        return void(stream_.emplace(std::move(socket), longest_round(kMostRanksToShrink)));
+      watch_time(fmt::format("no member of the job can be reached{}\nCheck that the job is joinable, and the address.",
+                             dialer.problems()));
+    }
+    if (!dialer.is_refused()) refused = {};
+    if (refused.elapsed() < kAbsenceOfEndedJob) continue;
+    if (dialer.is_turned_away()) fail(UNISONO_INVALID_SETTING, "cannot join the job{}", dialer.problems());
+    if (is_running_)
+      fail(UNISONO_RANK_LOST, "cannot join the job: it has ended, or was not made joinable{}", dialer.problems());
   }
 }
 

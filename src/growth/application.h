@@ -24,6 +24,7 @@ class Application {
   [[nodiscard]] const Entrance& entrance() const { return entrance_; }
 
  private:
+  std::vector<Address> addresses();
   void reach_lobby();
   // Nothing if the connection ends, or `is_over` says so.
   std::optional<std::string> await(LobbyNote wanted, const std::function<bool()>& is_over);

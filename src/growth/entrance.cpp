@@ -6,9 +6,11 @@
 namespace unisono::impl {
 namespace {
 
-Address on_all_interfaces(uint16_t port, const Settings& settings) {
-  const std::vector<Interface> named = list_interfaces(settings.interfaces);
-  return settings.interfaces.empty() || named.empty() ? Address::any(port) : Address(named.front().address, port);
+std::vector<Address> on_all_interfaces(uint16_t port, const Settings& settings) {
+  if (settings.interfaces.empty()) return {Address::any(port)};
+  std::vector<Address> addresses;
+  for (const Interface& named : list_interfaces(settings.interfaces)) addresses.emplace_back(named.address, port);
+  return addresses;
 }
 
 }  // namespace
@@ -18,11 +20,11 @@ Entrance Entrance::by_invitation(const Invitation& invitation, const Settings& s
   const BootstrapPlace place = invitation.place(settings);
   if (invitation.doorway.is_local()) {
     const Address address = Address::local(fmt::format("unisono-join-{:016x}", invitation.doorway.name));
-    return {invitation, place.secret, address, {address}};
+    return {invitation, place.secret, place.rules.network, {address}, {address}};
   }
   const bool is_loopback = !place.addresses.empty() && std::ranges::all_of(place.addresses, &Address::stays_on_host);
-  return {invitation, place.secret,
-          is_loopback ? place.addresses.front() : on_all_interfaces(invitation.doorway.contact.port, settings),
+  return {invitation, place.secret, place.rules.network,
+          is_loopback ? place.addresses : on_all_interfaces(invitation.doorway.contact.port, settings),
           place.addresses};
 }
 
@@ -41,12 +43,12 @@ Entrance Entrance::by_address(Settings settings) {
   invitation.doorway.name = keyed_hash({}, address.host);
   if (!address.port) return by_invitation(invitation, settings);
   invitation.doorway.contact.port = *address.port;
-  return {invitation, place.secret, place.listen.value(), place.addresses, place.refresh};
+  return {invitation, place.secret, place.rules.network, {place.listen.value()}, place.addresses, place.refresh};
 }
 
 Entrance Entrance::anywhere(const Settings& settings) {
   Entrance entrance = by_invitation(Invitation::to_rank_zero(settings), settings);
-  entrance.own_address = on_all_interfaces(0, settings);
+  entrance.own_addresses = on_all_interfaces(0, settings);
   entrance.addresses.clear();
   return entrance;
 }

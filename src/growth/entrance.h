@@ -13,11 +13,12 @@ struct Entrance {
   static Entrance anywhere(const Settings& settings);
   static Entrance by_invitation(const Invitation& invitation, const Settings& settings);
 
-  [[nodiscard]] bool is_local() const { return own_address.family() == AF_UNIX; }
+  [[nodiscard]] bool is_local() const { return own_addresses.front().family() == AF_UNIX; }
 
   Invitation invitation;
   Secret secret;
-  Address own_address;  // At which a member listens.
+  NetworkRules rules;
+  std::vector<Address> own_addresses;  // At which a member listens.
   std::vector<Address> addresses;
   std::function<void(BootstrapPlace& place)> refresh;  // Follows a host's name.
 };

@@ -10,8 +10,8 @@ constexpr Seconds kSilenceToForget = 30s;
 
 Lobby::Lobby(Entrance entrance, std::string shared_settings)
     : entrance_(std::move(entrance)), shared_settings_(std::move(shared_settings)) {
-  if (entrance_.is_local() || entrance_.own_address.port() != 0) return;
-  listener_.emplace(entrance_.own_address, entrance_.secret, 0, rules_);
+  if (entrance_.is_local() || entrance_.own_addresses.front().port() != 0) return;
+  listener_.emplace(entrance_.own_addresses, entrance_.secret, 0, entrance_.rules);
   entrance_.invitation.doorway.contact.port = listener_->address().port();
 }
 
@@ -23,8 +23,9 @@ Invitation Lobby::invitation() const {
 // One address of each other host, and then all of this one's, for as long as an id has room.
 void Lobby::name_hosts(const Roster& roster, const Settings& settings) {
   if (entrance_.is_local()) return;
+  const Address& own_address = entrance_.own_addresses.front();
   std::vector<Interface> hosts;
-  if (!entrance_.own_address.stays_on_host()) {
+  if (!own_address.stays_on_host()) {
     const std::vector<Interface> own = list_interfaces(settings.interfaces);
     for (int rank = 0; rank < roster.size(); ++rank) {
       const Member& other = roster.member(rank);
@@ -33,8 +34,8 @@ void Lobby::name_hosts(const Roster& roster, const Settings& settings) {
     }
     hosts.insert(hosts.end(), own.begin(), own.end());
   }
-  const IpAddress listened_at = ip_of(entrance_.own_address.get());
-  if (hosts.empty()) hosts.push_back({.address = entrance_.own_address.stays_on_host() ? listened_at : kLoopback});
+  const IpAddress listened_at = ip_of(own_address.get());
+  if (hosts.empty()) hosts.push_back({.address = own_address.stays_on_host() ? listened_at : kLoopback});
   const std::scoped_lock lock(mutex_);
   Contact& contact = entrance_.invitation.doorway.contact;
   contact = Contact(hosts, contact.port, sizeof(unisono_id) - (sizeof(Invitation) - Contact::kRoom));
@@ -43,7 +44,7 @@ void Lobby::name_hosts(const Roster& roster, const Settings& settings) {
 void Lobby::listen() {
   if (listener_ || (since_listening_failed_ && since_listening_failed_->elapsed() < kTimeBetweenTriesToListen)) return;
   try {
-    listener_.emplace(entrance_.own_address, entrance_.secret, 0, rules_);
+    listener_.emplace(entrance_.own_addresses, entrance_.secret, 0, entrance_.rules);
   } catch (const Error&) {
     since_listening_failed_.emplace();  // Another member of this host has the address.
   }

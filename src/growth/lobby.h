@@ -48,7 +48,6 @@ class Lobby {
   mutable std::mutex mutex_;
   Entrance entrance_;
   std::string shared_settings_;
-  NetworkRules rules_ = NetworkRules::of_process();
   std::optional<Listener> listener_;
   std::optional<Stopwatch> since_listening_failed_;
   std::vector<Applicant> applicants_;

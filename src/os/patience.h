@@ -17,7 +17,7 @@ struct Patience {
     const Stopwatch stopwatch;
     do {
       if (idle.function(idle.context) != 0) throw Error(UNISONO_ABORTED, kInterruption);
-      wait_for_any(descriptors, std::min<Seconds>(length, 250us));
+      wait_for_any(descriptors, std::min(length, idle.interval));
     } while (stopwatch.elapsed() < length &&
              std::none_of(descriptors.begin(), descriptors.end(), [](const pollfd& one) { return one.revents != 0; }));
   }
