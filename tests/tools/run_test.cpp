@@ -35,7 +35,7 @@ TEST(Run, KeepGoingSucceedsIfAnyRankDoes) {
 TEST(Run, ReplacesFailedRanksUpToTheLimitWhileOthersRun) {
   const Outcome outcome = shell(R"(cd $(mktemp -d); unisono run -n 2 --replace 2 -- sh -c '
       [ $RANK = 0 ] || { echo "$RANK/$UNISONO_JOIN" >> lives; kill -KILL $$; }
-      for look in $(seq 600); do [ "$(cat lives | wc -l)" = 3 ] || sleep 0.1; done; sleep 0.3' 2> /dev/null
+      for look in $(seq 600); do [ $(cat lives | wc -l) = 3 ] || sleep 0.1; done; sleep 0.3' 2> /dev/null
     echo $?; cat lives; rm -r $PWD)");
   EXPECT_EQ(outcome.output, "0\n1/\n1/1\n1/1\n");
   EXPECT_EQ(shell("unisono run -n 1 --replace 5 -- sh -c 'echo life; exit 7' 2> /dev/null; echo $?").output,
