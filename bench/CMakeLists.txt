@@ -39,3 +39,7 @@ if(NCCL_LIBRARY)
   add_executable(beside_nccl beside_nccl.cpp)
   target_link_libraries(beside_nccl PRIVATE unisono::unisono fmt::fmt CUDA::cudart_static ${NCCL_LIBRARY})
 endif()
+
+add_executable(parts parts/calls.cpp)
+target_link_libraries(parts PRIVATE unisono::unisono fmt::fmt)
+target_compile_options(parts PRIVATE -O3)
