@@ -14,11 +14,15 @@ add_executable(messages messages.cpp)
 target_link_libraries(messages PRIVATE unisono::unisono)
 target_compile_options(messages PRIVATE -O2)
 
+add_executable(put_signal put_signal.cpp)
+target_link_libraries(put_signal PRIVATE unisono::unisono)
+target_compile_options(put_signal PRIVATE -O2)
+
 add_executable(communicators communicators.cpp)
 target_link_libraries(communicators PRIVATE unisono::unisono Threads::Threads)
 
 if(MPI_C_FOUND)
-  foreach(program communicators messages yardstick)
+  foreach(program communicators messages put_signal yardstick)
     add_executable(${program}_mpi ${program}.cpp)
     target_link_libraries(${program}_mpi PRIVATE MPI::MPI_C Threads::Threads)
     target_compile_definitions(${program}_mpi PRIVATE YARDSTICK_MPI OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)

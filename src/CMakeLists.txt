@@ -101,13 +101,17 @@ endif()
 
 unisono_layer(comm USES gpu growth multicast planned shared_memory)
 
+unisono_layer(reshard USES comm)
+
+unisono_layer(windows USES comm)
+
 file(GLOB entry_points CONFIGURE_DEPENDS capi/*.cpp)
 add_library(unisono SHARED ${entry_points})
 add_library(unisono::unisono ALIAS unisono)
 target_include_directories(unisono PRIVATE . INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_definitions(unisono PRIVATE UNISONO_VERSION_TEXT="${PROJECT_VERSION}")
 target_compile_features(unisono INTERFACE cxx_std_20)
-target_link_libraries(unisono PRIVATE unisono_comm)
+target_link_libraries(unisono PRIVATE unisono_reshard unisono_windows)
 # The library has threads and fork handlers, so it must never be unloaded.
 target_link_options(unisono PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/capi/exports.map LINKER:-z,nodelete)
 set_target_properties(unisono PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)

@@ -86,7 +86,7 @@ void call(const Options& options, Function* function, Arguments... arguments) {
                                int{options.persistent}, options.request != nullptr ? &handle : nullptr,
                                options.callback,        options.context};
   if (options.request != nullptr) options.request->wait();
-  check(function(arguments..., &native));
+  check((*function)(arguments..., &native));
   if (options.request != nullptr) options.request->reset(handle);
 }
 

@@ -524,4 +524,7 @@ UNISONO_API unisono_status unisono_plan(const unisono_scenario* scenario, const 
 #undef UNISONO_ENUM_BASE
 /* NOLINTEND(modernize-*, readability-identifier-naming) */
 
+#include <unisono/reshard.h> /* NOLINT(misc-header-include-cycle): either may be included first. */
+#include <unisono/windows.h> /* NOLINT(misc-header-include-cycle) */
+
 #endif

@@ -10,6 +10,8 @@
 #include <span>
 #include <unisono/calls.hpp>
 #include <unisono/parts.hpp>
+#include <unisono/reshard.hpp>
+#include <unisono/windows.hpp>
 #include <vector>
 
 namespace unisono {
@@ -334,6 +336,16 @@ class Communicator {
                     const Options& options = {}) {
     detail::call(options, unisono_receive_from, get(), std::ranges::data(data), std::ranges::size(data),
                  detail::kTypeOf<Data>, peer, tag, source, received);
+  }
+
+  [[nodiscard]] ReshardPlan reshard(const std::vector<Shard>& have, const std::vector<Shard>& want,
+                                    const Options& options = {}) {
+    return {get(), have, want, options};
+  }
+
+  template <Output Data>
+  [[nodiscard]] Window<std::ranges::range_value_t<Data>> window(Data&& memory, const Options& options = {}) {
+    return {get(), memory, options};
   }
 
  private:

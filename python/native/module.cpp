@@ -9,6 +9,7 @@
 
 #include <cstring>
 
+#include "bindings.h"
 #include "handle.h"
 #include "parts.h"
 #include "raw_array.h"
@@ -260,4 +261,6 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_parts(module);
   bind_raw_arrays(module);
   bind_receipts(module);
+  bind_reshard(module);
+  bind_windows(module);
 }

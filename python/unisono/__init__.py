@@ -23,6 +23,9 @@ from unisono._groups import Request, group, nonblocking, persistent
 from unisono._memory import alloc, zeros
 from unisono._operators import Op, Operator
 from unisono._parts import Accumulator
+from unisono._reshard import ReshardPlan, Shard
+from unisono._state_dicts import shards_of
+from unisono._windows import Window
 
 __version__ = VERSION
 
@@ -41,13 +44,16 @@ __all__ = [
     "RankLostError",
     "Receipt",
     "Request",
+    "ReshardPlan",
     "SettingError",
+    "Shard",
     "Store",
     "Stream",
     "TimedOutError",
     "TypeName",
     "UnsupportedError",
     "View",
+    "Window",
     "alloc",
     "create_id",
     "group",
@@ -56,5 +62,6 @@ __all__ = [
     "nonblocking",
     "persistent",
     "reduce_local",
+    "shards_of",
     "zeros",
 ]

@@ -8,6 +8,8 @@ from unisono._calls import Timeout, seconds
 from unisono._errors import ArgumentError, Error
 from unisono._objects import ObjectCalls
 from unisono._parts import PartsCalls
+from unisono._reshard import Resharding
+from unisono._windows import Windows
 
 _COUNTERS = (
     "calls",
@@ -36,7 +38,7 @@ def _close_quietly(handle: _core.Handle) -> None:
         handle.close()
 
 
-class Communicator(ObjectCalls, PartsCalls):
+class Communicator(ObjectCalls, PartsCalls, Resharding, Windows):
     """One rank's end of a communicator. `init` makes one. It closes when it is collected, and at exit."""
 
     def __init__(self, handle: _core.Handle) -> None:
