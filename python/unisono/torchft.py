@@ -19,6 +19,7 @@ _HEADINGS = {
     "Connection closed by peer": re.compile(
         r"\) (died|destroyed its communicator|aborted|is lost|has been unreachable)"
     ),
+    "Socket Timeout": re.compile(r"set-up has waited|could not reach"),
     "Timed out waiting": re.compile(r"has waited"),
 }
 
@@ -62,7 +63,8 @@ class ProcessGroupUnisono(ProcessGroupWrapper):
         self._error: Exception | None = None
 
     def _create_pg(self, store: Any, rank: int, world_size: int) -> Any:
-        self._backend = create_backend(store, rank, world_size, self._timeout, f"quorum {self._quorum_id}")
+        with _with_known_headings():
+            self._backend = create_backend(store, rank, world_size, self._timeout, f"quorum {self._quorum_id}")
         self._error = None
         kind = dist.ProcessGroup.BackendType.CUSTOM
         group = dist.ProcessGroup(store, rank, world_size)

@@ -26,6 +26,11 @@ struct Usage {
   size_t descriptors;
 };
 
+std::string describe(const Usage& usage) {
+  return fmt::format("heap {} KiB, memory {} KiB, {} threads, {} descriptors", usage.heap >> 10, usage.memory >> 10,
+                     usage.threads, usage.descriptors);
+}
+
 struct Board {
   struct Worker {
     std::atomic<uint64_t> full_steps;  // With all hosts in the job.
@@ -220,13 +225,13 @@ TEST(Chaos, JobHealsFromKillsStopsCutsAndResetsAndStaysFlat) {
     Chaos chaos(hosts, number_in("CHAOS_SEED", 1));
     chaos.inject(faults / 4);
     const Usage early = chaos.usage();
-    chaos.inject(faults - faults / 4);
+    fmt::print("{}\n", describe(early));
+    for (int quarter = 1; quarter < 4; ++quarter) {
+      chaos.inject(faults / 4);
+      fmt::print("{}\n", describe(chaos.usage()));
+    }
     const Usage late = chaos.usage();
-    fmt::print(
-        "{} faults, {} ranks left out; heap {} to {} KiB, memory {} to {} KiB, threads {} to {}, descriptors {} to "
-        "{}\n",
-        faults, chaos.left_out(), early.heap >> 10, late.heap >> 10, early.memory >> 10, late.memory >> 10,
-        early.threads, late.threads, early.descriptors, late.descriptors);
+    fmt::print("{} faults left {} ranks out\n", faults, chaos.left_out());
     // Connections open as they are needed, and those to lost peers close a little later.
     EXPECT_LT(late.heap, early.heap + 16 * kMiB);
     EXPECT_LE(late.threads, early.threads + 1);
