@@ -1,14 +1,9 @@
 #include "membership/network_setup.h"
 
-#include <filesystem>
+#include "os/adapters.h"
 
 namespace unisono::impl {
 namespace {
-
-bool has_rdma_device() {
-  std::error_code absent;
-  return std::filesystem::directory_iterator("/sys/class/infiniband", absent) != std::filesystem::directory_iterator();
-}
 
 // A listener's key travels under the job's secret, so that only the job's ranks can connect. Doing it twice undoes it.
 PeerCard mask_key(PeerCard card, const Secret& secret, EndpointId owner) {
@@ -16,30 +11,54 @@ PeerCard mask_key(PeerCard card, const Secret& secret, EndpointId owner) {
   return card;
 }
 
-// UCX is taken where it is the only way, or where every host has RDMA hardware and can load it.
-void choose_transport(Assembly& assembly, const std::vector<Member>& members, Exchange& exchange,
-                      const Settings& settings, const std::string& device) {
-  const bool may_use_tcp = settings.allows(TransportKind::tcp);
-  if (settings.encrypt && !may_use_tcp)
+template <class Part>
+std::string list_names(const std::vector<Part>& parts) {
+  std::set<std::string_view> names;
+  for (const Part& part : parts) names.insert(part.name);
+  return join(std::vector(names.begin(), names.end()), ",");
+}
+
+// The address of this process's UCX worker, if it is the only way or has a working RDMA port.
+std::string offer_ucx(Network& network, const Settings& settings, const std::vector<RdmaPort>& ports,
+                      const std::string& interfaces, const Log& log) {
+  const std::string devices = ports.empty() ? interfaces : list_names(ports);
+  if (!settings.allows(TransportKind::tcp)) return network.start_ucx(devices, false);
+  try {
+    return ports.empty() ? "" : network.start_ucx(devices, true);
+  } catch (const Error& error) {
+    log.warn("this host has RDMA hardware, but TCP is used: {}", error.what());
+    return "";
+  }
+}
+
+bool may_use_ucx(const Settings& settings, int rank) {
+  const bool allows_ucx = settings.allows(TransportKind::ucx);
+  if (!settings.allows(TransportKind::tcp) && !allows_ucx)
+    fail(UNISONO_UNSUPPORTED, "some ranks share no memory, and UNISONO_TRANSPORTS has neither tcp nor ucx");
+  if (!settings.allows(TransportKind::tcp) && settings.encrypt)
     fail(UNISONO_INVALID_SETTING,
          "UNISONO_ENCRYPT is on, and only tcp can be encrypted, which UNISONO_TRANSPORTS lacks");
-  if (settings.encrypt) {
-    if (settings.allows(TransportKind::ucx) && exchange.rank() == 0)
-      Log(settings.log, 0).info("UCX is not used, since it cannot be encrypted");
-    return;
+  if (allows_ucx && settings.encrypt && rank == 0)
+    Log(settings.log, 0).info("UCX is not used, since it cannot be encrypted");
+  return allows_ucx && !settings.encrypt;
+}
+
+// Data takes all RDMA ports, or else all named interfaces, or else one interface.
+double link_rate(const std::vector<RdmaPort>& ports, const std::vector<Interface>& interfaces, bool named) {
+  double rate = 0;
+  for (const RdmaPort& port : ports) rate += port.rate;
+  if (rate != 0) return rate;
+  std::set<std::string> seen;
+  for (const Interface& interface : interfaces) {
+    const double own = seen.insert(interface.name).second ? link_rate_of(interface.name).value_or(0) : 0;
+    rate = named ? rate + own : std::max(rate, own);
   }
-  if (!settings.allows(TransportKind::ucx)) {
-    if (!may_use_tcp)
-      fail(UNISONO_UNSUPPORTED, "some ranks share no memory, and UNISONO_TRANSPORTS has neither tcp nor ucx");
-    return;
-  }
-  std::string own_address;
-  try {
-    if (!may_use_tcp || has_rdma_device()) own_address = assembly.network->start_ucx(has_rdma_device() ? "" : device);
-  } catch (const Error& error) {
-    if (!may_use_tcp) throw;
-    Log(settings.log, exchange.rank()).warn("this host has RDMA hardware, but TCP is used: {}", error.what());
-  }
+  return rate;
+}
+
+// UCX is taken if every rank offers it.
+void choose_transport(Assembly& assembly, const std::vector<Member>& members, Exchange& exchange,
+                      const std::string& own_address) {
   std::vector<std::string> addresses = exchange.all_gather(own_address);
   if (std::ranges::any_of(addresses, &std::string::empty)) return;
   assembly.transport = NetworkTransport::ucx;
@@ -60,14 +79,20 @@ void join_network(Assembly& assembly, std::vector<Member>& members, Exchange& ex
   Network& network = assembly.context->monitor.network_on(interfaces, named, {settings.encrypt, settings.ports});
   assembly.network = &network;
 
-  const std::vector<PeerCard> cards =
-      exchange.all_gather_values(mask_key(network.card(), exchange.secret(), roster.endpoints[roster.rank]));
+  const bool tries_ucx = may_use_ucx(settings, roster.rank);
+  const std::vector<RdmaPort> ports = tries_ucx ? active_rdma_ports(settings.interfaces) : std::vector<RdmaPort>();
+  PeerCard own = mask_key(network.card(), exchange.secret(), roster.endpoints[roster.rank]);
+  own.link_rate = float(settings.link_rate ? *settings.link_rate : link_rate(ports, interfaces, named));
+  const std::vector<PeerCard> cards = exchange.all_gather_values(own);
   for (int rank = 0; rank < exchange.size(); ++rank) {
+    members[rank].link_rate = cards[rank].link_rate;
     if (roster.local_rank_of(rank) < 0)
       members[rank].peer = network.meet(mask_key(cards[rank], exchange.secret(), roster.endpoints[rank]));
   }
-  const std::string only_device = named ? interfaces.front().name : "";
-  choose_transport(assembly, members, exchange, settings, one_network ? "lo" : only_device);
+  if (!tries_ucx) return;
+  const std::string names = named ? list_names(interfaces) : "";
+  choose_transport(assembly, members, exchange,
+                   offer_ucx(network, settings, ports, one_network ? "lo" : names, Log(settings.log, roster.rank)));
 }
 
 }  // namespace unisono::impl

@@ -161,8 +161,13 @@ Socket::Traffic Socket::traffic() const {
   getsockopt(descriptor_.get(), IPPROTO_TCP, TCP_INFO, &info, &length);
   const bool has_unsent = info.tcpi_notsent_bytes != 0;
   const bool has_no_route = has_unsent && info.tcpi_snd_wnd >= std::min(info.tcpi_notsent_bytes, info.tcpi_snd_mss);
-  return {info.tcpi_unacked != 0 || has_no_route || info.tcpi_probes > int(has_unsent), info.tcpi_last_ack_recv * 1ms,
-          info.tcpi_rtt * 1us, info.tcpi_bytes_acked, info.tcpi_busy_time * 1us};
+  const bool has_room = info.tcpi_snd_wnd > uint64_t{info.tcpi_unacked + 1} * info.tcpi_snd_mss;
+  return {.awaits_answer = info.tcpi_unacked != 0 || has_no_route || info.tcpi_probes > int(has_unsent),
+          .is_held_up = has_unsent && has_room,
+          .since_answer = info.tcpi_last_ack_recv * 1ms,
+          .round_trip = info.tcpi_rtt * 1us,
+          .delivered = info.tcpi_bytes_acked,
+          .busy = info.tcpi_busy_time * 1us};
 }
 
 std::string Socket::why_closed() const {

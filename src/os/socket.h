@@ -17,6 +17,7 @@ class Socket {
   // What TCP knows of a connection.
   struct Traffic {
     bool awaits_answer;  // To data or to a probe.
+    bool is_held_up;     // Data waits to leave, though the peer has room for it.
     Seconds since_answer;
     Seconds round_trip;
     uint64_t delivered;

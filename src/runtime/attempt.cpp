@@ -15,7 +15,7 @@ Seconds Attempt::pause() const { return failures_ < 2 ? 0s : std::min<Seconds>(f
 Socket Attempt::search(Ways& ways, const Station& own) {
   if (!dialer_) {
     if (since_.elapsed() < pause()) return {};
-    dialer_.emplace(ways.card.contact.addresses(own.interfaces), ways.card.key, greeting_);
+    dialer_.emplace(ways.card.contact.addresses(own.interfaces), ways.card.key, greeting_, own.rules);
     since_ = {};
   }
   Socket socket = dialer_->advance();

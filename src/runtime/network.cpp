@@ -5,21 +5,6 @@
 #include "os/process.h"
 
 namespace unisono::impl {
-namespace {
-
-// Of interfaces that the user has `named`, it keeps the first address of each.
-std::vector<Address> listening_addresses(Station& own, bool named) {
-  if (!named) return {listening_address(own.interfaces, false)};
-  std::set<std::string> seen;
-  std::erase_if(own.interfaces, [&](const Interface& interface) { return !seen.insert(interface.name).second; });
-  own.card.has_links = 1;
-  std::vector<Address> addresses(own.interfaces.size());
-  std::ranges::transform(own.interfaces, addresses.begin(),
-                         [](const Interface& one) { return Address(one.address, 0); });
-  return addresses;
-}
-
-}  // namespace
 
 bool Network::ConnectionOwner::has_endpoint(EndpointId endpoint) const {
   const std::scoped_lock lock(mutex_);
@@ -44,9 +29,10 @@ void Network::ConnectionOwner::set_obstacle(const std::optional<Error>& obstacle
 
 Network::Network(std::vector<Interface> interfaces, bool named, const NetworkRules& rules, const Alarm& monitor_alarm)
     : own_{std::move(interfaces), rules, {int64_t(random_word() >> 1), {random_word(), random_word()}}},
-      listener_(listening_addresses(own_, named), own_.card.key, own_.card.identity, rules),
+      listener_(listening_addresses(own_.interfaces, named), own_.card.key, own_.card.identity, rules),
       owner_(monitor_alarm) {
   own_.card.contact = Contact(own_.interfaces, listener_.address().port());
+  own_.card.has_links = uint32_t{named};
 }
 
 Network::~Network() {
@@ -55,8 +41,7 @@ Network::~Network() {
     peer->control->notes.bond.open_window();
     peer->control->notes.send(bytes_of(NoteHeader{NoteHeader::Kind::farewell}));
   }
-  // UCX 1.13 aborts the process if a worker is destroyed while a peer vanishes in the middle of connecting.
-  if (has_lost_a_peer_) std::ignore = ucx_.release();
+  if (ucx_) Ucx::destroy(std::move(ucx_), has_lost_a_peer_);
 }
 
 Interface Network::interface_towards(const Peer& peer) const {
@@ -65,9 +50,11 @@ Interface Network::interface_towards(const Peer& peer) const {
   return found != own_.interfaces.end() ? *found : own_.interfaces.front();
 }
 
-std::string Network::start_ucx(const std::string& device) {
+std::string Network::start_ucx(const std::string& devices, bool needs_rdma) {
   const std::scoped_lock lock(mutex_);
-  if (!ucx_) ucx_ = Ucx::create(own_.card.identity, device);
+  std::unique_ptr<Ucx> fresh = ucx_ ? nullptr : Ucx::create(own_.card.identity, devices);
+  if (needs_rdma && !(fresh ? fresh : ucx_)->has_rdma()) fail(UNISONO_UNSUPPORTED, "UCX can open none of {}", devices);
+  if (fresh) ucx_ = std::move(fresh);
   return ucx_->own_address();
 }
 
@@ -122,7 +109,7 @@ void Network::attach(Connection& connection, std::shared_ptr<Wire> wire) {
 
 bool Network::has_data_connection(const Peer& peer, NetworkTransport transport) const {
   const std::scoped_lock lock(mutex_);
-  if (transport == NetworkTransport::ucx) return ucx_connections_.contains(peer.ways.card.identity);
+  if (transport == NetworkTransport::ucx) return peer.ucx || ucx_connections_.contains(peer.ways.card.identity);
   return peer.tcp && peer.tcp->connection->is_attached();
 }
 
@@ -145,6 +132,7 @@ Peer::Data& Network::tcp_of(const std::shared_ptr<Peer>& peer) {
 }
 
 std::shared_ptr<Connection> Network::ucx_of(Peer& peer) {
+  if (peer.ucx) return peer.ucx;
   std::shared_ptr<Connection>& connection = ucx_connections_[peer.ways.card.identity];
   if (!connection) connection = std::make_shared<Connection>(owner_);
   if (!connection->is_attached()) attach(*connection, ucx_->open(peer.ways.card.identity, peer.ucx_address));

@@ -40,7 +40,7 @@ class Network {
   [[nodiscard]] const PeerCard& card() const { return own_.card; }
   [[nodiscard]] Interface interface_towards(const Peer& peer) const;
   // Starts the UCX worker, unless it runs already. Returns its address.
-  std::string start_ucx(const std::string& device);
+  std::string start_ucx(const std::string& devices, bool needs_rdma);
 
   std::shared_ptr<Peer> meet(const PeerCard& card);
   void learn_ucx_address(Peer& peer, std::string address);
@@ -104,6 +104,8 @@ class Network {
   void ask_for_tending();
   void serve_data(std::span<const pollfd> interests, bool is_tick);
   void relieve_quiet_connections();
+  void close_ucx(int64_t identity);
+  void sweep_ucx();
   void relieve_ucx(Ucx& ucx);
 
   Station own_;

@@ -90,6 +90,24 @@ std::vector<std::string> Network::read_notes(std::span<const pollfd> interests) 
   return notes;
 }
 
+// What has arrived is read first. The links are then woken, and find the wire broken.
+void Network::close_ucx(int64_t identity) {
+  const auto entry = ucx_connections_.extract(identity);
+  if (!entry) return;
+  entry.mapped()->serve();
+  ucx_->close(identity);
+  entry.mapped()->serve();
+}
+
+// UCX alone learns of the end of a peer that has no control connection.
+void Network::sweep_ucx() {
+  std::vector<int64_t> failed;
+  for (const auto& [identity, connection] : ucx_connections_) {
+    if (ucx_->has_failed(identity)) failed.push_back(identity);
+  }
+  for (const int64_t identity : failed) close_ucx(identity);
+}
+
 // What the peer has sent can still be received. Its last words may be on a socket that has only just been dialed.
 void Network::part_with(Peer& peer, Peer::State state) {
   std::optional<Error> no_matter;
@@ -98,6 +116,7 @@ void Network::part_with(Peer& peer, Peer::State state) {
   has_lost_a_peer_ |= state == Peer::State::closed;
   if (peer.control) peer.control->notes.bond.end("Connection closed");
   peer.control.reset();
+  close_ucx(peer.ways.card.identity);
   if (!peer.tcp) return;
   Peer::Data& tcp = *peer.tcp;
   tcp.line.stop_dialing();
@@ -108,6 +127,7 @@ void Network::part_with(Peer& peer, Peer::State state) {
 
 bool Network::settle_losses(bool is_check) {
   bool has_news = false;
+  if (is_check) sweep_ucx();
   for (auto next = connected_.begin(); next != connected_.end();) {
     const auto entry = next++;
     Peer& peer = **entry;

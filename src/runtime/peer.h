@@ -13,8 +13,6 @@ struct Peer {
     open,    // Also while it cannot be reached.
     left,    // It said farewell, nobody has ever listened for it, or it has dropped its end of the connections.
     closed,  // Its connections ended without a farewell, and cannot be made again. Unless a proxy lies, it is dead.
-    dead = closed,
-    reset = closed,
   };
 
   struct Control {

@@ -10,7 +10,8 @@ struct PeerCard {
   int64_t identity = 0;
   Secret key{};  // Its listener's.
   Contact contact;
-  uint64_t has_links = 0;  // Each address is that of an interface in UNISONO_INTERFACE.
+  uint32_t has_links = 0;  // Each address is that of an interface in UNISONO_INTERFACE.
+  float link_rate = 0;     // Of its host, in bytes per second, if that is known.
 };
 
 // This process's end of a network.

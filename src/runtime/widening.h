@@ -33,6 +33,8 @@ class Widening {
  private:
   void decide(Seconds now, double rate) {
     constexpr double kLeastGain = 1.12;
+    // Beyond it, the thread that moves the data is the limit, and more sockets give that more to do.
+    constexpr double kHighestRateToWiden = 2e9;
     if (tried_ != kept_ && rate < kLeastGain * kept_rate_) {
       tried_ = kept_;
       next_trial_ = now + pause_;
@@ -41,7 +43,7 @@ class Widening {
     }
     kept_ = tried_;
     kept_rate_ = rate;
-    tried_ = std::min(kept_ == 1 ? 4 : 2 * kept_, kMostCopies);
+    if (rate < kHighestRateToWiden) tried_ = std::min(kept_ == 1 ? 4 : 2 * kept_, kMostCopies);
   }
 
   int kept_ = 1;

@@ -82,8 +82,8 @@ void Bond::dispatch(Strand& strand, uint64_t number) {
   strand.departure = number;
   strand.begin({sent.block.get(), sizeof header + sent.bytes});
   push(strand);
-  if (header.bytes >= kShortestStripe)
-    is_pressed_ = strand.is_writing() || strand.socket().unacknowledged() >= header.bytes;
+  // One in five, which does not fall into step with the pieces of a call.
+  if (header.bytes >= kShortestStripe && ++long_segments_ % 5 == 0) is_pressed_ = strand.socket().traffic().is_held_up;
 }
 
 void Bond::push(Strand& strand) {

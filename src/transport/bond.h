@@ -114,6 +114,7 @@ class Bond final : public Wire {
   // send() copies ahead of what it reports as sent, which is only what the system has.
   size_t unreported_ = 0;
   size_t reportable_ = 0;
+  unsigned long_segments_ = 0;
   bool is_pressed_ = false;
 
   uint64_t next_ = 0;  // The segment whose turn it is, and how much of it has been handed on.

@@ -145,6 +145,16 @@ void Connection::check_wire() {
   if (!problem_.empty()) broken_ = true;
 }
 
+void Connection::give_up(const char* problem) {
+  if (wire_) {
+    wire_->let_go_of_sent();
+    wire_->let_go_of_room();
+  }
+  wire_.reset();
+  broken_ = true;
+  problem_ = problem;
+}
+
 void Connection::attach(std::shared_ptr<Wire> wire) {
   const auto lock = lock_fairly();
   wire_ = std::move(wire);
@@ -160,14 +170,18 @@ void Connection::forget(EndpointId endpoint) {
   const auto lock = lock_fairly();
   auto entry = inboxes_.lower_bound({endpoint, 0});
   for (; entry != inboxes_.end() && entry->first.first == endpoint; entry = inboxes_.erase(entry)) {
-    if (in_inbox_ == &entry->second) in_inbox_ = nullptr;
+    if (in_inbox_ != &entry->second) continue;
+    if (wire_) wire_->let_go_of_room();
+    in_inbox_ = nullptr;
   }
 }
 
 // The header of a frame that is half out has promised its length, and the frames of other links come behind it. So its
 // rest must follow, and as a copy of the real data: the receiver may not know of the failure yet.
 void Connection::withdraw(SharedLink& link) {
+  if (wire_ && link.receiving_ && in_inbox_ == link.inbox_) wire_->let_go_of_room();
   if (out_link_ == &link) {
+    if (wire_) wire_->let_go_of_sent();
     out_link_ = nullptr;
     const size_t payload = std::min<size_t>(out_left_, out_header_.bytes);
     try {
@@ -177,8 +191,7 @@ void Connection::withdraw(SharedLink& link) {
         out_rest_.insert(out_rest_.end(), first, first + std::min(part.iov_len, payload - out_rest_.size()));
       }
     } catch (const std::bad_alloc&) {
-      wire_.reset();
-      broken_ = true;
+      give_up("out of memory");
     }
   }
   if (std::exchange(link.is_queued_, false)) std::erase(senders_, &link);
@@ -224,7 +237,7 @@ void Connection::write_frames(const SharedLink* caller) {
       left -= out_parts_.emplace_back(iovec{part.iov_base, std::min(part.iov_len, left)}).iov_len;
     }
 
-    const size_t bytes = wire_->send(out_parts_);
+    const size_t bytes = out_link_ != nullptr ? wire_->send_in_place(out_parts_) : wire_->send(out_parts_);
     written_ += bytes;
     out_left_ -= bytes;
     if (out_link_ != nullptr && bytes > header) {
@@ -248,9 +261,10 @@ void Connection::write(const SharedLink* caller) {
 }
 
 // Short reads go through a buffer, so that a header and a small payload take one system call.
-size_t Connection::read_wire(std::span<std::byte> room) {
+size_t Connection::read_wire(std::span<std::byte> room, bool is_posted) {
   if (unread_.empty()) {
-    if (room.size() >= read_buffer_.size()) return wire_->receive(room.data(), room.size());
+    if (room.size() >= read_buffer_.size())
+      return is_posted ? wire_->receive_in_place(room.data(), room.size()) : wire_->receive(room.data(), room.size());
     unread_ = std::span(read_buffer_).first(wire_->receive(read_buffer_.data(), read_buffer_.size()));
   }
   const size_t bytes = std::min(room.size(), unread_.size());
@@ -278,9 +292,7 @@ bool Connection::read_header(const SharedLink* caller) {
   SharedLink* const link = in_inbox_->link;
   in_inbox_->uncredited += in_left_;
   if (in_inbox_->uncredited > kCredit || (link != nullptr && in_header_.credit > kCredit - link->credit_)) {
-    problem_ = "the peer sent a malformed frame";
-    broken_ = true;
-    wire_.reset();
+    give_up("the peer sent a malformed frame");
     return false;
   }
   if (link == nullptr || in_header_.credit == 0) return true;
@@ -298,7 +310,7 @@ size_t Connection::read_payload(const SharedLink* caller) {
     bytes = read_wire(std::span(dropped).first(std::min(in_left_, dropped.size())));
   } else if (SharedLink* const link = in_inbox_->link; link != nullptr && link->receiving_) {
     // A receive empties the backlog before it counts as under way, so this keeps the order.
-    bytes = read_wire(link->unfilled_.first(std::min(in_left_, link->unfilled_.size())));
+    bytes = read_wire(link->unfilled_.first(std::min(in_left_, link->unfilled_.size())), true);
     if (bytes != 0) link->fill(bytes, caller);
   } else {
     bytes = read_wire(in_inbox_->backlog.room(in_left_));

@@ -96,13 +96,14 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::unique_lock<std::mutex> lock_fairly();
   void note_news(SharedLink& link, bool& flag, const SharedLink* caller);
   void check_wire();
+  void give_up(const char* problem);
 
   void enqueue(SharedLink& link);
   bool begin_frame();
   void write_frames(const SharedLink* caller);
   void write(const SharedLink* caller);
 
-  size_t read_wire(std::span<std::byte> room);
+  size_t read_wire(std::span<std::byte> room, bool is_posted = false);
   bool read_header(const SharedLink* caller);
   size_t read_payload(const SharedLink* caller);
   template <class Wanted>

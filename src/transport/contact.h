@@ -26,12 +26,4 @@ struct Contact {
 // each if the user `named` them, and loopback if there are none.
 std::vector<Address> listening_addresses(std::vector<Interface>& interfaces, bool named);
 
-// Where to listen so that others can reach `interfaces`, which it cuts to those that it serves: the first if the user
-// `named` them, and loopback if there are none.
-inline Address listening_address(std::vector<Interface>& interfaces, bool named) {
-  if (interfaces.empty()) interfaces.push_back({"lo", kLoopback, kLoopback});
-  if (named) interfaces.resize(1);
-  return {interfaces.size() == 1 ? interfaces.front().address : wildcard_for(interfaces), 0};
-}
-
 }  // namespace unisono::impl

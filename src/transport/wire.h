@@ -10,7 +10,7 @@
 
 namespace unisono::impl {
 
-// An ordered stream of bytes each way between two processes. Nothing waits, and nothing keeps a caller's pointer.
+// An ordered stream of bytes each way between two processes. Nothing waits.
 class Wire {
  public:
   virtual ~Wire() = default;
@@ -18,6 +18,13 @@ class Wire {
   // Both return the bytes moved, which may be none. What was not sent must be offered again, unchanged.
   virtual size_t send(std::span<const iovec> parts) = 0;
   virtual size_t receive(std::byte* data, size_t capacity) = 0;
+
+  // The same, but the wire may go on using the memory if nothing has moved yet. The next call must then name the same.
+  virtual size_t send_in_place(std::span<const iovec> parts) { return send(parts); }
+  virtual size_t receive_in_place(std::byte* data, size_t capacity) { return receive(data, capacity); }
+  // They end such a use, and may wait a moment for that. The stream goes on where it was, or breaks.
+  virtual void let_go_of_sent() {}
+  virtual void let_go_of_room() {}
 
   // How many of the latest bytes would be lost if this process ended now.
   virtual size_t unacknowledged() = 0;

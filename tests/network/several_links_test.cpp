@@ -1,6 +1,9 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 
+#include <iterator>
+#include <set>
+#include <sstream>
 #include <thread>
 
 #include "network/faults.h"
@@ -64,6 +67,29 @@ TEST(SeveralLinks, CallFinishesOnTheOtherWhenOneFailsAndUsesItAgainLater) {
       });
       expect_right_sum(world, kCount / 4);
     });
+  });
+}
+
+// The algorithm that each rank takes for a broadcast, as its trace has it.
+std::set<std::string> algorithms_at(const Hosts& hosts, const char* speed_of_rank_2) {
+  std::string folder = "/tmp/unisono-trace-XXXXXX";
+  EXPECT_NE(mkdtemp(folder.data()), nullptr);
+  expect_success(hosts.start({0, 1, 2, 3}, [&](int rank) {
+    set_variable("UNISONO_TRACE", folder + "/trace");
+    set_variable("UNISONO_MULTICAST", "off");
+    set_variable("UNISONO_LINK_SPEED", rank == 2 ? speed_of_rank_2 : "400Gbit");
+    std::vector<int> data(1 << 16, rank);
+    Communicator({.timeout = kPatience}).broadcast(data, 0);
+    EXPECT_EQ(data.back(), 0);
+  }));
+  std::istringstream words(shell(fmt::format("cat {0}/* | grep -ow 'tree\\|chain'; rm -r {0}", folder)).output);
+  return {std::istream_iterator<std::string>(words), {}};
+}
+
+TEST(LinkSpeed, OfTheSlowestHostChoosesTheAlgorithmForAll) {
+  Hosts::run(4, false, [](const Hosts& hosts) {
+    EXPECT_THAT(algorithms_at(hosts, "400Gbit"), ::testing::ElementsAre("tree"));
+    EXPECT_THAT(algorithms_at(hosts, "100Mbit"), ::testing::ElementsAre("chain"));
   });
 }
 

@@ -99,7 +99,8 @@ TEST(Scratch, DoesNotGrowFrom128MiBTo1280MiB) {
     world.all_reduce(std::span(data).first(32 * kMiB), Op::sum);
     const size_t before = peak();
     world.all_reduce(data, Op::sum);
-    EXPECT_LT(peak(), before + kMiB / 2);
+    // Timing decides how much a connection sets aside for a receive that is not posted yet: 4 MiB at most.
+    EXPECT_LT(peak(), before + 8 * kMiB);
     EXPECT_EQ(data.front() + data.back(), 4 + 2);
   });
 }
