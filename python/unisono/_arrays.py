@@ -1,5 +1,7 @@
 """Arrays, streams and blocks, as calls take them."""
 
+import sys
+from array import ArrayType
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -100,20 +102,37 @@ def _export_from_gpu(array: Any, stream: int) -> object:
         return array.__dlpack__(stream=stream)
 
 
-def to_buffer(role: str, array: Array, writable: bool, stream: int) -> _core.Buffer:
-    source: Any = array
-    as_type = None
-    if isinstance(array, View):
-        source, as_type = array.array, choose("a type", array.type, _core.TYPES)
+def _exported(role: str, source: Any, stream: int) -> object:
     if getattr(source, "requires_grad", False):
         source = source.detach()
     if hasattr(source, "is_conj") and (source.is_conj() or source.is_neg()):
         raise ArgumentError(f"unisono: the {role} is a conjugated or negated view")
     try:
-        if is_on_gpu(source):
-            source = _export_from_gpu(source, stream or _LEGACY_DEFAULT_STREAM)
+        return _export_from_gpu(source, stream or _LEGACY_DEFAULT_STREAM) if is_on_gpu(source) else source
     except (BufferError, ValueError) as error:
         raise ArgumentError(f"unisono: the {role} cannot be exported through DLPack: {error}") from None
+
+
+class _HostTypes(dict[type, bool]):
+    """Whether arrays of a type are plain host memory, so that a call need ask them nothing."""
+
+    def __missing__(self, kind: type) -> bool:
+        ndarray = getattr(sys.modules.get("numpy"), "ndarray", None)
+        self[kind] = kind in (ndarray, bytes, bytearray, memoryview, ArrayType)
+        return self[kind]
+
+
+_is_host_type = _HostTypes()
+
+
+def to_buffer(role: str, array: Array, writable: bool, stream: int) -> _core.Buffer:
+    """For an array that the library can use as it is."""
+    source: object = array
+    as_type = None
+    if not _is_host_type[type(array)]:
+        if isinstance(array, View):
+            source, as_type = array.array, choose("a type", array.type, _core.TYPES)
+        source = _exported(role, source, stream)
     try:
         return _core.Buffer(source, writable, as_type)
     except (TypeError, ValueError) as error:

@@ -65,8 +65,8 @@ class _Call:
 
     def __init__(self, owner: "Calls | None", stream: Stream | None, timeout: Timeout) -> None:
         self._owner = owner
-        self._stream = stream_handle(stream)
-        self._timeout = seconds(timeout)
+        self._stream = 0 if stream is None else stream_handle(stream)
+        self._timeout = 0.0 if timeout is None else seconds(timeout)
         self._source: Any = None
         self._target: Any = None
 
