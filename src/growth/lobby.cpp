@@ -1,5 +1,7 @@
 #include "growth/lobby.h"
 
+#include "bootstrap/protocol.h"
+
 namespace unisono::impl {
 namespace {
 
@@ -71,7 +73,8 @@ void Lobby::hear(Applicant& applicant) const {
                     reader.rest());
     applicant.stream.send(pack(LobbyNote::refusal) + pack_error({UNISONO_INVALID_SETTING, text}));
   }
-  if (applicant.stream.flush() && has_spoken) applicant.stream.send(pack(LobbyNote::welcome, entrance_.invitation));
+  if (applicant.stream.flush() && has_spoken && applicant.wish)
+    applicant.stream.send(pack(LobbyNote::welcome, entrance_.invitation));
 }
 
 void Lobby::serve() {
@@ -79,8 +82,13 @@ void Lobby::serve() {
   listen();
   if (!listener_) return;
   for (Admitted& caller : listener_->admit()) {
-    if (caller.greeting.purpose == Purpose::join && applicants_.size() < kMostApplicants)
-      applicants_.push_back({MessageStream(std::move(caller.socket), Exchange::kLongestMessage + kCacheLine)});
+    if (applicants_.size() >= kMostApplicants) break;
+    Applicant& applicant = applicants_.emplace_back(
+        Applicant{MessageStream(std::move(caller.socket), Exchange::kLongestMessage + kCacheLine)});
+    if (caller.greeting.purpose != Purpose::bootstrap) continue;
+    const Error refusal(UNISONO_INVALID_SETTING,
+                        "a job is running at this address already. To join it as a newcomer, set UNISONO_JOIN=1.");
+    applicant.stream.send(pack(Downward::round) + pack_failed_round(refusal));
   }
   for (Applicant& applicant : applicants_) hear(applicant);
   std::erase_if(applicants_, [](const Applicant& applicant) {

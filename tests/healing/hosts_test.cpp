@@ -181,6 +181,31 @@ TEST(JoiningHosts, AnyMembersAddressOrAFreshIdServesWhenRankZerosHostIsGone) {
   }
 }
 
+TEST(JoiningHosts, RestartedRankIsToldToJoinAndThenGetsItsNumber) {
+  const AcrossForks<std::atomic<bool>> has_shrunk;
+  Hosts::run(2, false, [&](const Hosts& hosts) {
+    expect_success(hosts.start({0, 1, 1}, [&](int rank) {
+      if (rank == 1) {
+        EXPECT_EQ(Child([] {
+                    const Communicator world(kJoinable);
+                    raise(SIGKILL);
+                  }).wait(),
+                  kKilled);
+        wait_until([&] { return has_shrunk->load(); });
+        // Until a member has taken the address, the call is merely refused, and is repeated.
+        EXPECT_THAT(error_of([] { const Communicator again(kJoinable); }),
+                    IsError(UNISONO_INVALID_SETTING, HasSubstr("set UNISONO_JOIN=1")));
+        set_variable("UNISONO_JOIN", "1");
+      }
+      Communicator world(kJoinable);
+      if (rank != 1) expect_loss_and_shrink(world);
+      *has_shrunk = true;
+      grow_to(world, 3);
+      EXPECT_EQ(world.rank(), rank);
+    }));
+  });
+}
+
 TEST(JoiningHosts, JobOfThreadsOnOneHostGrowsToAnother) {
   const AcrossForks<Id> id;
   const AcrossForks<std::atomic<bool>> is_open;
