@@ -71,6 +71,7 @@ class Job {
   [[nodiscard]] Rank start_rank(int rank, bool is_replacement) const;
   void note_exit(Rank& rank);
   void replace_failed_ranks();
+  void handle(const siginfo_t& signal);
   void forward(const siginfo_t& signal) const;
   void signal_all(int signal) const;
 
@@ -170,23 +171,24 @@ void Job::forward(const siginfo_t& signal) const {
   if (signal.si_signo == SIGTSTP) raise(SIGSTOP);
 }
 
+void Job::handle(const siginfo_t& signal) {
+  if (asks_to_end(signal.si_signo)) replacements_left_ = 0;
+  if (signal.si_signo != SIGCHLD) return forward(signal);
+  // Several exits make one signal, which names the earliest.
+  for (Rank& rank : ranks_) {
+    if (rank.pid == signal.si_pid) note_exit(rank);
+  }
+  for (Rank& rank : ranks_) note_exit(rank);
+  replace_failed_ranks();
+}
+
 int Job::supervise() {
   for (int rank = 0; rank < size_; ++rank) ranks_.push_back(start_rank(rank, false));
   for (bool terminated = false; std::any_of(ranks_.begin(), ranks_.end(), std::mem_fn(&Rank::running));) {
     const timespec tick{0, std::chrono::nanoseconds(20ms).count()};
     siginfo_t signal{};
     const int number = failed_at_ ? sigtimedwait(&handled_, &signal, &tick) : sigwaitinfo(&handled_, &signal);
-    if (number == SIGCHLD) {
-      // Several exits make one signal, which names the earliest.
-      for (Rank& rank : ranks_) {
-        if (rank.pid == signal.si_pid) note_exit(rank);
-      }
-      for (Rank& rank : ranks_) note_exit(rank);
-      replace_failed_ranks();
-    } else if (number > 0) {
-      if (asks_to_end(number)) replacements_left_ = 0;
-      forward(signal);
-    }
+    if (number > 0) handle(signal);
     if (!failed_at_) continue;
     if (Clock::now() - *failed_at_ >= kTimeToReport && !std::exchange(terminated, true)) {
       signal_all(SIGTERM);

@@ -49,10 +49,7 @@ class Worker {
 
   // Until it is killed.
   void run(bool is_first) {
-    if (!is_first) set_variable("UNISONO_ADDRESS", fmt::format("10.77.0.{}:29500", kHosts - int(host_ == kHosts - 1)));
-    world_ = is_first         ? Communicator(kJoinable)
-             : host_ % 2 == 0 ? Communicator::join(board_.id, host_, kJoinable).communicator
-                              : Communicator::join(host_, kJoinable).communicator;
+    world_ = is_first ? Communicator(kJoinable) : join();
     if (is_first && host_ == 0) board_.id = world_.id();
     if (is_first) origin_ = 0;
     while (!::testing::Test::HasFailure()) {
@@ -65,6 +62,12 @@ class Worker {
   }
 
  private:
+  [[nodiscard]] Communicator join() const {
+    if (host_ % 2 == 0) return Communicator::join(board_.id, host_, kJoinable).communicator;
+    set_variable("UNISONO_ADDRESS", fmt::format("10.77.0.{}:29500", kHosts - int(host_ == kHosts - 1)));
+    return Communicator::join(host_, kJoinable).communicator;
+  }
+
   void move_to(Communicator::Survivors next) {
     world_ = std::move(next.communicator);
     if (origin_ >= 0) origin_ += int64_t(next.finished_by_all);

@@ -105,8 +105,7 @@ TEST(Quorum, EightHostsGoDownToOneRankOneKillAtATime) {
       for (int size = 8; const int victim : kVictims) {
         if (name == victim) raise(SIGKILL);
         expect_loss_and_shrink(world);
-        --size;
-        if (world.size() < size) return void(ADD_FAILURE() << "a rank too few");
+        ASSERT_EQ(world.size(), --size);
         // No victim goes before all have the new communicator.
         error_of([&] { world.barrier(); });
       }
@@ -143,41 +142,45 @@ TEST(Quorum, ClosedConnectionsLeaveOneGroupUnderStrictAndTwoUnderClosed) {
   }
 }
 
+void replace_rank_zero_from_other_hosts(const Hosts& hosts) {
+  const AcrossForks<Id> id;
+  const AcrossForks<std::atomic<bool>> has_shrunk;
+  const auto finish = [](Communicator world, int name) {
+    grow_to(world, 4);
+    EXPECT_THAT(names_in(world, name), ElementsAre(3, 1, 2, 4));
+  };
+  Child by_address([&] {
+    hosts.enter(3);
+    wait_until([&] { return has_shrunk->load(); });
+    set_variable("UNISONO_ADDRESS", "10.77.0.3:29500");
+    finish(Communicator::join(0, kJoinable).communicator, 3);
+  });
+  Child by_id([&] {
+    hosts.enter(4);
+    wait_until([&] { return has_shrunk->load(); });
+    finish(Communicator::join(*id, kAnyRank, kJoinable).communicator, 4);
+  });
+  const std::vector<int> statuses = hosts.start({0, 1, 2}, [&](int name) {
+    Communicator world(kJoinable);
+    if (name == 0) raise(SIGKILL);
+    if (name == 1) *id = world.id();
+    expect_loss_and_shrink(world);
+    if (name == 1) {
+      hosts.set_connected(0, false);
+      *has_shrunk = true;
+    }
+    finish(std::move(world), name);
+  });
+  EXPECT_THAT(statuses, ElementsAre(kKilled, 0, 0));
+  EXPECT_EQ(by_address.wait(), 0);
+  EXPECT_EQ(by_id.wait(), 0);
+}
+
 TEST(JoiningHosts, AnyMembersAddressOrAFreshIdServesWhenRankZerosHostIsGone) {
+  const ScopedVariable token("UNISONO_TOKEN", "a secret");
   for (const char* encrypt : {"off", "on"}) {
     const ScopedVariable encryption("UNISONO_ENCRYPT", encrypt);
-    const ScopedVariable token("UNISONO_TOKEN", "a secret");
-    const AcrossForks<Id> id;
-    const AcrossForks<std::atomic<bool>> has_shrunk;
-    Hosts::run(5, false, [&](const Hosts& hosts) {
-      const auto finish = [](Communicator& world, int name) {
-        grow_to(world, 4);
-        EXPECT_THAT(names_in(world, name), ElementsAre(3, 1, 2, 4));
-      };
-      std::vector<Child> newcomers;
-      for (const int name : {3, 4}) {
-        newcomers.emplace_back([&] {
-          hosts.enter(name);
-          wait_until([&] { return has_shrunk->load(); });
-          set_variable("UNISONO_ADDRESS", "10.77.0.3:29500");
-          Communicator world =
-              (name == 3 ? Communicator::join(0, kJoinable) : Communicator::join(*id, kAnyRank, kJoinable))
-                  .communicator;
-          finish(world, name);
-        });
-      }
-      const std::vector<int> statuses = hosts.start({0, 1, 2}, [&](int name) {
-        Communicator world(kJoinable);
-        if (name == 0) raise(SIGKILL);
-        if (name == 1) *id = world.id();
-        expect_loss_and_shrink(world);
-        if (name == 1) hosts.set_connected(0, false);
-        if (name == 1) *has_shrunk = true;
-        finish(world, name);
-      });
-      EXPECT_THAT(statuses, ElementsAre(kKilled, 0, 0));
-      for (Child& newcomer : newcomers) EXPECT_EQ(newcomer.wait(), 0);
-    });
+    Hosts::run(5, false, replace_rank_zero_from_other_hosts);
   }
 }
 

@@ -124,7 +124,7 @@ class Simulation {
 
   void inject();
   void enter(Process& process, Phase phase);
-  void publish(Process& process);
+  void publish(Process& process) const;
   void leave(Group& group, int rank);
   void hear_from(Process& observer, const Group::Place& place, Process::Heard& heard);
 
@@ -216,7 +216,7 @@ void Simulation::enter(Process& process, Phase phase) {
   process.since = latest_news_ = now_;
 }
 
-void Simulation::publish(Process& process) {
+void Simulation::publish(Process& process) const {
   Shown& shown = process.group->places[process.rank].shown;
   const ShrinkState& state = process.recovery->state();
   if (bytes_of(*shown) == bytes_of(state)) return;
@@ -510,11 +510,8 @@ Verdict Simulation::run() {
     for (Process& other : processes_)
       other.next_step = std::min<Seconds>(other.next_step, now_ + 20us * (1 + below(50)));
   }
-  for (const Process& process : processes_) {
-    verdict_.goes_on |= !process.is_dead && process.phase == Phase::computing;
-    for (size_t rank = 0; rank < latest_live_->places.size(); ++rank)
-      verdict_.has_survivors |= !latest_live_->places[rank].process->is_dead;
-  }
+  for (const Process& process : processes_) verdict_.goes_on |= !process.is_dead && process.phase == Phase::computing;
+  for (const Group::Place& place : latest_live_->places) verdict_.has_survivors |= !place.process->is_dead;
   return verdict_;
 }
 
