@@ -33,6 +33,9 @@ endif()
 add_executable(healing healing.cpp)
 target_link_libraries(healing PRIVATE unisono::unisono)
 
+add_executable(waiting waiting.cpp)
+target_link_libraries(waiting PRIVATE unisono::unisono)
+
 add_executable(faults faults.cpp)
 target_link_libraries(faults PRIVATE unisono::unisono)
 

@@ -183,7 +183,7 @@ typedef struct unisono_comm_options {
   int mixed_placement;
   unisono_idle_function idle;
   void* idle_context;
-  const unisono_transport* transport; /* On all ranks or none. It is copied. */
+  const unisono_transport* transport; /* On all ranks or none. It is copied, and ignored with encryption. */
   /* Nonzero, on all ranks: a receiver's count may exceed the sender's, and the rest of its block is left as it is. This
    * holds on host memory for gatherv, scatterv and all_to_allv, and on one host for broadcasts into at most 4 KiB. */
   int accepts_shorter;

@@ -250,9 +250,11 @@ Assembly assemble(std::shared_ptr<Context> context, Exchange& exchange, const Se
     members[rank] = {all[rank].card, roster.local_rank_of(rank) >= 0 ? entries.at(rank) : -1, nullptr};
     roster.endpoints.push_back(all[rank].endpoint);
   }
-  if (roster.local_size() != exchange.size() && settings.supplied_transport != nullptr) {
+  if (roster.local_size() != exchange.size() && settings.supplied_transport != nullptr && !settings.encrypt) {
     assembly.supplied_transport = *settings.supplied_transport;
   } else if (roster.local_size() != exchange.size()) {
+    if (settings.supplied_transport != nullptr && roster.rank == 0)
+      Log(settings.log, 0).info("the program's transport is not used, since it cannot be encrypted");
     join_network(assembly, members, exchange, settings);
   }
   for (Member& member : members) roster.members.push_back(std::make_shared<const Member>(std::move(member)));
