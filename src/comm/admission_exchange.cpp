@@ -36,7 +36,7 @@ std::optional<std::string> AdmissionExchange::hear(Applicant& applicant) const {
 
 // The next round sends what does not fit the socket now. The last is short.
 void AdmissionExchange::tell_guests(const std::string& round) {
-  const MessageStream::Framed framed = MessageStream::frame(pack(LobbyNote::round) + round);
+  const MessageStream::Framed framed = MessageStream::frame(pack(LobbyNote::round).append(round));
   for (Guest& guest : guests_) guest.applicant.stream.send(framed);
 }
 

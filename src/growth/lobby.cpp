@@ -71,7 +71,7 @@ void Lobby::hear(Applicant& applicant) const {
     const std::string text =
         fmt::format("settings differ from those of the running job\n  job:      {}\n  newcomer: {}", shared_settings_,
                     reader.rest());
-    applicant.stream.send(pack(LobbyNote::refusal) + pack_error({UNISONO_INVALID_SETTING, text}));
+    applicant.stream.send(pack(LobbyNote::refusal).append(pack_error({UNISONO_INVALID_SETTING, text})));
   }
   if (applicant.stream.flush() && has_spoken && applicant.wish)
     applicant.stream.send(pack(LobbyNote::welcome, entrance_.invitation));
@@ -88,7 +88,7 @@ void Lobby::serve() {
     if (caller.greeting.purpose != Purpose::bootstrap) continue;
     const Error refusal(UNISONO_INVALID_SETTING,
                         "a job is running at this address already. To join it as a newcomer, set UNISONO_JOIN=1.");
-    applicant.stream.send(pack(Downward::round) + pack_failed_round(refusal));
+    applicant.stream.send(pack(Downward::round).append(pack_failed_round(refusal)));
   }
   for (Applicant& applicant : applicants_) hear(applicant);
   std::erase_if(applicants_, [](const Applicant& applicant) {
