@@ -20,7 +20,7 @@ import unisono
 from unisono.torch_parts import ColwiseParallel, RowwiseParallel
 
 PROMPT = "The sum of many numbers depends on the order in which"  # Each word is a token.
-SPACE = "\u0120"  # As the vocabulary writes it.
+SPACE, NEWLINE = "\u0120", "\u010a"  # As the vocabulary writes them.
 LAYERS = {
     "ln_1": "before_attention",
     "attn.c_proj": "mix",
@@ -115,7 +115,7 @@ def main() -> None:
         files = import_module("huggingface_hub").snapshot_download(options.model, allow_patterns=wanted)
         numbers = json.loads(Path(files, "vocab.json").read_bytes())
         prompt = [numbers[word] for word in PROMPT.replace(" ", f" {SPACE}").split(" ")]
-        model, words = pretrained(files), {number: word.replace(SPACE, " ") for word, number in numbers.items()}
+        model, words = pretrained(files), {number: word for word, number in numbers.items()}
 
     def run(identity: bytes, size: int, in_parts: bool, rank: int) -> tuple[str, float, tuple[int, ...]]:
         with unisono.init(id=identity, rank=rank, size=size) as world:
@@ -130,7 +130,8 @@ def main() -> None:
         digests |= {bits for bits, _, _ in ours}
         print(f"| {size} | {ours[0][0]} | {ours[0][1]:.1f} | {usual[0][0]} | {usual[0][1]:.1f} |", flush=True)
     if words:
-        print(f"\n{PROMPT}...{''.join(words[token] for token in ours[0][2])}")
+        text = "".join(words[token] for token in ours[0][2]).replace(SPACE, " ").replace(NEWLINE, " ")
+        print(f"\n{PROMPT}...{text}")
     if len(digests) != 1:
         raise SystemExit("The logits with parts differ.")
 
