@@ -71,7 +71,7 @@ class Lockstep final : Remainder {
 
   // A mark tells the others that this rank has chosen for itself how to begin.
   // Two bits hold it, so kinds of calls that never meet share a value.
-  enum class Mark : uint8_t { none, on_gpu, peer_buffers, kernel_reads, other_parts = kernel_reads };
+  enum class Mark : uint8_t { none = 0, on_gpu = 1, peer_buffers = 2, kernel_reads = 3, other_parts = 3 };
   void set_mark(Mark mark) { stamp_ = without_mark(stamp_) | Stamp(mark) << kMarkShift; }
   // Whether the marks differed in the step that all_posted has just confirmed. Asking clears it.
   bool marks_differed() { return std::exchange(marks_differed_, false); }
