@@ -82,11 +82,4 @@ std::unique_ptr<Exchange> bootstrap_by_callbacks(const unisono_comm_options& opt
   return bootstrap_through(std::make_shared<FirstRound>(std::move(exchange)), settings);
 }
 
-std::unique_ptr<Exchange> bootstrap_by_callbacks(const unisono_comm_options& options, const Patience& patience) {
-  Settings settings = read_settings(process_environment());
-  settings.timeout = patience.timeout;
-  settings.idle = patience.idle;
-  return bootstrap_by_callbacks(options, settings);
-}
-
 }  // namespace unisono::impl

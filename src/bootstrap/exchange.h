@@ -43,9 +43,6 @@ class Exchange {
     return values;
   }
 
-  // Rank 0's message.
-  virtual std::string share(std::string_view mine) { return all_gather(mine).front(); }
-
   // Takes the place of this rank's next all_gather, so that the others fail with its reason instead of waiting.
   void withdraw(const Error& reason) noexcept;
 

@@ -53,8 +53,8 @@ Invitation Invitation::to_this_process(unisono_reach reach, const Settings& sett
   invitation.is_served = 1;
   const Log log(settings.log, 0);
   std::unique_ptr<BootstrapServer> server;
+  const Secret secret = with_token(invitation.secret, token_secret(settings));
   const auto listen = [&](std::span<const Address> addresses) {
-    const Secret secret = with_token(invitation.secret, token_secret(settings));
     server = std::make_unique<BootstrapServer>(addresses, secret, SetUpRules::of(settings).network, settings.timeout,
                                                log, linger);
     return server->port();

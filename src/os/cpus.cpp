@@ -8,6 +8,7 @@
 
 #include "base/bytes.h"
 #include "base/text.h"
+#include "os/process.h"
 
 namespace unisono::impl {
 namespace {
@@ -53,7 +54,7 @@ CpuSet usable_cpus() {
 }
 
 // A line is "number:controllers:path". A container may see only the end of its path, mounted as the root.
-CpuQuota cpu_quota(const std::string& groups_file, const std::string& mount) {
+CpuQuota read_cpu_quota(const std::string& groups_file, const std::string& mount) {
   CpuQuota tightest;
   std::ifstream groups(groups_file);
   for (std::string line; std::getline(groups, line);) {
@@ -69,6 +70,10 @@ CpuQuota cpu_quota(const std::string& groups_file, const std::string& mount) {
     }
   }
   return tightest;
+}
+
+CpuQuota cpu_quota() {
+  return recent_value([] { return read_cpu_quota("/proc/self/cgroup", "/sys/fs/cgroup"); });
 }
 
 // sysconf sums all of a processor's chiplets; this is the cache that one core can use.

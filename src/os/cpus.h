@@ -18,7 +18,8 @@ struct CpuQuota {
   double cores = 0;
 };
 
-CpuQuota cpu_quota(const std::string& groups_file = "/proc/self/cgroup", const std::string& mount = "/sys/fs/cgroup");
+CpuQuota cpu_quota();
+CpuQuota read_cpu_quota(const std::string& groups_file, const std::string& mount);
 
 size_t last_level_cache_bytes();
 

@@ -27,12 +27,14 @@ std::string host_name() {
 }
 
 uint64_t machine_identity() {
-  std::string boot;
-  std::ifstream file("/proc/sys/kernel/random/boot_id");
-  // Falling back then would put this rank on a machine of its own.
-  if (!file && (errno == EMFILE || errno == ENFILE)) fail_system("identify this machine");
-  file >> boot;
-  return keyed_hash({}, boot.empty() ? host_name() : boot);
+  return recent_value([] {
+    std::string boot;
+    std::ifstream file("/proc/sys/kernel/random/boot_id");
+    // Falling back then would put this rank on a machine of its own.
+    if (!file && (errno == EMFILE || errno == ENFILE)) fail_system("identify this machine");
+    file >> boot;
+    return keyed_hash({}, boot.empty() ? host_name() : boot);
+  });
 }
 
 uint64_t network_identity() {

@@ -8,6 +8,8 @@
 #include <string>
 #include <thread>
 
+#include "base/time.h"
+
 namespace unisono::impl {
 
 std::string host_name();
@@ -20,6 +22,21 @@ uint64_t network_identity();
 
 // Random, so that it tells processes apart across pid namespaces. A forked child gets a new one.
 const std::atomic<uint64_t>& process_identity();
+
+// What `read` returned to this thread within the last second, for facts that are slow to read and seldom change. Each
+// lambda has a memory of its own.
+template <class Read>
+auto recent_value(const Read& read) {
+  thread_local decltype(read()) value{};
+  thread_local uint64_t process = 0;
+  thread_local Clock::time_point time;
+  if (process != process_identity() || Clock::now() - time > 1s) {
+    value = read();
+    process = process_identity();
+    time = Clock::now();
+  }
+  return value;
+}
 
 uint64_t random_word();
 

@@ -42,9 +42,10 @@ Socket Dialer::advance_attempt(size_t index) {
   if (state == Connector::State::pending) {
     // Once it has answered, the listener may have let it in, and would take a hang-up for this process's death.
     if (connector.answered()) current_ = index;
+    if (connector.answered() || candidate.since.elapsed() < 500ms) return {};
     const Seconds patience = connector.accepted() ? kTimeToChallenge * (candidate.failures + 1)
                                                   : Seconds(500ms) * std::min(candidate.failures + 1, 8);
-    if (connector.answered() || candidate.since.elapsed() < patience) return {};
+    if (candidate.since.elapsed() < patience) return {};
   }
   candidate.failure = connector.nobody_listens() ? Failure::nobody_listens : Failure::unreachable;
   if (state == Connector::State::refused) candidate.failure = Failure::turned_away;
@@ -57,7 +58,7 @@ Socket Dialer::advance_attempt(size_t index) {
 
 std::optional<size_t> Dialer::next_due() const {
   constexpr size_t kMostAttempts = 16;
-  if (attempts() == kMostAttempts) return std::nullopt;
+  if (attempts() == std::min(kMostAttempts, candidates_.size())) return std::nullopt;
   std::optional<size_t> next;
   for (size_t index = 0; index < candidates_.size(); ++index) {
     const Candidate& candidate = candidates_[index];
@@ -80,7 +81,8 @@ size_t Dialer::attempts() const {
 std::optional<pollfd> Dialer::interest() const {
   const Candidate* likeliest = &candidates_[current_];
   for (const Candidate& other : candidates_) {
-    if (!likeliest->connector || (other.is_accepted() && !likeliest->is_accepted())) likeliest = &other;
+    if (!likeliest->connector || (&other != likeliest && other.is_accepted() && !likeliest->is_accepted()))
+      likeliest = &other;
   }
   return likeliest->connector ? std::optional(likeliest->connector->interest()) : std::nullopt;
 }

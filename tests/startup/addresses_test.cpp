@@ -171,11 +171,9 @@ void add_dead_ends(const Hosts& hosts, int count, bool ipv6) {
     }
     const std::string address =
         ipv6 ? fmt::format("fd77::{}/64 nodad", host + 1) : fmt::format("10.77.0.{}/24", host + 1);
-    commands +=
-        fmt::format("link add last link eth0 type macvlan\nlink set last up\naddress add {} dev last\n", address);
+    commands += fmt::format(
+        "link add last type bridge\nlink set eth0 master last\nlink set last up\naddress add {} dev last\n", address);
     hosts.configure(host, "echo '" + commands + "' | ip -batch -");
-    // Or else a host would answer for all of its addresses on every interface.
-    hosts.configure(host, "echo 1 > /proc/sys/net/ipv4/conf/all/arp_ignore");
   }
 }
 

@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 
 #include "bootstrap/id.h"
+#include "promises/common.h"
 #include "startup/common.h"
 
 namespace unisono::testing {
@@ -20,6 +21,22 @@ std::vector<int> in_blocks(int ranks, int hosts) {
   std::vector<int> host_of(ranks);
   for (int rank = 0; rank < ranks; ++rank) host_of[rank] = rank * hosts / ranks;
   return host_of;
+}
+
+TEST(LargeJobs, TwentyFourRanksNeedNoMoreDescriptorsThanThat) {
+  const Id id = create_id();
+  expect_success(in_processes(24, [&](int rank) {
+    // For all but root, the limit also holds for descriptors that are on their way to another process.
+    if (setuid(54321) == 0) prctl(PR_SET_DUMPABLE, 1);
+    limit_descriptors(24);
+    expect_sum_of_ranks({id, rank, 24, {.timeout = kPatience}});
+  }));
+  Hosts::run(1, false, [](const Hosts& hosts) {
+    expect_success(hosts.start(in_blocks(24, 1), [](int /*rank*/) {
+      limit_descriptors(24);
+      for (int round = 0; round < 2; ++round) join_by_environment();
+    }));
+  });
 }
 
 TEST(LargeJobs, OnSeveralHostsSetUpWithFarFewerDescriptorsThanRanks) {
@@ -83,6 +100,7 @@ TEST(LargeJobs, FailAtOnceWhoeverDies) {
 }
 
 TEST(LargeJobs, NameTheRankThatStallsAndNotThoseBelowIt) {
+  const Steps told;
   constexpr int kRanks = 12;
   const unisono_id id = impl::create_id(UNISONO_THIS_HOST, {});
   expect_success(in_processes(kRanks, [&](int rank) {
@@ -90,9 +108,10 @@ TEST(LargeJobs, NameTheRankThatStallsAndNotThoseBelowIt) {
     if (rank > 1) std::this_thread::sleep_for(100ms);  // So rank 1 gets children.
     const auto exchange = impl::bootstrap_by_id(id, rank, kRanks, {.timeout = 3s, .log = impl::LogLevel::off});
     exchange->all_gather("");
-    if (rank == 1) std::this_thread::sleep_for(3500ms);
+    if (rank == 1) told.await(1);
     EXPECT_THAT([&] { exchange->all_gather(""); },
                 ::testing::ThrowsMessage<impl::Error>(ContainsRegex("for rank 1 of 12|rank 1 stopped")));
+    told.take();
   }));
 }
 

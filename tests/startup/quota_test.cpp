@@ -13,7 +13,7 @@ void write_file(const std::filesystem::path& path, const std::string& text) {
 
 impl::CpuQuota quota_in(const std::string& groups) {
   write_file("/tmp/groups", groups);
-  return impl::cpu_quota("/tmp/groups", "/tmp/mount");
+  return impl::read_cpu_quota("/tmp/groups", "/tmp/mount");
 }
 
 TEST(Quota, IsTheTightestOnTheWayToTheRoot) {
@@ -36,6 +36,25 @@ TEST(Quota, IsTheTightestOnTheWayToTheRoot) {
     EXPECT_EQ(quota_in(groups).group, 0);
     write_file("/tmp/mount/cpu/cpu.cfs_quota_us", "300000");
     EXPECT_EQ(quota_in(groups).cores, 3);
+  });
+}
+
+TEST(Quota, CountsAsTheCores) {
+  if (impl::usable_cpus().count() < 2 || !std::filesystem::exists("/sys/fs/cgroup"))
+    GTEST_SKIP() << "it needs two cores and control groups";
+  Hosts::run(0, false, [](const Hosts& /*hosts*/) {
+    mount_empty("/sys/fs/cgroup");
+    const auto log_with = [](const std::string& quota) {
+      write_file("/sys/fs/cgroup/cpu.max", quota + " 100000");
+      write_file("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", quota);
+      write_file("/sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000");
+      return shell(
+                 "export UNISONO_LOG=info WORLD_SIZE=2 UNISONO_ADDRESS=@job; RANK=0 several_worlds & RANK=1 "
+                 "several_worlds; wait")
+          .output;
+    };
+    EXPECT_THAT(log_with("150000"), HasSubstr("they do not spin"));
+    EXPECT_THAT(log_with("200000"), AllOf(HasSubstr("rank 1 of 2: 1"), Not(HasSubstr("they do not spin"))));
   });
 }
 

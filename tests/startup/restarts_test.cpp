@@ -61,9 +61,9 @@ TEST(Restarts, UnderTorchrunMeetWhateverEachNodeHasCounted) {
         attempt 2 1
         UNISONO_INTERFACE=none start 0 3 60 || true
         attempt 4 1
-        UNISONO_TOKEN=one start 0 5 2 & sleep 1
+        UNISONO_TOKEN=one RANK=0 several_worlds &
         UNISONO_TOKEN=two start 1 5 60 || true
-        UNISONO_ENCRYPT=on start 1 5 60 || wait')");
+        UNISONO_ENCRYPT=on start 1 5 60 || kill $!')");
     EXPECT_EQ(outcome.status, 0) << outcome.output;
     EXPECT_THAT(outcome.output,
                 ContainsRegex("(rank 1 of 2: 1.*){4}UNISONO_TOKEN differs.*through torchrun's store in the clear"));

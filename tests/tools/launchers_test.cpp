@@ -44,6 +44,11 @@ TEST(Launchers, MasterAddressServesByHand) {
     done; wait)");
 }
 
+// MASTER_ADDR is then PyTorch's, whose store may hold the port.
+TEST(Launchers, OwnLauncherDoesNotMeetAtTheMasterAddress) {
+  expect_job_of_three("env", "unisono run -n 3 -- env MASTER_ADDR=10.77.0.99 MASTER_PORT=29500 $program");
+}
+
 TEST(Launchers, UnrelatedRankAndWorldSizeAreIgnoredUnderOpenMpi) {
   if (shell("unisono info | grep 'PMIx.*not built in'").status == 0) GTEST_SKIP() << "this build has no PMIx";
   expect_job_of_three("mpirun.openmpi",
