@@ -57,7 +57,8 @@ def _replaced_names() -> set[str]:
 def _announce() -> None:
     if os.environ.get("UNISONO_LOG", "").strip().lower() not in ("off", "0"):
         names = " and ".join(sorted(_replaced_names()))
-        print(f"unisono: standing in for PyTorch's {names}, as {_SETTING} asks", file=sys.stderr, flush=True)
+        # Not print, which Ray Train wraps so that the line would come twice.
+        sys.stderr.write(f"unisono: standing in for PyTorch's {names}, as {_SETTING} asks\n")
 
 
 @functools.cache

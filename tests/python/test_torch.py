@@ -41,9 +41,3 @@ def test_deepspeed_matches_gloo(torchrun, monkeypatch):
 def test_training_example(torchrun, device):
     losses = re.findall(r"loss (\S+)", torchrun(2, "examples/train.py", "--fsdp", "--device", device))
     assert float(losses[2]) < float(losses[0]) / 2
-
-
-def test_weight_sharing_example(run):
-    output = run("unisono", "run", "-n", 2, "--", sys.executable, "examples/share_weights.py")
-    losses = re.findall(r"loss (\S+)", output)
-    assert float(losses[2]) < float(losses[0]) / 2

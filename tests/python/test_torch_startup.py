@@ -25,6 +25,19 @@ def test_importing_pytorch_loads_nothing_of_the_package(run, tmp_path):
     assert run(sys.executable, "-c", program, UNISONO_TORCH_REPLACE="nonsense") == "unisono\n"
 
 
+def test_an_unchanged_program_runs_under_unisono_run(run):
+    program = """if True:
+        import sys, torch, torch.distributed as dist
+        sys.stderr = sys.stdout
+        dist.init_process_group("gloo")
+        data = torch.ones(1)
+        dist.all_reduce(data)
+        dist.irecv(torch.ones(1), 1 - dist.get_rank())
+        print(f"{dist.group.WORLD._get_backend(data.device).name()} gives {data.item()}")"""
+    output = run("unisono", "run", "-n", 2, "--", sys.executable, "-c", program, UNISONO_TORCH_REPLACE="gloo,nccl")
+    assert output.count("unisono gives 2.0") == 2 and output.count("standing in for PyTorch's gloo and nccl") == 1
+
+
 def replace(names):
     os.environ["UNISONO_TORCH_REPLACE"] = names
     _unisono_autoload.register()

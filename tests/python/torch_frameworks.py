@@ -8,15 +8,24 @@ import argparse
 import json
 import os
 import re
-import socket
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 STEPS = 3
 BATCH = 4
 RANKS = 2
+HERE = Path(__file__).resolve()
+# The programs run in a network of their own, and must not look for another.
+LOCAL = {
+    "GLOO_SOCKET_IFNAME": "lo",
+    "HF_HUB_OFFLINE": "1",
+    "OMP_NUM_THREADS": "1",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_USAGE_STATS_ENABLED": "0",
+}
 
 
 def model_and_data():
@@ -111,8 +120,12 @@ def ray():
     from ray.train import RunConfig, ScalingConfig
     from ray.train.torch import TorchTrainer
 
+    # Without this file, Ray asks the clouds' metadata services where it runs, even when it keeps no usage statistics.
+    os.environ.setdefault("XDG_CACHE_HOME", str(Path.home() / ".cache"))
+    os.environ["HOME"] = str(Path.cwd())
+    Path("ray_bootstrap_config.yaml").write_text("provider: {type: local}")
     ray.init("local", num_cpus=RANKS + 1, include_dashboard=False, object_store_memory=1 << 27)
-    storage = RunConfig(storage_path=os.path.realpath("out"))
+    storage = RunConfig(storage_path=str(Path("out").resolve()))
     TorchTrainer(ray_worker, scaling_config=ScalingConfig(num_workers=RANKS), run_config=storage).fit()
     ray.shutdown()
 
@@ -120,26 +133,24 @@ def ray():
 PROGRAMS = {program.__name__: program for program in (trainer, accelerate, lightning, ray)}
 
 
-def launcher_for(name, port):
-    meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    # For several processes on the CPU, Accelerate has either mpirun or this flag.
-    processes = [
-        "--multi_gpu",
-        f"--num_processes={RANKS}",
-        "--main_process_ip=127.0.0.1",
-        f"--main_process_port={port}",
-    ]
+def launcher_for(name):
     return {
-        "trainer": ["-m", "torch.distributed.run", *meeting, f"--nproc-per-node={RANKS}"],
-        "accelerate": ["-m", "accelerate.commands.accelerate_cli", "launch", *processes],
+        "trainer": ["-m", "torch.distributed.run", f"--nproc-per-node={RANKS}"],
+        # Accelerate starts several processes only with this flag, or through mpirun.
+        "accelerate": ["-m", "accelerate.commands.accelerate_cli", "launch", "--multi_gpu", f"--num_processes={RANKS}"],
     }.get(name, [])
 
 
 def run(name, replaced):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    environment = os.environ | {"UNISONO_TORCH_REPLACE": replaced, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-    command = [sys.executable, *launcher_for(name, port), os.path.realpath(__file__), "--inside", name]
+    environment = os.environ | LOCAL | {"UNISONO_TORCH_REPLACE": replaced}
+    command = [
+        HERE.parents[1] / "support/in_private_network",
+        sys.executable,
+        *launcher_for(name),
+        HERE,
+        "--inside",
+        name,
+    ]
     with tempfile.TemporaryDirectory() as folder:
         done = subprocess.run(command, env=environment, cwd=folder, capture_output=True, text=True, timeout=600)
     said = done.stdout + done.stderr
@@ -153,10 +164,12 @@ def main():
     parser.add_argument("names", nargs="*", default=list(PROGRAMS), metavar="|".join(PROGRAMS))
     parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
+    if arguments.inside:
+        return PROGRAMS[arguments.names[0]]()
+    from huggingface_hub import snapshot_download
+
+    snapshot_download(MODEL, allow_patterns=["config.json", "model.safetensors", "*token*.json", "vocab.txt"])
     for name in arguments.names:
-        if arguments.inside:
-            PROGRAMS[name]()
-            continue
         (ours, weights), (theirs, expected) = run(name, "gloo,nccl"), run(name, "")
         assert (ours, theirs) == ("unisono", "gloo")
         assert weights[0] == weights[1], "the replicas differ"

@@ -100,11 +100,11 @@ class Group : public c10d::Backend {
     return status == UNISONO_TIMED_OUT ? c10d::ErrorType::TIMEOUT : c10d::ErrorType::COMM_ERROR;
   }
 
-  // NOLINTBEGIN(modernize-use-override, readability-convert-member-functions-to-static): newer PyTorch has these.
+  // NOLINTBEGIN(modernize-use-override, readability-*): newer PyTorch has these.
   [[nodiscard]] bool supportsAbortHooks() const { return true; }
   void registerAbortHook(int64_t id, AbortHooks::Hook hook) { hooks_->set(id, std::move(hook)); }
   void unregisterAbortHook(int64_t id) { hooks_->set(id, nullptr); }
-  // NOLINTEND(modernize-use-override, readability-convert-member-functions-to-static)
+  // NOLINTEND(modernize-use-override, readability-*)
 
   void waitForPendingWorks() override {
     drain();

@@ -114,6 +114,7 @@ class Sequencer : public std::enable_shared_from_this<Sequencer> {
   // The latest call whose callbacks have yet to end, or 0.
   [[nodiscard]] uint64_t last_with_callbacks() const {
     if (queue_.empty() || queue_.front()->serial > last_urgent_) return 0;
+    // NOLINTNEXTLINE(modernize-loop-convert): Clang 14 cannot compile GCC's views.
     for (auto entry = queue_.rbegin(); entry != queue_.rend(); ++entry) {
       Future* const future = (*entry)->future();
       if (future == nullptr) continue;
