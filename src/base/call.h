@@ -214,6 +214,9 @@ struct Parts {
   PartsTerms terms{};
 };
 
+// Not constexpr: GCC would then clear all of Arguments in one go, with a `rep stos` that every short call feels.
+inline Parts no_parts() { return {}; }
+
 // As the user gave them.
 struct Arguments {
   Collective collective = Collective::barrier;
@@ -227,7 +230,7 @@ struct Arguments {
   int tag = 0;
   Blocks in_blocks{};
   Blocks out_blocks{};
-  Parts parts{};
+  Parts parts = no_parts();
 };
 
 // What CUDA says about a call that is for the GPU.
