@@ -2,6 +2,7 @@
 #pragma once
 
 #include <dlfcn.h>
+#include <link.h>
 
 #include <atomic>
 #include <cstring>
@@ -11,10 +12,26 @@ namespace unisono::dropin::cuda {
 
 inline constexpr int kNoDriver = 3;
 
+inline uint64_t count_loads() {
+  uint64_t loads = 0;
+  const auto read_first = [](dl_phdr_info* library, size_t /*size*/, void* count) {
+    *static_cast<uint64_t*>(count) = library->dlpi_adds;
+    return 1;
+  };
+  dl_iterate_phdr(read_first, &loads);
+  return loads;
+}
+
 // Null while the program has not loaded it, unless `load` is set.
 inline void* driver(bool load = false) {
   static std::atomic<void*> handle = nullptr;
-  if (handle == nullptr) handle = dlopen("libcuda.so.1", RTLD_LAZY | (load ? 0 : RTLD_NOLOAD));
+  static std::atomic<uint64_t> loads_searched = 0;
+  if (handle != nullptr) return handle;
+  // Even with RTLD_NOLOAD the loader opens files, so it is asked only when it has loaded something new.
+  const uint64_t loads = count_loads();
+  if (!load && loads == loads_searched) return handle;
+  if (void* const found = dlopen("libcuda.so.1", RTLD_LAZY | (load ? 0 : RTLD_NOLOAD))) handle = found;
+  loads_searched = loads;
   return handle;
 }
 
@@ -79,8 +96,9 @@ inline bool is_on_device(const void* pointer) {
 // Between any two kinds of memory. It returns once the copy is complete.
 inline void copy(void* to, const void* from, size_t bytes) {
   if (bytes == 0) return;
-  const void* const on_device = is_on_device(to) ? to : from;
-  if (!is_on_device(on_device)) {
+  const bool may_be_on_device = driver() != nullptr;
+  const void* const on_device = may_be_on_device && is_on_device(to) ? to : from;
+  if (!may_be_on_device || !is_on_device(on_device)) {
     std::memcpy(to, from, bytes);
     return;
   }

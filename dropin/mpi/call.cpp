@@ -1,45 +1,45 @@
 #include "mpi/call.h"
 
-#include "cuda.h"
-
 namespace unisono::dropin {
 
-bool Call::cuda_is_started() { return cuda::driver() != nullptr; }
+std::byte* Call::scratch(size_t bytes) {
+  if (occasion_.form == Form::blocking) return static_cast<std::byte*>(arena_.allocate(std::max<size_t>(bytes, 1)));
+  return static_cast<std::byte*>(
+      chores_.memory.emplace_back(operator new(bytes), [](void* memory) { operator delete(memory); }).get());
+}
 
-Bytes Call::bytes_of(const TypedBuffer& buffer, Use use, bool varied) {
-  const ptrdiff_t begin = varied ? buffer.span().begin : 0;
+Bytes Call::lay_out(const TypedBuffer& buffer, Use use, bool packs) {
+  const ptrdiff_t begin = buffer.is_varied() ? buffer.span().begin : 0;
   Bytes bytes{buffer.at(begin), buffer.block_bytes(0)};
-  if (varied) {
-    const size_t blocks = buffer.blocks();
-    size_t* const arrays = std::pmr::polymorphic_allocator<size_t>(&arrays_).allocate(2 * blocks);
-    bytes.counts = {arrays, blocks};
-    bytes.offsets = {arrays + blocks, blocks};
+  if (buffer.is_varied()) {
+    const std::span arrays = array(2 * size_t(buffer.blocks()));
+    bytes.counts = arrays.first(buffer.blocks());
+    bytes.offsets = arrays.last(buffer.blocks());
   }
   for (size_t block = 0, end = 0; block < bytes.counts.size();
        end = bytes.offsets[block] + bytes.counts[block], ++block) {
     bytes.counts[block] = buffer.block_bytes(int(block));
-    const bool keeps_place = buffer.is_dense() && bytes.counts[block] != 0;
-    bytes.offsets[block] = keeps_place ? buffer.offset(int(block)) - begin : end;
+    bytes.offsets[block] = !packs && bytes.counts[block] != 0 ? buffer.offset(int(block)) - begin : end;
   }
-  if (buffer.is_dense()) return bytes;
+  if (!packs) return bytes;
 
-  const auto packed = std::make_shared<std::vector<std::byte>>(buffer.packed_bytes());
-  if (use != Use::written) buffer.pack(packed->data());
+  std::byte* const packed = bytes.data = scratch(buffer.packed_bytes());
   TypedBuffer kept = buffer;
-  kept.retain();
-  afterwards([kept, packed, use] {
-    if (use != Use::read) kept.unpack(packed->data());
-  });
-  bytes.data = packed->data();
+  if (occasion_.form == Form::persistent || (occasion_.form == Form::nonblocking && use != Use::read)) kept.retain();
+  if (use != Use::written) before([kept, packed] { kept.pack(packed); });
+  if (use != Use::read) afterwards([kept, packed] { kept.unpack(packed); });
   return bytes;
 }
 
-void* Call::stage(TypedBuffer buffer, Use use) {
+void* Call::mirror_of(TypedBuffer buffer, Use use) {
   if (!buffer.is_on_device()) return buffer.at(0);
-  buffer.retain();
+  if (occasion_.form != Form::blocking) buffer.retain();
   const TypedBuffer mirror = buffer.mirror();
+  before([buffer, mirror] { buffer.copy_to(mirror); });
+  // Only the type map is written back, since another receive may have filled its gaps meanwhile.
   afterwards([buffer, mirror, use] {
     if (use == Use::read) return;
+    if (buffer.is_dense() && !buffer.is_varied()) return mirror.copy_to(buffer);
     std::vector<std::byte> packed(buffer.packed_bytes());
     mirror.pack(packed.data());
     buffer.unpack(packed.data());
@@ -47,8 +47,51 @@ void* Call::stage(TypedBuffer buffer, Use use) {
   return mirror.at(0);
 }
 
-void Call::track_underneath() {
-  if (!epilogue_.empty()) *request_ = track(comm_, *request_, std::move(epilogue_));
+// What MPI lets pass and Unisono does not, such as blocks that overlap, is in the layout. Copies have none of it.
+void Call::reject(unisono_status status) const {
+  if (status == UNISONO_INVALID_ARGUMENT && !copies_) throw Again(Verdict::served, true);
+  check(status);
+}
+
+// Set-up waits for all ranks, so it comes only once the arguments are known to be good.
+std::shared_ptr<Counterpart> Call::find_counterpart() {
+  // Each costs a set-up, which a program that starts them only once would never earn back.
+  constexpr int kMostPersistentCalls = 32;
+  peers.set_up(occasion_.comm);
+  if (!peers.counterpart) throw Again(peers.verdict, false);
+  if (occasion_.form != Form::persistent) return peers.counterpart;
+  if (!peers.counterpart->serves_requests()) throw Again(Verdict::request_between_hosts, false);
+  // Ranks may start persistent calls in different orders, so each has a communicator of its own.
+  if (!peers.unused) {
+    if (peers.persistent_calls == kMostPersistentCalls) throw Again(Verdict::many_persistent, false);
+    ++peers.persistent_calls;
+    peers.unused = Counterpart::set_up(occasion_.comm);
+  }
+  if (!peers.unused) throw Again(Verdict::set_up_failed, false);
+  return peers.unused;
+}
+
+void Call::submit(const std::function<unisono_status(unisono_comm*, const unisono_options*)>& collective) {
+  Work work{.comm = occasion_.comm, .counterpart = find_counterpart()};
+  if (occasion_.form == Form::blocking) {
+    accept(collective(work.counterpart->get(), nullptr));
+    return chores_.run_afterwards();
+  }
+  const bool is_persistent = occasion_.form == Form::persistent;
+  unisono_request* handle = nullptr;
+  const unisono_options options{.size = sizeof options, .persistent = int{is_persistent}, .request = &handle};
+  accept(collective(work.counterpart->get(), &options));
+  if (is_persistent) peers.unused = nullptr;
+  work.call.reset(handle);
+  work.chores = std::move(chores_);
+  *occasion_.request = is_persistent ? track_persistent(std::move(work)) : track(std::move(work));
+}
+
+void Call::follow_underneath() {
+  if (chores_.afterwards.empty()) return;
+  if (occasion_.form == Form::blocking) return chores_.run_afterwards();
+  Work work{.comm = occasion_.comm, .chores = std::move(chores_), .handed_down = *occasion_.request};
+  *occasion_.request = occasion_.form == Form::persistent ? track_persistent(std::move(work)) : track(std::move(work));
 }
 
 }  // namespace unisono::dropin

@@ -1,14 +1,19 @@
-// One intercepted collective, blocking or not, on its way to Unisono or to the MPI underneath.
+// One intercepted call, of any form, on its way to Unisono or to the MPI underneath.
 #pragma once
 
 #include <memory_resource>
 
+#include "cuda.h"
 #include "mpi/buffers.h"
+#include "mpi/peers.h"
 #include "mpi/requests.h"
 
 namespace unisono::dropin {
 
-enum class Use { read, written, both };
+enum class Form : uint8_t { blocking, nonblocking, persistent };
+
+// `both` is also for an output that may not be written in full.
+enum class Use : uint8_t { read, written, both };
 
 // A buffer as Unisono moves it: plain bytes, so ranks need not have the same type.
 struct Bytes {
@@ -18,88 +23,112 @@ struct Bytes {
   std::span<size_t> offsets;
 };
 
+// What the program has asked for, but for the data.
+struct Occasion {
+  Function function;
+  Form form;
+  MPI_Comm comm;
+  MPI_Request* request;
+};
+
+// The function that does a collective's work gets a Call and the arguments. If the call is ours, it ends with run().
+// If not, it stages the buffers, and the caller hands the changed arguments down.
 class Call {
  public:
-  // `request` is null for a blocking call.
-  Call(MPI_Comm comm, MPI_Request* request)
-      : peers(peers_of(comm, request == nullptr)), comm_(comm), request_(request) {}
+  // The work must be done again, on a new Call, with this verdict. Nothing has happened.
+  struct Again : std::exception {
+    Again(Verdict next, bool with_copies) : verdict(next), copies(with_copies) {}
+    Verdict verdict;
+    bool copies;
+  };
 
-  [[nodiscard]] bool is_ours() const { return bool(peers.unisono); }
+  // With `copies`, Unisono gets a packed copy of every buffer.
+  Call(const Occasion& occasion, Peers& known, Verdict verdict, bool copies = false)
+      : peers(known), occasion_(occasion), verdict_(verdict), copies_(copies) {}
+
+  [[nodiscard]] Verdict verdict() const { return verdict_; }
+  [[nodiscard]] bool is_ours() const { return verdict_ == Verdict::served; }
+  void hand_down(Verdict reason) { verdict_ = is_ours() ? reason : verdict_; }
+
   // How many blocks a buffer with one for each rank has.
   [[nodiscard]] int blocks() const { return peers.remote_size != 0 ? peers.remote_size : peers.size; }
-  [[nodiscard]] bool is_root(int root) const { return root == (peers.remote_size != 0 ? MPI_ROOT : peers.rank); }
+  [[nodiscard]] bool is_root(int root) const {
+    if (peers.remote_size != 0) return root == MPI_ROOT;
+    if (root < 0 || root >= peers.size) throw BadArgument();
+    return root == peers.rank;
+  }
   // Whether it has a block of its own in a rooted call.
   [[nodiscard]] bool is_member(int root) const { return peers.remote_size == 0 || root >= 0; }
 
   // A type with gaps is packed by the MPI underneath.
-  Bytes bytes_of(const TypedBuffer& buffer, Use use, bool varied = false);
-
-  // For the MPI underneath. `layout` are TypedBuffer's arguments, and are read only if the buffer `is_used`.
-  template <class... Layout>
-  void* on_host(bool is_used, Use use, const void* address, Layout... layout) {
-    if (!is_used || address == MPI_IN_PLACE || !cuda_is_started()) return const_cast<void*>(address);
-    return stage(TypedBuffer(address, layout...), use);
+  Bytes bytes_of(const TypedBuffer& buffer, Use use) {
+    if (buffer.is_dense() && !buffer.is_varied() && !copies_) [[likely]]
+      return {buffer.at(0), buffer.block_bytes(0)};
+    return lay_out(buffer, use, copies_ || !buffer.is_dense());
+  }
+  std::byte* elements_of(const void* address, MPI_Datatype type, MPI_Count count, const Reduction& reduction, Use use) {
+    const auto number = std::bit_cast<intptr_t>(address);
+    if (number > 1 && (number & (reduction.alignment - 1)) == 0 && count >= 0 && !reduction.is_padded && !copies_)
+        [[likely]]
+      return std::bit_cast<std::byte*>(number);
+    return lay_out({address, type, count}, use, true).data;
+  }
+  // Memory that lasts until the call is complete, and room for counts that lasts as long as this object.
+  std::byte* scratch(size_t bytes);
+  std::span<size_t> array(size_t length) {
+    return {std::pmr::polymorphic_allocator<size_t>(&arena_).allocate(length), length};
   }
 
-  void afterwards(std::function<void()> step) { epilogue_.push_back(std::move(step)); }
+  // For the MPI underneath: makes `address` one in host memory. `layout` are TypedBuffer's arguments, and are read only
+  // if the buffer `is_used`.
+  template <class Pointer, class... Layout>
+  void stage(bool is_used, Use use, Pointer*& address, Layout... layout) {
+    if (is_used && address != MPI_IN_PLACE && has_cuda()) address = mirror_of(TypedBuffer(address, layout...), use);
+  }
 
-  // Both take the arguments between the communicator and the options or the request.
-  template <class Function, class... Arguments>
-  void run(Function* function, Arguments... arguments) {
-    if (request_ == nullptr) {
-      check(function(peers.unisono.get(), arguments..., nullptr));
-      return finish();
+  template <class Step>
+  void before(const Step& step) {
+    occasion_.form == Form::persistent ? void(chores_.before.emplace_back(step)) : step();
+  }
+  void afterwards(std::function<void()> step) { chores_.afterwards.push_back(std::move(step)); }
+
+  // Takes the arguments between the communicator and the options.
+  template <class Collective, class... Arguments>
+  void run(Collective* collective, Arguments... arguments) {
+    if (occasion_.form == Form::blocking && peers.counterpart) [[likely]] {
+      accept(collective(peers.counterpart->get(), arguments..., nullptr));
+      return chores_.run_afterwards();
     }
-    Request request;
-    detail::call({.request = &request}, function, peers.unisono.get(), arguments...);
-    *request_ = track(comm_, peers.shared_from_this(), std::move(request), std::move(epilogue_));
+    submit([&](unisono_comm* comm, const unisono_options* options) { return collective(comm, arguments..., options); });
   }
 
-  template <class Blocking, class Nonblocking, class... Arguments>
-  void pass_down(Blocking* blocking, Nonblocking* nonblocking, Arguments... arguments) {
-    require(request_ == nullptr ? blocking(arguments..., comm_) : nonblocking(arguments..., comm_, request_));
-    request_ == nullptr ? finish() : track_underneath();
-  }
-
-  void finish() const {
-    for (const std::function<void()>& step : epilogue_) step();
-  }
+  // Once the MPI underneath has taken the call.
+  void follow_underneath();
 
   Peers& peers;
 
  private:
-  static bool cuda_is_started();
-  void* stage(TypedBuffer buffer, Use use);
-  void track_underneath();
+  bool has_cuda() {
+    if (!has_cuda_) has_cuda_ = cuda::driver() != nullptr;
+    return *has_cuda_;
+  }
+  void accept(unisono_status status) const {
+    if (status != UNISONO_OK) [[unlikely]]
+      reject(status);
+  }
+  void reject(unisono_status status) const;
+  Bytes lay_out(const TypedBuffer& buffer, Use use, bool packs);
+  void* mirror_of(TypedBuffer buffer, Use use);
+  std::shared_ptr<Counterpart> find_counterpart();
+  void submit(const std::function<unisono_status(unisono_comm*, const unisono_options*)>& collective);
 
-  MPI_Comm comm_;
-  MPI_Request* request_;
-  Epilogue epilogue_;
+  const Occasion& occasion_;
+  Verdict verdict_;
+  bool copies_;
+  std::optional<bool> has_cuda_;
+  Chores chores_;
   std::array<size_t, 256> room_;  // NOLINT(cppcoreguidelines-pro-type-member-init): clearing it would take time.
-  std::pmr::monotonic_buffer_resource arrays_{room_.data(), sizeof room_};
+  std::pmr::monotonic_buffer_resource arena_{room_.data(), sizeof room_};
 };
 
-template <class Body>
-int intercept(MPI_Comm comm, MPI_Request* request, const Body& body) noexcept {
-  try {
-    Call call(comm, request);
-    body(call);
-    return MPI_SUCCESS;
-  } catch (...) {
-    return raise(comm, std::current_exception());
-  }
-}
-
 }  // namespace unisono::dropin
-
-// Defines MPI_Name and MPI_Iname through `body(call, arguments...)`. The lists come in parentheses.
-#define LIST(...) __VA_ARGS__
-// NOLINTBEGIN(bugprone-macro-parentheses)
-#define MPI_COLLECTIVE(blocking, nonblocking, body, parameters, arguments)                             \
-  int blocking(LIST parameters, MPI_Comm comm) {                                                       \
-    return unisono::dropin::intercept(comm, nullptr, [&](auto& call) { body(call, LIST arguments); }); \
-  }                                                                                                    \
-  int nonblocking(LIST parameters, MPI_Comm comm, MPI_Request* request) {                              \
-    return unisono::dropin::intercept(comm, request, [&](auto& call) { body(call, LIST arguments); }); \
-  }
-// NOLINTEND(bugprone-macro-parentheses)

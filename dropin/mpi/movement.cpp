@@ -1,188 +1,197 @@
-// The collectives that only move data.
+// The collectives that only move data. MPIs let a receiver's count exceed the sender's, though the standard does not.
+// Unisono allows for that where only the sender knows, and the functions here where this rank can see it.
 
-#include "mpi/call.h"
+#include "mpi/intercept.h"
 
 namespace unisono::dropin {
 namespace {
 
 constexpr unisono_type kByte = UNISONO_UINT8;
 
-Use use_of_output(const void* in) { return in == MPI_IN_PLACE ? Use::both : Use::written; }
-
-// A buffer with one block. In place, that is this rank's block of `whole`.
-Bytes single(Call& call, const void* address, int count, MPI_Datatype type, Use use, const Bytes& whole) {
-  const int rank = call.peers.rank;
-  const bool varied = !whole.counts.empty();
-  Bytes own{whole.data, varied ? whole.counts[rank] : whole.block};
-  if (address == MPI_IN_PLACE) {
-    own.data += varied ? whole.offsets[rank] : rank * whole.block;
-    return own;
-  }
-  const Bytes given = call.bytes_of({address, type, count}, use);
-  if (whole.data == nullptr || given.block == own.block) return given;
-  throw Error(UNISONO_INVALID_ARGUMENT, "unisono: this rank's own block has " + std::to_string(given.block) +
-                                            " bytes in one buffer, and " + std::to_string(own.block) + " in the other");
+size_t fitting(size_t sent, size_t room) {
+  if (sent > room) throw MpiError(MPI_ERR_TRUNCATE);
+  return sent;
 }
 
-void broadcast(Call& call, void* data, int count, MPI_Datatype type, int root) {
-  const Use use = call.is_root(root) ? Use::read : Use::written;
-  if (!call.is_ours()) {
-    return call.pass_down(PMPI_Bcast, PMPI_Ibcast, call.on_host(root != MPI_PROC_NULL, use, data, type, count), count,
-                          type, root);
-  }
-  const Bytes bytes = call.bytes_of({data, type, count}, use);
+Bytes own_block(const Call& call, const Bytes& whole) {
+  const int rank = call.peers.rank;
+  if (whole.counts.empty()) return {whole.data + rank * whole.block, whole.block};
+  return {whole.data + whole.offsets[rank], whole.counts[rank]};
+}
+
+// In place there is none.
+std::optional<Bytes> unless_in_place(Call& call, const void* address, MPI_Datatype type, MPI_Count count, Use use,
+                                     int blocks = 1) {
+  return address != MPI_IN_PLACE ? std::optional(call.bytes_of({address, type, count, blocks}, use)) : std::nullopt;
+}
+
+// Where to receive a block of `sent` bytes from each rank.
+Bytes room_for(Call& call, const TypedBuffer& out, size_t sent) {
+  if (fitting(sent, out.block_bytes(0)) == out.block_bytes(0)) return call.bytes_of(out, Use::written);
+  const Bytes room = call.bytes_of(out, Use::both);
+  std::byte* const arrived = call.scratch(sent * out.blocks());
+  call.afterwards([=, blocks = size_t(out.blocks())] {
+    for (size_t block = 0; block < blocks; ++block)
+      cuda::copy(room.data + block * room.block, arrived + block * sent, sent);
+  });
+  return {arrived, sent};
+}
+
+void broadcast(void*& data, MPI_Count count, MPI_Datatype type, int root, Call& call) {
+  const bool is_root = call.is_root(root);
+  if (!call.is_ours()) return call.stage(root != MPI_PROC_NULL, is_root ? Use::read : Use::both, data, type, count);
+  constexpr size_t kLongestThatMayBeCutShort = 4096;
+  const TypedBuffer buffer(data, type, count);
+  const Use as_receiver = buffer.block_bytes(0) <= kLongestThatMayBeCutShort ? Use::both : Use::written;
+  const Bytes bytes = call.bytes_of(buffer, is_root ? Use::read : as_receiver);
   call.run(unisono_broadcast, bytes.data, bytes.block, kByte, root);
 }
 
-void barrier(Call& call) { call.is_ours() ? call.run(unisono_barrier) : call.pass_down(PMPI_Barrier, PMPI_Ibarrier); }
+void barrier(Call& call) {
+  if (call.is_ours()) call.run(unisono_barrier);
+}
 
-void all_gather(Call& call, const void* in, int in_count, MPI_Datatype in_type, void* out, int out_count,
-                MPI_Datatype out_type) {
+void all_gather(const void*& in, MPI_Count in_count, MPI_Datatype in_type, void*& out, MPI_Count out_count,
+                MPI_Datatype out_type, Call& call) {
   if (!call.is_ours()) {
-    return call.pass_down(PMPI_Allgather, PMPI_Iallgather, call.on_host(true, Use::read, in, in_type, in_count),
-                          in_count, in_type, call.on_host(true, Use::both, out, out_type, out_count, call.blocks()),
-                          out_count, out_type);
+    call.stage(true, Use::read, in, in_type, in_count);
+    return call.stage(true, Use::both, out, out_type, out_count, call.blocks());
   }
-  const Bytes whole = call.bytes_of({out, out_type, out_count, call.blocks()}, use_of_output(in));
-  call.run(unisono_all_gather, single(call, in, in_count, in_type, Use::read, whole).data, whole.data, whole.block,
+  const TypedBuffer output(out, out_type, out_count, call.blocks());
+  const std::optional<Bytes> own = unless_in_place(call, in, in_type, in_count, Use::read);
+  const Bytes whole = own ? room_for(call, output, own->block) : call.bytes_of(output, Use::both);
+  call.run(unisono_all_gather, own.value_or(own_block(call, whole)).data, whole.data, whole.block, kByte);
+}
+
+void all_gatherv(const void*& in, MPI_Count in_count, MPI_Datatype in_type, void*& out, Integers counts,
+                 Integers places, MPI_Datatype out_type, Call& call) {
+  if (!call.is_ours()) {
+    call.stage(true, Use::read, in, in_type, in_count);
+    return call.stage(true, Use::both, out, out_type, counts, places, call.blocks());
+  }
+  const TypedBuffer output(out, out_type, counts, places, call.blocks());
+  const std::optional<Bytes> given = unless_in_place(call, in, in_type, in_count, Use::read);
+  const size_t room = output.block_bytes(call.peers.rank);
+  const bool fills = given && fitting(given->block, room) == room;
+  const Bytes whole = call.bytes_of(output, fills ? Use::written : Use::both);
+  const Bytes own = own_block(call, whole);
+  // The rest of a block then comes from its owner's output, as in an MPI's ring.
+  if (given && !fills) call.before([own, from = *given] { cuda::copy(own.data, from.data, from.block); });
+  call.run(unisono_all_gatherv, fills ? given->data : own.data, whole.data, whole.counts.data(), whole.offsets.data(),
            kByte);
 }
 
-void all_gatherv(Call& call, const void* in, int in_count, MPI_Datatype in_type, void* out, const int* counts,
-                 const int* places, MPI_Datatype out_type) {
+void gather(const void*& in, MPI_Count in_count, MPI_Datatype in_type, void*& out, MPI_Count out_count,
+            MPI_Datatype out_type, int root, Call& call) {
+  const bool is_root = call.is_root(root);
   if (!call.is_ours()) {
-    return call.pass_down(
-        PMPI_Allgatherv, PMPI_Iallgatherv, call.on_host(true, Use::read, in, in_type, in_count), in_count, in_type,
-        call.on_host(true, Use::both, out, out_type, counts, places, call.blocks()), counts, places, out_type);
+    call.stage(call.is_member(root), Use::read, in, in_type, in_count);
+    return call.stage(is_root, Use::both, out, out_type, out_count, call.blocks());
   }
-  const Bytes whole = call.bytes_of({out, out_type, counts, places, call.blocks()}, use_of_output(in), true);
-  call.run(unisono_all_gatherv, single(call, in, in_count, in_type, Use::read, whole).data, whole.data,
-           whole.counts.data(), whole.offsets.data(), kByte);
-}
-
-void gather(Call& call, const void* in, int in_count, MPI_Datatype in_type, void* out, int out_count,
-            MPI_Datatype out_type, int root) {
-  if (!call.is_ours()) {
-    return call.pass_down(PMPI_Gather, PMPI_Igather,
-                          call.on_host(call.is_member(root), Use::read, in, in_type, in_count), in_count, in_type,
-                          call.on_host(call.is_root(root), Use::both, out, out_type, out_count, call.blocks()),
-                          out_count, out_type, root);
+  const std::optional<Bytes> given = unless_in_place(call, in, in_type, in_count, Use::read);
+  if (!given && !is_root) throw BadArgument();
+  Bytes whole;
+  if (is_root) {
+    const TypedBuffer output(out, out_type, out_count, call.blocks());
+    whole = given ? room_for(call, output, given->block) : call.bytes_of(output, Use::both);
   }
-  const Bytes whole =
-      call.is_root(root) ? call.bytes_of({out, out_type, out_count, call.blocks()}, use_of_output(in)) : Bytes{};
-  const Bytes own = single(call, in, in_count, in_type, Use::read, whole);
+  const Bytes own = given ? *given : own_block(call, whole);
   call.run(unisono_gather, own.data, whole.data, own.block, kByte, root);
 }
 
-void gatherv(Call& call, const void* in, int in_count, MPI_Datatype in_type, void* out, const int* counts,
-             const int* places, MPI_Datatype out_type, int root) {
+void gatherv(const void*& in, MPI_Count in_count, MPI_Datatype in_type, void*& out, Integers counts, Integers places,
+             MPI_Datatype out_type, int root, Call& call) {
+  const bool is_root = call.is_root(root);
   if (!call.is_ours()) {
-    return call.pass_down(PMPI_Gatherv, PMPI_Igatherv,
-                          call.on_host(call.is_member(root), Use::read, in, in_type, in_count), in_count, in_type,
-                          call.on_host(call.is_root(root), Use::both, out, out_type, counts, places, call.blocks()),
-                          counts, places, out_type, root);
+    call.stage(call.is_member(root), Use::read, in, in_type, in_count);
+    return call.stage(is_root, Use::both, out, out_type, counts, places, call.blocks());
   }
-  const Bytes whole = call.is_root(root)
-                          ? call.bytes_of({out, out_type, counts, places, call.blocks()}, use_of_output(in), true)
-                          : Bytes{};
-  const Bytes own = single(call, in, in_count, in_type, Use::read, whole);
+  const std::optional<Bytes> given = unless_in_place(call, in, in_type, in_count, Use::read);
+  if (!given && !is_root) throw BadArgument();
+  const Bytes whole = is_root ? call.bytes_of({out, out_type, counts, places, call.blocks()}, Use::both) : Bytes{};
+  const Bytes own = given ? *given : own_block(call, whole);
+  if (is_root) whole.counts[root] = fitting(own.block, whole.counts[root]);
   call.run(unisono_gatherv, own.data, own.block, whole.data, whole.counts.data(), whole.offsets.data(), kByte, root);
 }
 
-void scatter(Call& call, const void* in, int in_count, MPI_Datatype in_type, void* out, int out_count,
-             MPI_Datatype out_type, int root) {
-  if (!call.is_ours()) {
-    return call.pass_down(PMPI_Scatter, PMPI_Iscatter,
-                          call.on_host(call.is_root(root), Use::read, in, in_type, in_count, call.blocks()), in_count,
-                          in_type, call.on_host(call.is_member(root), Use::both, out, out_type, out_count), out_count,
-                          out_type, root);
-  }
-  const Bytes whole = call.is_root(root) ? call.bytes_of({in, in_type, in_count, call.blocks()}, Use::read) : Bytes{};
-  const Bytes own = single(call, out, out_count, out_type, Use::written, whole);
-  call.run(unisono_scatter, whole.data, own.data, own.block, kByte, root);
+// `whole` is the root's input.
+Bytes scattered_block(Call& call, const Bytes& whole, void* out, MPI_Count count, MPI_Datatype type, bool is_root) {
+  const std::optional<Bytes> given = unless_in_place(call, out, type, count, Use::both);
+  if (!is_root) return given ? *given : throw BadArgument();
+  const Bytes own = own_block(call, whole);
+  return given ? Bytes{given->data, fitting(own.block, given->block)} : own;
 }
 
-void scatterv(Call& call, const void* in, const int* counts, const int* places, MPI_Datatype in_type, void* out,
-              int out_count, MPI_Datatype out_type, int root) {
+void scatter(const void*& in, MPI_Count in_count, MPI_Datatype in_type, void*& out, MPI_Count out_count,
+             MPI_Datatype out_type, int root, Call& call) {
+  // Beyond this, MPIs scatter down a tree too, in which the counts must be right.
+  constexpr int kMostRanksThatMayGetLess = 64;
+  const bool is_root = call.is_root(root);
   if (!call.is_ours()) {
-    return call.pass_down(
-        PMPI_Scatterv, PMPI_Iscatterv,
-        call.on_host(call.is_root(root), Use::read, in, in_type, counts, places, call.blocks()), counts, places,
-        in_type, call.on_host(call.is_member(root), Use::both, out, out_type, out_count), out_count, out_type, root);
+    call.stage(is_root, Use::read, in, in_type, in_count, call.blocks());
+    return call.stage(call.is_member(root), Use::both, out, out_type, out_count);
   }
-  const Bytes whole =
-      call.is_root(root) ? call.bytes_of({in, in_type, counts, places, call.blocks()}, Use::read, true) : Bytes{};
-  const Bytes own = single(call, out, out_count, out_type, Use::written, whole);
+  const Bytes whole = is_root ? call.bytes_of({in, in_type, in_count, call.blocks()}, Use::read) : Bytes{};
+  const Bytes own = scattered_block(call, whole, out, out_count, out_type, is_root);
+  if (call.blocks() > kMostRanksThatMayGetLess)
+    return call.run(unisono_scatter, whole.data, own.data, own.block, kByte, root);
+  const std::span counts = is_root ? call.array(call.blocks()) : std::span<size_t>();
+  std::ranges::fill(counts, whole.block);
+  call.run(unisono_scatterv, whole.data, counts.data(), nullptr, own.data, own.block, kByte, root);
+}
+
+void scatterv(const void*& in, Integers counts, Integers places, MPI_Datatype in_type, void*& out, MPI_Count out_count,
+              MPI_Datatype out_type, int root, Call& call) {
+  const bool is_root = call.is_root(root);
+  if (!call.is_ours()) {
+    call.stage(is_root, Use::read, in, in_type, counts, places, call.blocks());
+    return call.stage(call.is_member(root), Use::both, out, out_type, out_count);
+  }
+  const Bytes whole = is_root ? call.bytes_of({in, in_type, counts, places, call.blocks()}, Use::read) : Bytes{};
+  const Bytes own = scattered_block(call, whole, out, out_count, out_type, is_root);
   call.run(unisono_scatterv, whole.data, whole.counts.data(), whole.offsets.data(), own.data, own.block, kByte, root);
 }
 
-void all_to_all(Call& call, const void* in, int in_count, MPI_Datatype in_type, void* out, int out_count,
-                MPI_Datatype out_type) {
+void all_to_all(const void*& in, MPI_Count in_count, MPI_Datatype in_type, void*& out, MPI_Count out_count,
+                MPI_Datatype out_type, Call& call) {
   if (!call.is_ours()) {
-    return call.pass_down(PMPI_Alltoall, PMPI_Ialltoall,
-                          call.on_host(true, Use::read, in, in_type, in_count, call.blocks()), in_count, in_type,
-                          call.on_host(true, Use::both, out, out_type, out_count, call.blocks()), out_count, out_type);
+    call.stage(true, Use::read, in, in_type, in_count, call.blocks());
+    return call.stage(true, Use::both, out, out_type, out_count, call.blocks());
   }
-  const Bytes to = call.bytes_of({out, out_type, out_count, call.blocks()}, use_of_output(in));
-  const Bytes from = in == MPI_IN_PLACE ? to : call.bytes_of({in, in_type, in_count, call.blocks()}, Use::read);
-  if (from.block != to.block)
-    throw Error(UNISONO_INVALID_ARGUMENT, "unisono: the blocks to send and to receive differ in length");
-  call.run(unisono_all_to_all, from.data, to.data, to.block, kByte);
+  const TypedBuffer output(out, out_type, out_count, call.blocks());
+  const std::optional<Bytes> from = unless_in_place(call, in, in_type, in_count, Use::read, call.blocks());
+  const Bytes to = from ? room_for(call, output, from->block) : call.bytes_of(output, Use::both);
+  call.run(unisono_all_to_all, from.value_or(to).data, to.data, to.block, kByte);
 }
 
-void all_to_allv(Call& call, const void* in, const int* in_counts, const int* in_places, MPI_Datatype in_type,
-                 void* out, const int* out_counts, const int* out_places, MPI_Datatype out_type) {
+void all_to_allv(const void*& in, Integers in_counts, Integers in_places, MPI_Datatype in_type, void*& out,
+                 Integers out_counts, Integers out_places, MPI_Datatype out_type, Call& call) {
   if (!call.is_ours()) {
-    return call.pass_down(PMPI_Alltoallv, PMPI_Ialltoallv,
-                          call.on_host(true, Use::read, in, in_type, in_counts, in_places, call.blocks()), in_counts,
-                          in_places, in_type,
-                          call.on_host(true, Use::both, out, out_type, out_counts, out_places, call.blocks()),
-                          out_counts, out_places, out_type);
+    call.stage(true, Use::read, in, in_type, in_counts, in_places, call.blocks());
+    return call.stage(true, Use::both, out, out_type, out_counts, out_places, call.blocks());
   }
-  const Bytes to = call.bytes_of({out, out_type, out_counts, out_places, call.blocks()}, use_of_output(in), true);
+  const int rank = call.peers.rank;
+  const Bytes to = call.bytes_of({out, out_type, out_counts, out_places, call.blocks()}, Use::both);
   const Bytes from =
-      in == MPI_IN_PLACE ? to : call.bytes_of({in, in_type, in_counts, in_places, call.blocks()}, Use::read, true);
+      in == MPI_IN_PLACE ? to : call.bytes_of({in, in_type, in_counts, in_places, call.blocks()}, Use::read);
+  to.counts[rank] = fitting(from.counts[rank], to.counts[rank]);
   call.run(unisono_all_to_allv, from.data, from.counts.data(), from.offsets.data(), to.data, to.counts.data(),
            to.offsets.data(), kByte);
 }
 
 }  // namespace
+
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define DEFINE_FOREIGN(name, parameters, arguments)          \
+  int entry::name parameters {                               \
+    count_call(Function::name, Verdict::no_such_collective); \
+    return call_if_there(underneath.name, LIST arguments);   \
+  }
+// NOLINTEND(bugprone-macro-parentheses)
+
+FOREIGN_COLLECTIVES(ALL_FORMS, DEFINE_FOREIGN)
+BARRIERS(DEFINE_FORMS, false)
+MOVEMENTS(DEFINE_FORMS, false, , int, int)
+MOVEMENTS(DEFINE_FORMS, false, _c, MPI_Count, MPI_Aint)
+
 }  // namespace unisono::dropin
-
-using namespace unisono::dropin;
-
-int MPI_Barrier(MPI_Comm comm) { return intercept(comm, nullptr, barrier); }
-int MPI_Ibarrier(MPI_Comm comm, MPI_Request* request) { return intercept(comm, request, barrier); }
-
-MPI_COLLECTIVE(MPI_Bcast, MPI_Ibcast, broadcast, (void* data, int count, MPI_Datatype type, int root),
-               (data, count, type, root))
-MPI_COLLECTIVE(MPI_Allgather, MPI_Iallgather, all_gather,
-               (const void* in, int in_count, MPI_Datatype in_type, void* out, int out_count, MPI_Datatype out_type),
-               (in, in_count, in_type, out, out_count, out_type))
-MPI_COLLECTIVE(MPI_Allgatherv, MPI_Iallgatherv, all_gatherv,
-               (const void* in, int in_count, MPI_Datatype in_type, void* out, const int* out_counts,
-                const int* out_places, MPI_Datatype out_type),
-               (in, in_count, in_type, out, out_counts, out_places, out_type))
-MPI_COLLECTIVE(MPI_Gather, MPI_Igather, gather,
-               (const void* in, int in_count, MPI_Datatype in_type, void* out, int out_count, MPI_Datatype out_type,
-                int root),
-               (in, in_count, in_type, out, out_count, out_type, root))
-MPI_COLLECTIVE(MPI_Gatherv, MPI_Igatherv, gatherv,
-               (const void* in, int in_count, MPI_Datatype in_type, void* out, const int* out_counts,
-                const int* out_places, MPI_Datatype out_type, int root),
-               (in, in_count, in_type, out, out_counts, out_places, out_type, root))
-MPI_COLLECTIVE(MPI_Scatter, MPI_Iscatter, scatter,
-               (const void* in, int in_count, MPI_Datatype in_type, void* out, int out_count, MPI_Datatype out_type,
-                int root),
-               (in, in_count, in_type, out, out_count, out_type, root))
-MPI_COLLECTIVE(MPI_Scatterv, MPI_Iscatterv, scatterv,
-               (const void* in, const int* in_counts, const int* in_places, MPI_Datatype in_type, void* out,
-                int out_count, MPI_Datatype out_type, int root),
-               (in, in_counts, in_places, in_type, out, out_count, out_type, root))
-MPI_COLLECTIVE(MPI_Alltoall, MPI_Ialltoall, all_to_all,
-               (const void* in, int in_count, MPI_Datatype in_type, void* out, int out_count, MPI_Datatype out_type),
-               (in, in_count, in_type, out, out_count, out_type))
-MPI_COLLECTIVE(MPI_Alltoallv, MPI_Ialltoallv, all_to_allv,
-               (const void* in, const int* in_counts, const int* in_places, MPI_Datatype in_type, void* out,
-                const int* out_counts, const int* out_places, MPI_Datatype out_type),
-               (in, in_counts, in_places, in_type, out, out_counts, out_places, out_type))

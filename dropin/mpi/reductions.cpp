@@ -1,102 +1,117 @@
-#include "cuda.h"
-#include "mpi/call.h"
+#include "mpi/intercept.h"
 
 namespace unisono::dropin {
 namespace {
 
-const void* source(const void* in, const void* out) { return in == MPI_IN_PLACE ? out : in; }
-
-template <auto Ours, auto Blocking, auto Nonblocking>
-void reduce_everywhere(Call& call, const void* in, void* out, int count, MPI_Datatype type, MPI_Op op) {
-  const std::optional<Reduction> reduction = reduction_for(type, op);
-  if (call.is_ours() && reduction && count >= 0)
-    return call.run(Ours, source(in, out), out, size_t(count), reduction->type, reduction->op);
-  call.pass_down(Blocking, Nonblocking, call.on_host(true, Use::read, in, type, count),
-                 call.on_host(out != nullptr, Use::both, out, type, count), count, type, op);
+// None if the call is handed down.
+std::optional<Reduction> reduction_of(Call& call, MPI_Datatype type, MPI_Op op) {
+  const std::optional<Reduction> reduction = call.is_ours() ? reduction_for(type, op) : std::nullopt;
+  if (!reduction) call.hand_down(Verdict::type_or_operator);
+  return reduction;
 }
 
-void reduce(Call& call, const void* in, void* out, int count, MPI_Datatype type, MPI_Op op, int root) {
-  const std::optional<Reduction> reduction = reduction_for(type, op);
-  if (call.is_ours() && reduction && count >= 0) {
-    return call.run(unisono_reduce, source(in, out), out, size_t(count), reduction->type, reduction->op, root);
+// `rest` are the arguments behind the operator.
+template <auto Ours, class... Rest>
+void reduce_whole(const void*& in, void*& out, MPI_Count count, MPI_Datatype type, MPI_Op op, Call& call,
+                  bool has_input, bool has_output, Rest... rest) {
+  const std::optional<Reduction> reduction = reduction_of(call, type, op);
+  const bool in_place = in == MPI_IN_PLACE;
+  if (!reduction) {
+    call.stage(has_input, Use::read, in, type, count);
+    return call.stage(has_output, Use::both, out, type, count);
   }
-  call.pass_down(PMPI_Reduce, PMPI_Ireduce, call.on_host(call.is_member(root), Use::read, in, type, count),
-                 call.on_host(call.is_root(root), Use::both, out, type, count), count, type, op, root);
+  if (in_place && !has_output) throw BadArgument();
+  std::byte* const to =
+      has_output ? call.elements_of(out, type, count, *reduction, in_place ? Use::both : Use::written) : nullptr;
+  const std::byte* const from = in_place ? to : call.elements_of(in, type, count, *reduction, Use::read);
+  call.run(Ours, from, to, size_t(count) * reduction->elements, reduction->type, reduction->op, rest...);
 }
 
-// In place, Unisono leaves the result in this rank's block, and MPI wants it at the front.
-void* scattered_output(Call& call, const void* in, void* out, size_t start, size_t count, unisono_type type) {
-  if (in != MPI_IN_PLACE) return out;
-  std::byte* const own = static_cast<std::byte*>(out) + start * unisono_type_size(type);
-  call.afterwards([=] {
-    std::vector<std::byte> detour(count > start && start != 0 ? count * unisono_type_size(type) : 0);
-    cuda::copy(detour.data(), own, detour.size());
-    if (start != 0) cuda::copy(out, detour.empty() ? own : detour.data(), count * unisono_type_size(type));
-  });
-  return own;
+void all_reduce(const void*& in, void*& out, MPI_Count count, MPI_Datatype type, MPI_Op op, Call& call) {
+  reduce_whole<unisono_all_reduce>(in, out, count, type, op, call, true, true);
 }
 
-void reduce_scatter_block(Call& call, const void* in, void* out, int count, MPI_Datatype type, MPI_Op op) {
-  const std::optional<Reduction> reduction = reduction_for(type, op);
-  const int ranks = call.peers.size;
-  if (call.is_ours() && reduction && count >= 0) {
-    void* const own = scattered_output(call, in, out, size_t(call.peers.rank) * count, count, reduction->type);
-    return call.run(unisono_reduce_scatter, source(in, out), own, size_t(count), reduction->type, reduction->op);
+void scan(const void*& in, void*& out, MPI_Count count, MPI_Datatype type, MPI_Op op, Call& call) {
+  reduce_whole<unisono_scan>(in, out, count, type, op, call, true, true);
+}
+
+void exscan(const void*& in, void*& out, MPI_Count count, MPI_Datatype type, MPI_Op op, Call& call) {
+  reduce_whole<unisono_exscan>(in, out, count, type, op, call, true, call.peers.rank != 0 || in == MPI_IN_PLACE);
+}
+
+void reduce(const void*& in, void*& out, MPI_Count count, MPI_Datatype type, MPI_Op op, int root, Call& call) {
+  reduce_whole<unisono_reduce>(in, out, count, type, op, call, call.is_member(root), call.is_root(root), root);
+}
+
+struct Scattering {
+  Reduction reduction;
+  const std::byte* in;
+  std::byte* out;
+};
+
+// `total` and `own` count the elements of the input and of this rank's result. None if the call is handed down.
+std::optional<Scattering> prepare_scattering(const void*& in, void*& out, MPI_Count total, MPI_Count own,
+                                             MPI_Datatype type, MPI_Op op, Call& call) {
+  const std::optional<Reduction> reduction = reduction_of(call, type, op);
+  if (!reduction) {
+    call.stage(true, Use::both, out, type, in == MPI_IN_PLACE ? total : own);
+    call.stage(true, Use::read, in, type, total);
+    return std::nullopt;
   }
-  call.pass_down(PMPI_Reduce_scatter_block, PMPI_Ireduce_scatter_block,
-                 call.on_host(true, Use::read, in, type, count, ranks),
-                 call.on_host(true, Use::both, out, type, count, in == MPI_IN_PLACE ? ranks : 1), count, type, op);
+  const std::byte* const from = call.elements_of(in == MPI_IN_PLACE ? out : in, type, total, *reduction, Use::read);
+  std::byte* const to = call.elements_of(out, type, own, *reduction, Use::written);
+  if (from != to || call.peers.rank == 0) return Scattering{*reduction, from, to};
+  // In place, MPI wants the result at the front, and the rest of the input as it was.
+  const size_t bytes = own * reduction->elements * unisono_type_size(reduction->type);
+  std::byte* const result = call.scratch(bytes);
+  call.afterwards([=] { cuda::copy(to, result, bytes); });
+  return Scattering{*reduction, from, result};
 }
 
-void reduce_scatter(Call& call, const void* in, void* out, const int* counts, MPI_Datatype type, MPI_Op op) {
-  const std::optional<Reduction> reduction = reduction_for(type, op);
-  const int rank = call.peers.rank;
-  const int ranks = call.peers.size;
-  const TypedBuffer checked(nullptr, MPI_BYTE, counts, nullptr, ranks);
-  if (call.is_ours() && reduction) {
-    const std::vector<size_t> lengths(counts, counts + ranks);
-    void* const own = scattered_output(call, in, out, checked.offset(rank), lengths[rank], reduction->type);
-    return call.run(unisono_reduce_scatterv, source(in, out), lengths.data(), nullptr, own, reduction->type,
-                    reduction->op);
+void reduce_scatter_block(const void*& in, void*& out, MPI_Count count, MPI_Datatype type, MPI_Op op, Call& call) {
+  if (const auto ready = prepare_scattering(in, out, count * call.peers.size, count, type, op, call)) {
+    const Reduction& reduction = ready->reduction;
+    call.run(unisono_reduce_scatter, ready->in, ready->out, size_t(count) * reduction.elements, reduction.type,
+             reduction.op);
   }
-  void* const output = in == MPI_IN_PLACE ? call.on_host(true, Use::both, out, type, counts, nullptr, ranks)
-                                          : call.on_host(true, Use::both, out, type, counts[rank]);
-  call.pass_down(PMPI_Reduce_scatter, PMPI_Ireduce_scatter,
-                 call.on_host(true, Use::read, in, type, counts, nullptr, ranks), output, counts, type, op);
 }
 
-constexpr auto kAllReduce = reduce_everywhere<unisono_all_reduce, PMPI_Allreduce, PMPI_Iallreduce>;
-constexpr auto kScan = reduce_everywhere<unisono_scan, PMPI_Scan, PMPI_Iscan>;
-constexpr auto kExscan = reduce_everywhere<unisono_exscan, PMPI_Exscan, PMPI_Iexscan>;
+void reduce_scatter(const void*& in, void*& out, Integers counts, MPI_Datatype type, MPI_Op op, Call& call) {
+  MPI_Count total = 0;
+  for (int rank = 0; rank < call.peers.size; ++rank)
+    total += counts && counts[rank] >= 0 ? counts[rank] : throw BadArgument();
+  if (const auto ready = prepare_scattering(in, out, total, counts[call.peers.rank], type, op, call)) {
+    const Reduction& reduction = ready->reduction;
+    const std::span lengths = call.array(call.peers.size);
+    for (size_t rank = 0; rank < lengths.size(); ++rank) lengths[rank] = counts[rank] * reduction.elements;
+    call.run(unisono_reduce_scatterv, ready->in, lengths.data(), nullptr, ready->out, reduction.type, reduction.op);
+  }
+}
 
 }  // namespace
-}  // namespace unisono::dropin
 
-using namespace unisono::dropin;
+REDUCTIONS(DEFINE_FORMS, true, , int)
+REDUCTIONS(DEFINE_FORMS, true, _c, MPI_Count)
 
-MPI_COLLECTIVE(MPI_Allreduce, MPI_Iallreduce, kAllReduce,
-               (const void* in, void* out, int count, MPI_Datatype type, MPI_Op op), (in, out, count, type, op))
-MPI_COLLECTIVE(MPI_Scan, MPI_Iscan, kScan, (const void* in, void* out, int count, MPI_Datatype type, MPI_Op op),
-               (in, out, count, type, op))
-MPI_COLLECTIVE(MPI_Exscan, MPI_Iexscan, kExscan, (const void* in, void* out, int count, MPI_Datatype type, MPI_Op op),
-               (in, out, count, type, op))
-MPI_COLLECTIVE(MPI_Reduce, MPI_Ireduce, reduce,
-               (const void* in, void* out, int count, MPI_Datatype type, MPI_Op op, int root),
-               (in, out, count, type, op, root))
-MPI_COLLECTIVE(MPI_Reduce_scatter_block, MPI_Ireduce_scatter_block, reduce_scatter_block,
-               (const void* in, void* out, int count, MPI_Datatype type, MPI_Op op), (in, out, count, type, op))
-MPI_COLLECTIVE(MPI_Reduce_scatter, MPI_Ireduce_scatter, reduce_scatter,
-               (const void* in, void* out, const int* counts, MPI_Datatype type, MPI_Op op),
-               (in, out, counts, type, op))
-
-int MPI_Reduce_local(const void* left, void* right, int count, MPI_Datatype type, MPI_Op op) {
-  MPI_Request no_set_up = MPI_REQUEST_NULL;
-  return intercept(MPI_COMM_SELF, &no_set_up, [&](Call& call) {
+// Whatever Unisono refuses here, it has not begun.
+int entry::Reduce_local(const void* left, void* right, int count, MPI_Datatype type, MPI_Op op) {
+  const auto hand_down = [&] { return underneath.Reduce_local(left, right, count, type, op); };
+  if (job_verdict != Verdict::served || count < 0 || left == MPI_IN_PLACE || right == MPI_IN_PLACE) return hand_down();
+  try {
     const std::optional<Reduction> reduction = reduction_for(type, op);
-    if (reduction && count >= 0)
-      return unisono::check(unisono_reduce_local(left, right, count, reduction->type, reduction->op, nullptr));
-    require(PMPI_Reduce_local(call.on_host(true, Use::read, left, type, count),
-                              call.on_host(true, Use::both, right, type, count), count, type, op));
-    call.finish();
-  });
+    if (reduction && !reduction->is_padded &&
+        unisono_reduce_local(left, right, size_t(count) * reduction->elements, reduction->type, reduction->op,
+                             nullptr) == UNISONO_OK)
+      return MPI_SUCCESS;
+  } catch (...) {
+    return raise(MPI_COMM_SELF, std::current_exception());
+  }
+  const auto stage = [&](Call& call) {
+    call.stage(true, Use::read, left, type, count);
+    call.stage(true, Use::both, right, type, count);
+    return 0;
+  };
+  return stage_and_hand_down({Function::none, Form::blocking, MPI_COMM_SELF, nullptr}, stage, hand_down);
 }
+
+}  // namespace unisono::dropin

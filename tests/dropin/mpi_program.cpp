@@ -1,62 +1,34 @@
-// An MPI program that knows nothing of Unisono. Preloaded, each MPI_ call must give what the PMPI_ call underneath
-// gives on host memory. With the argument "gpu", most buffers are on the device.
+// An MPI program that knows nothing of Unisono. Preloaded, each call must give what the MPI underneath gives on host
+// memory. With the argument "gpu", most buffers are on the device.
 
-#include <gmock/gmock.h>
-#include <mpi.h>
-
-#include <numeric>
 #include <thread>
 
-#ifdef UNISONO_CUDA
-#include <cuda_runtime_api.h>
-#endif
+#include "mpi_support.h"
 
 namespace {
 
-using ::testing::HasSubstr;
-using Values = std::vector<int>;
+enum class Way { underneath, blocking, nonblocking, persistent };
 
-bool uses_gpu = false;
-
-int rank_in(MPI_Comm comm) {
-  int rank = 0;
-  MPI_Comm_rank(comm, &rank);
-  return rank;
-}
-
-// Runs `use` on a copy of `values` that is on the GPU if asked, and takes its content back.
-void with_buffer(Values& values, [[maybe_unused]] bool on_device, const std::function<void(int*)>& use) {
-#ifdef UNISONO_CUDA
-  if (uses_gpu && on_device) {
-    void* memory = nullptr;
-    ASSERT_EQ(cudaMalloc(&memory, values.size() * sizeof(int)), cudaSuccess);
-    cudaMemcpy(memory, values.data(), values.size() * sizeof(int), cudaMemcpyDefault);
-    use(static_cast<int*>(memory));
-    cudaMemcpy(values.data(), memory, values.size() * sizeof(int), cudaMemcpyDefault);
-    cudaFree(memory);
-    return;
-  }
-#endif
-  use(values.data());
-}
-
-enum class Way { underneath, blocking, nonblocking };
-
-// The three ways to make one call.
+// The ways to make one call.
 #define CALL(Name, name, ...)                                                                      \
   [&](Way way, [[maybe_unused]] const void* in, [[maybe_unused]] int* out, MPI_Request* request) { \
     if (way == Way::nonblocking) return MPI_I##name(__VA_ARGS__, request);                         \
-    return way == Way::blocking ? MPI_##Name(__VA_ARGS__) : PMPI_##Name(__VA_ARGS__);              \
+    if (way == Way::persistent) return PERSISTENT(Name)(__VA_ARGS__, MPI_INFO_NULL, request);      \
+    return way == Way::blocking ? MPI_##Name(__VA_ARGS__) : UNDERNEATH(Name)(__VA_ARGS__);         \
   }
 
 using Collective = std::function<int(Way way, const void* in, int* out, MPI_Request* request)>;
+
+// Only so many persistent calls of a communicator are served.
+bool tries_persistent = false;
 
 // Only the first `compared` elements of the output count.
 void expect_same(const Collective& collective, size_t length, size_t compared = SIZE_MAX) {
   static int round = 0;
   const int rank = rank_in(MPI_COMM_WORLD);
-  std::array<Values, 3> results;
-  for (const Way way : {Way::underneath, Way::nonblocking, Way::blocking}) {
+  std::array<Values, 4> results;
+  for (const Way way : {Way::underneath, Way::nonblocking, Way::blocking, Way::persistent}) {
+    if (way == Way::persistent && !tries_persistent) break;
     Values in(length);
     Values& out = results.at(int(way)) = in;
     std::iota(in.begin(), in.end(), 1000 * rank);
@@ -66,13 +38,16 @@ void expect_same(const Collective& collective, size_t length, size_t compared = 
       with_buffer(out, placement >= 0 && (placement != 2 || rank != 0), [&](int* to) {
         MPI_Request request = MPI_REQUEST_NULL;
         EXPECT_EQ(collective(way, from, to, &request), MPI_SUCCESS);
+        if (way == Way::persistent && request != MPI_REQUEST_NULL) MPI_Start(&request);
         EXPECT_EQ(MPI_Wait(&request, MPI_STATUS_IGNORE), MPI_SUCCESS);
+        if (request != MPI_REQUEST_NULL) MPI_Request_free(&request);
       });
     });
     out.resize(std::min(length, compared));
   }
   EXPECT_TRUE(results[1] == results[0]) << "blocking";
   EXPECT_TRUE(results[2] == results[0]) << "nonblocking";
+  EXPECT_TRUE(!tries_persistent || results[3] == results[0]) << "persistent";
 }
 
 #define EXPECT_SAME(Name, name, compared, ...)                            \
@@ -124,7 +99,7 @@ void expect_reductions_same(MPI_Comm comm, MPI_Datatype type, MPI_Op op, int n, 
               comm)
   expect_same(
       [&](Way way, const void* in, int* out, MPI_Request* /*request*/) {
-        return (way == Way::underneath ? PMPI_Reduce_local : MPI_Reduce_local)(in, out, n, type, op);
+        return (way == Way::underneath ? UNDERNEATH(Reduce_local) : MPI_Reduce_local)(in, out, n, type, op);
       },
       2 * size_t(n));
 }
@@ -164,6 +139,36 @@ TEST(Mpi, ReductionsAreAsUnderneath) {
   MPI_Op_free(&own);
 }
 
+TEST(Mpi, PersistentFormsAreAsUnderneath) {
+  MPI_Datatype type = pair_of_ints();
+  tries_persistent = true;
+  expect_movement_same(Copy(), type, 5, 1, false);
+  expect_reductions_same(Copy(), MPI_INT, MPI_SUM, 7, true);
+  tries_persistent = false;
+  MPI_Type_free(&type);
+}
+
+#if MPI_VERSION >= 4
+TEST(Mpi, LargeCountFormsAreAsUnderneath) {
+  const Copy comm;
+  const int n = 5;
+  const int rank = rank_in(comm);
+  const std::array<MPI_Count, 3> counts{n, 0, MPI_Count{2} * n};
+  const std::array<MPI_Aint, 3> places{MPI_Aint{3} * n, 0, 2};
+#define EXPECT_SAME_LARGE(Name, name, ...)                                                                         \
+  expect_same(                                                                                                     \
+      [&](Way way, const void* in, int* out, MPI_Request* request) {                                               \
+        if (way == Way::nonblocking) return MPI_I##name##_c(__VA_ARGS__, comm, request);                           \
+        return way == Way::blocking ? MPI_##Name##_c(__VA_ARGS__, comm) : UNDERNEATH(Name##_c)(__VA_ARGS__, comm); \
+      },                                                                                                           \
+      40 * size_t(n))
+  EXPECT_SAME_LARGE(Allreduce, allreduce, in, out, n, MPI_INT, MPI_SUM);
+  EXPECT_SAME_LARGE(Reduce_scatter, reduce_scatter, in, out, counts.data(), MPI_INT, MPI_MAX);
+  EXPECT_SAME_LARGE(Alltoall, alltoall, in, n, MPI_INT, out, n, MPI_INT);
+  EXPECT_SAME_LARGE(Gatherv, gatherv, in, counts.at(rank), MPI_INT, out, counts.data(), places.data(), MPI_INT, 1);
+}
+#endif
+
 TEST(Mpi, OtherCommunicatorsWork) {
   MPI_Comm reversed = MPI_COMM_NULL;
   MPI_Comm_split(MPI_COMM_WORLD, 0, -rank_in(MPI_COMM_WORLD), &reversed);
@@ -200,7 +205,7 @@ TEST(Mpi, RequestsWorkInEveryWaitAndTestCall) {
     int sum = 1;
     Requests requests{};
     MPI_Iallreduce(MPI_IN_PLACE, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD, requests.data());
-    PMPI_Ibarrier(MPI_COMM_WORLD, &requests[1]);
+    UNDERNEATH(Ibarrier)(MPI_COMM_WORLD, &requests[1]);
     for (const double end = MPI_Wtime() + 30;
          requests != Requests{MPI_REQUEST_NULL, MPI_REQUEST_NULL} && MPI_Wtime() < end;)
       way(requests);
@@ -248,6 +253,7 @@ TEST(Mpi, MismatchReachesTheCommunicatorsErrorHandler) {
   MPI_Errhandler handler = MPI_ERRHANDLER_NULL;
   MPI_Comm_create_errhandler(count_error, &handler);
   for (const Way way : {Way::blocking, Way::nonblocking}) {
+    if (way == Way::nonblocking && !on_one_host()) break;
     MPI_Comm comm = MPI_COMM_NULL;
     MPI_Comm_dup(MPI_COMM_WORLD, &comm);
     MPI_Comm_set_errhandler(comm, handler);
