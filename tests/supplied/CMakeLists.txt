@@ -1,0 +1,1 @@
+unisono_test_program(supplied_tests transport_test.cpp)
