@@ -26,16 +26,26 @@ Bond::Bond(std::shared_ptr<BlockPool> pool, size_t window, std::function<void()>
 
 // Sending.
 
+// Of one of its sockets. A link that has not shown its rate yet counts as the best.
+double Bond::rate_of_link(uint16_t link) const {
+  double own = 0;
+  double best = 1;
+  for (const Strand& strand : strands_) {
+    best = std::max(best, strand.rate());
+    if (strand.name().link == link) own = std::max(own, strand.rate());
+  }
+  return own != 0 ? own : best;
+}
+
 // None if the best is still busy. Two sockets of one name are one way, of which the first is used.
 Strand* Bond::choose_strand(size_t bytes) {
   const auto first = std::ranges::find_if(strands_, is_usable);
   if (first == strands_.end()) return nullptr;
   Strand* best = &*first;
   if (bytes >= kShortestStripe && first->name() != strands_.back().name()) {
-    const double best_rate = std::max(1.0, std::ranges::max_element(strands_, {}, &Strand::rate)->rate());
     Seconds shortest = Seconds::max();
     for (Strand& strand : strands_) {
-      const Seconds time = is_usable(strand) ? strand.time_to_deliver(bytes, best_rate) : shortest;
+      const Seconds time = is_usable(strand) ? strand.time_to_deliver(bytes, rate_of_link(strand.name().link)) : shortest;
       if (time < shortest) std::tie(best, shortest) = std::pair(&strand, time);
     }
   }
@@ -359,7 +369,12 @@ void Bond::end(std::string problem) {
 }
 
 void Bond::check() {
-  for (Strand& strand : strands_) strand.measure();
+  std::vector<Strand*> unused;
+  double best_rate = 0;
+  for (Strand& strand : strands_) strand.measure() ? void(best_rate = std::max(best_rate, strand.rate())) : unused.push_back(&strand);
+  for (Strand* const strand : unused) {
+    if (best_rate != 0) strand->give_another_chance(best_rate);
+  }
   if (held_bytes_ >= kShortestStripe) look_for_acknowledgements();
   if (owed_bytes_ >= kShortestStripe) owed_bytes_ = acknowledgement_step_;
   flush();

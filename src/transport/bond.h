@@ -70,6 +70,7 @@ class Bond final : public Wire {
   };
 
   Segment& segment(uint64_t number) { return sent_[number - first_sent_]; }
+  [[nodiscard]] double rate_of_link(uint16_t link) const;
   Strand* choose_strand(size_t bytes);
   SegmentHeader next_header();
   size_t cut_segment(std::span<const iovec> parts, size_t skipped, size_t left);

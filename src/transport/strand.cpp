@@ -20,12 +20,6 @@ bool Strand::flush() {
   return !is_writing();
 }
 
-// A link that seems very slow still gets a segment now and then, by which it can prove otherwise.
-Seconds Strand::time_to_deliver(size_t bytes, double best_rate) const {
-  const double rate = rate_ == 0 ? best_rate : std::max(rate_, best_rate / 32);
-  return Seconds(double(socket_.unacknowledged() + unsent_.size() + bytes) / rate);
-}
-
 // Short reads go through a buffer, so that a header and a short segment take one system call.
 size_t Strand::read(std::span<std::byte> room) {
   if (unread_.empty()) {
@@ -49,16 +43,18 @@ std::optional<SegmentHeader> Strand::read_header() {
 }
 
 // The rate goes by the time in which the socket had something to deliver, and so not by how much it was given.
-void Strand::measure() {
+bool Strand::measure() {
   const Socket::Traffic traffic = socket_.traffic();
   silence_.sample(traffic);
   const uint64_t bytes = traffic.delivered - measured_.delivered;
   const Seconds busy = traffic.busy - measured_.busy;
-  if (bytes >= 32 * kKiB && busy < 20ms) return;
+  const bool is_enough = bytes >= 512 * kKiB || (traffic.is_held_up && bytes >= 32 * kKiB);
+  if (is_enough && busy < 20ms) return true;
   measured_ = traffic;
-  if (bytes < 32 * kKiB) return;
+  if (!is_enough) return false;
   const double latest = double(bytes) / busy.count();
   rate_ = rate_ == 0 ? latest : (rate_ + latest) / 2;
+  return true;
 }
 
 }  // namespace unisono::impl

@@ -52,14 +52,18 @@ class Strand {
   bool flush();
   [[nodiscard]] bool is_writing() const { return !unsent_.empty(); }
   // Until the other machine has what is queued, and `bytes` more.
-  [[nodiscard]] Seconds time_to_deliver(size_t bytes, double best_rate) const;
+  [[nodiscard]] Seconds time_to_deliver(size_t bytes, double rate) const {
+    return Seconds(double(socket_.unacknowledged() + unsent_.size() + bytes) / rate);
+  }
 
   std::optional<SegmentHeader> read_header();
   size_t read(std::span<std::byte> room);
   [[nodiscard]] bool holds_input() const { return !unread_.empty() || socket_.holds_input(); }
 
-  // Every so often.
-  void measure();
+  // Every so often. Returns whether it has carried enough to show its rate.
+  bool measure();
+  // A socket that is given little seems slow, since its last bytes are acknowledged late; and would then be given less.
+  void give_another_chance(double best_rate) { rate_ = std::min(1.5 * rate_, best_rate); }
   [[nodiscard]] const Silence& silence() const { return silence_; }
   // Bytes per second, or zero while that is unknown.
   [[nodiscard]] double rate() const { return rate_; }
