@@ -5,6 +5,7 @@
 #include "reshard/planner.h"
 
 #include <algorithm>
+#include <set>
 #include <tuple>
 #include <utility>
 
@@ -58,8 +59,8 @@ class ReshardPlanner {
   }
 
  private:
-  // Enough parts of a cell to even out the load of its holders.
-  static constexpr size_t kPartsPerHolder = 4;
+  // Enough parts of a cell to even out the load of its holders, and of the hosts that pass it on.
+  static constexpr size_t kPartsPerChoice = 4;
   static constexpr size_t kMostParts = 256;
 
   struct Part {
@@ -72,9 +73,11 @@ class ReshardPlanner {
     int source;
     unisono_type type;
     std::vector<int> takers;
+    int last_host;  // Of the chain, if there is one.
 
     bool operator<(const Ends& other) const {
-      return std::tie(source, type, takers) < std::tie(other.source, other.type, other.takers);
+      return std::tie(source, type, last_host, takers) <
+             std::tie(other.source, other.type, other.last_host, other.takers);
     }
   };
 
@@ -94,8 +97,8 @@ class ReshardPlanner {
     bundle.count += part.count;
   }
 
-  void send(const Part& part, const Claim* holder, const ClaimList& takers) {
-    Ends ends{holder->rank, takers.front()->type, {}};
+  void send(const Part& part, const Claim* holder, const ClaimList& takers, int last_host = -1) {
+    Ends ends{holder->rank, takers.front()->type, {}, last_host};
     const Claim* own_or_any = takers.front();
     for (const Claim* taker : takers) {
       ends.takers.push_back(taker->rank);
@@ -127,7 +130,10 @@ class ReshardPlanner {
         (holders.contains(host(taker)) ? near[host(taker)] : far).push_back(taker);
       }
     }
-    const size_t most = cell.holders.size() == 1 ? 1 : std::min(kPartsPerHolder * cell.holders.size(), kMostParts);
+    std::set<int> chain;
+    for (const Claim* taker : far) chain.insert(host(taker));
+    const size_t choices = std::max(cell.holders.size(), chain.size());
+    const size_t most = choices == 1 ? 1 : std::min(kPartsPerChoice * choices, kMostParts);
     const size_t step = divide_up(count, std::clamp<size_t>(count * width / (Bundle::kPieceBytes / 4), 1, most));
     for (size_t first = 0; first < count; first += step) {
       const Part part{&cell.box, first, std::min(step, count - first)};
@@ -140,10 +146,19 @@ class ReshardPlanner {
           send(part, least_loaded(holders[place]), neighbours);
         }
       }
-      if (sender == nullptr) continue;
-      host_load_[host(sender)] += part.count * width;
-      send(part, sender, served);
+      if (sender != nullptr) send(part, sender, served, load_chain(host(sender), chain, part.count * width));
     }
+  }
+
+  // Returns the last host. It passes nothing on, so that place goes to the busiest. Each choice makes a bundle of its
+  // own, and in a long chain gains little, so only a few hosts are considered.
+  int load_chain(int source_host, const std::set<int>& chain, size_t bytes) {
+    constexpr size_t kMostConsidered = 8;
+    const auto end = std::next(chain.begin(), ptrdiff_t(std::min(chain.size(), kMostConsidered)));
+    const int last = *std::ranges::max_element(chain.begin(), end, {}, [&](int place) { return host_load_[place]; });
+    host_load_[source_host] += bytes;
+    for (const int place : chain) host_load_[place] += place != last ? bytes : 0;
+    return last;
   }
 
   void connect(int parent, int child, Bundle& bundle) const {
@@ -159,16 +174,14 @@ class ReshardPlanner {
     for (const auto& [place, ranks] : by_host) {
       if (place != host_of_[ends.source]) chain.push_back(place);
     }
-    // The last host passes nothing on, so that place goes to the busiest. Turning the chain keeps each one's neighbour.
-    const auto busiest = std::ranges::max_element(chain, {}, [&](int place) { return host_load_[place]; });
-    if (!chain.empty()) std::rotate(chain.begin(), busiest + 1, chain.end());
+    // Chains are only turned, so that a host keeps its neighbour in all of them.
+    std::ranges::rotate(chain, std::ranges::upper_bound(chain, ends.last_host));
     int previous = ends.source;
     for (const int place : chain) {
       std::vector<int>& ranks = by_host[place];
       std::iter_swap(ranks.begin(), std::ranges::min_element(ranks, {}, [&](int rank) { return rank_load_[rank]; }));
       connect(std::exchange(previous, ranks.front()), ranks.front(), bundle);
       rank_load_[previous] += bytes;
-      if (place != chain.back()) host_load_[place] += bytes;
     }
     for (const auto& [place, ranks] : by_host) {
       for (size_t index = 1; index < ranks.size(); ++index) connect(ranks[(index - 1) / 2], ranks[index], bundle);
