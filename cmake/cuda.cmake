@@ -12,7 +12,7 @@ execute_process(COMMAND ${CUDAToolkit_BIN_DIR}/__nvcc_device_query OUTPUT_VARIAB
 if(local_gpus MATCHES "^[0-9,]+$")
   string(REPLACE "," ";" local_gpus "${local_gpus}")
 else()
-  set(local_gpus 90)
+  set(local_gpus 80 90)
 endif()
 set(UNISONO_CUDA_ARCHITECTURES "${local_gpus}" CACHE STRING
     "GPUs to compile for, such as 80;90. Later ones compile the lowest one's PTX at first use.")

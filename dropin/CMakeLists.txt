@@ -7,8 +7,9 @@ function(unisono_drop_in name folder)
   set_target_properties(${name} PROPERTIES INSTALL_RPATH $ORIGIN)
 endfunction()
 
-add_library(nccl_abi OBJECT nccl/calls.cpp nccl/communicators.cpp nccl/errors.cpp nccl/memory.cpp)
-target_include_directories(nccl_abi PRIVATE .)
+file(GLOB nccl_sources CONFIGURE_DEPENDS nccl/*.cpp)
+add_library(nccl_abi OBJECT ${nccl_sources})
+target_include_directories(nccl_abi PRIVATE . ../src)
 target_link_libraries(nccl_abi PRIVATE unisono::unisono)
 unisono_drop_in(unisono_nccl nccl $<TARGET_OBJECTS:nccl_abi>)
 

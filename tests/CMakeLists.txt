@@ -5,6 +5,7 @@ add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-O1>)
 
 add_library(test_support STATIC support/conformance.cpp support/hosts.cpp support/job.cpp support/reference.cpp support/shell.cpp)
 target_include_directories(test_support PUBLIC .)
+target_compile_definitions(test_support INTERFACE HAS_UCX=$<BOOL:${UNISONO_UCX}>)
 target_link_libraries(test_support PUBLIC unisono::unisono GTest::gtest_main GTest::gmock fmt::fmt Threads::Threads)
 
 function(unisono_test_program name)
@@ -24,17 +25,14 @@ target_link_libraries(unit_tests PRIVATE unisono_comm)
 unisono_test_program(library_tests capi/alloc_test.cpp capi/arguments_test.cpp capi/communicators_test.cpp capi/cpp_header_test.cpp
   capi/growing_test.cpp capi/messages_test.cpp capi/operators_test.cpp capi/requests_test.cpp membership/failure_test.cpp bootstrap/set_up_test.cpp
   paths/shared_memory_test.cpp transport/threads_test.cpp)
-target_compile_definitions(library_tests PRIVATE HAS_UCX=$<BOOL:${UNISONO_UCX}>)
 
 unisono_test_program(network_tests membership/endurance_test.cpp membership/loss_test.cpp membership/mismatch_test.cpp
   bootstrap/strangers_test.cpp paths/multicast_test.cpp transport/conformance_test.cpp transport/hosts_test.cpp)
-target_compile_definitions(network_tests PRIVATE HAS_UCX=$<BOOL:${UNISONO_UCX}>)
 
 unisono_test_program(promise_tests promises/calls_test.cpp promises/creation_test.cpp promises/failures_test.cpp
   promises/kernel_copies_test.cpp promises/lifetimes_test.cpp promises/many_communicators_test.cpp
   promises/mismatches_test.cpp promises/one_buffer_test.cpp promises/random_programs_test.cpp
   promises/running_ahead_test.cpp promises/short_sends_test.cpp promises/timeouts_test.cpp)
-target_compile_definitions(promise_tests PRIVATE HAS_UCX=$<BOOL:${UNISONO_UCX}>)
 
 unisono_test_program(program_tests tools/bench_test.cpp tools/examples_test.cpp tools/insight_test.cpp
   tools/launchers_test.cpp tools/run_test.cpp)

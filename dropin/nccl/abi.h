@@ -1,7 +1,9 @@
-// NCCL's C ABI as of 2.28, and the way from Unisono's errors to its results.
+// NCCL's C ABI as of 2.32, and the way from Unisono's errors to its results.
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <cstring>
 #include <string>
 #include <unisono/unisono.hpp>
 
@@ -15,7 +17,7 @@
 
 namespace unisono::dropin {
 
-inline constexpr int kNcclVersion = 22809;
+inline constexpr int kNcclVersion = 23207;
 
 enum class Result : int {
   success,
@@ -40,6 +42,32 @@ struct Config {
   const char* name;
 };
 
+struct CallConfig {
+  size_t size;
+  unsigned magic;
+  unsigned version;
+  std::array<uint64_t, 6> tuning;
+  void* launch_event;
+};
+
+struct EncryptionConfig {
+  size_t size;
+  unsigned magic;
+  unsigned version;
+  int mode;
+};
+
+// What follows these fields says which of NCCL's device features are there, and is zero for none.
+struct Properties {
+  size_t size;
+  unsigned magic;
+  unsigned version;
+  int rank;
+  int rank_count;
+  int device;
+  int nvml_device;
+};
+
 [[noreturn]] inline void refuse(const std::string& why, unisono_status status = UNISONO_INVALID_ARGUMENT) {
   throw Error(status, "unisono: " + why);
 }
@@ -48,6 +76,16 @@ template <class T>
 T& required(T* pointer, const char* name) {
   if (pointer == nullptr) refuse(std::string(name) + " is null");
   return *pointer;
+}
+
+// Fields beyond the caller's size keep their defaults.
+template <class Versioned>
+Versioned read_versioned(const Versioned* given, Versioned defaults, const char* initializer) {
+  constexpr unsigned kMagic = 0xcafebeef;
+  if (given == nullptr) return defaults;
+  if (given->magic != kMagic) refuse(std::string("the struct was not made with ") + initializer);
+  std::memcpy(&defaults, given, std::min(given->size, sizeof defaults));
+  return defaults;
 }
 
 // Keeps the exception being handled for ncclGetLastError.

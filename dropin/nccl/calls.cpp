@@ -17,10 +17,14 @@ unisono_type type_for(int type) {
 
 // One call on its way to Unisono.
 struct Call {
-  Call(const Comm& on, int nccl_type, void* stream) : comm(on), type(type_for(nccl_type)), scope(on.context) {
+  Call(Comm& on, int nccl_type, void* stream)
+      : comm(on), native(on.active()), type(type_for(nccl_type)), scope(on.context) {
     // To NCCL, null is the default stream. In a program without CUDA, the call blocks.
     const bool has_default_stream = stream == nullptr && cuda::current_context() != nullptr;
     options.stream = has_default_stream ? std::bit_cast<void*>(uintptr_t{1}) : stream;
+    int is_capturing = 0;
+    if (stream != nullptr && cuda::call("cuStreamIsCapturing", stream, &is_capturing) == 0 && is_capturing != 0)
+      on.is_in_graphs = true;
   }
 
   unisono_op op_for(int op) {
@@ -37,12 +41,19 @@ struct Call {
     return made;
   }
 
+  // NCCL lets the two ends of a message name different types.
+  [[nodiscard]] size_t bytes_of(size_t count) const {
+    if (count > SIZE_MAX / unisono_type_size(type)) refuse("the count " + std::to_string(count) + " is too large");
+    return count * unisono_type_size(type);
+  }
+
   template <class Function, class... Arguments>
   void run(Function* function, Arguments... arguments) const {
-    check(function(comm.native(), arguments..., &options));
+    check(function(native.get(), arguments..., &options));
   }
 
   const Comm& comm;
+  Native native;
   unisono_type type;
   cuda::Scope scope;
   unisono_options options{.size = sizeof(unisono_options)};
@@ -63,6 +74,17 @@ Result submit(Comm* comm, int type, void* stream, const Body& body) {
       throw;
     }
   });
+}
+
+// A config only tunes NCCL's kernels, apart from its event. That is recorded before the launch, as NCCL may too.
+template <class Plain, class... Arguments>
+Result with_config(const CallConfig* given, Comm* comm, void* stream, Plain* plain, Arguments... arguments) {
+  constexpr int kAnyType = 0;
+  const Result applied = submit(comm, kAnyType, stream, [&](const Call& call) {
+    void* const event = read_versioned(given, {}, "NCCL_COLLCONFIG_INITIALIZER").launch_event;
+    if (event != nullptr) cuda::require("cuEventRecord", event, call.options.stream);
+  });
+  return applied != Result::success ? applied : plain(arguments..., comm, stream);
 }
 
 }  // namespace
@@ -89,7 +111,7 @@ NCCL_FUNCTION(Result, ncclBroadcast, const void* in, void* out, size_t count, in
               void* stream) {
   FORWARD_IF_FOREIGN(comm, ncclBroadcast, in, out, count, type, root, comm, stream)
   return submit(comm, type, stream, [&](Call& call) {
-    if (in != out && count != 0 && root == unisono_comm_rank(comm->native())) {
+    if (in != out && count != 0 && root == call.native->rank()) {
       required(static_cast<const char*>(in), "the input");
       required(static_cast<char*>(out), "the output");
       const size_t bytes = count * unisono_type_size(call.type);
@@ -122,12 +144,54 @@ NCCL_FUNCTION(Result, ncclScatter, const void* in, void* out, size_t count, int 
   return submit(comm, type, stream, [&](Call& call) { call.run(unisono_scatter, in, out, count, call.type, root); });
 }
 
+NCCL_FUNCTION(Result, ncclAllReduceConfig, const void* in, void* out, size_t count, int type, int op, Comm* comm,
+              void* stream, const CallConfig* config) {
+  return with_config(config, comm, stream, ncclAllReduce, in, out, count, type, op);
+}
+
+NCCL_FUNCTION(Result, ncclReduceConfig, const void* in, void* out, size_t count, int type, int op, int root, Comm* comm,
+              void* stream, const CallConfig* config) {
+  return with_config(config, comm, stream, ncclReduce, in, out, count, type, op, root);
+}
+
+NCCL_FUNCTION(Result, ncclReduceScatterConfig, const void* in, void* out, size_t count, int type, int op, Comm* comm,
+              void* stream, const CallConfig* config) {
+  return with_config(config, comm, stream, ncclReduceScatter, in, out, count, type, op);
+}
+
+NCCL_FUNCTION(Result, ncclBroadcastConfig, const void* in, void* out, size_t count, int type, int root, Comm* comm,
+              void* stream, const CallConfig* config) {
+  return with_config(config, comm, stream, ncclBroadcast, in, out, count, type, root);
+}
+
+NCCL_FUNCTION(Result, ncclAllGatherConfig, const void* in, void* out, size_t count, int type, Comm* comm, void* stream,
+              const CallConfig* config) {
+  return with_config(config, comm, stream, ncclAllGather, in, out, count, type);
+}
+
+NCCL_FUNCTION(Result, ncclAlltoAllConfig, const void* in, void* out, size_t count, int type, Comm* comm, void* stream,
+              const CallConfig* config) {
+  return with_config(config, comm, stream, ncclAlltoAll, in, out, count, type);
+}
+
+NCCL_FUNCTION(Result, ncclGatherConfig, const void* in, void* out, size_t count, int type, int root, Comm* comm,
+              void* stream, const CallConfig* config) {
+  return with_config(config, comm, stream, ncclGather, in, out, count, type, root);
+}
+
+NCCL_FUNCTION(Result, ncclScatterConfig, const void* in, void* out, size_t count, int type, int root, Comm* comm,
+              void* stream, const CallConfig* config) {
+  return with_config(config, comm, stream, ncclScatter, in, out, count, type, root);
+}
+
 NCCL_FUNCTION(Result, ncclSend, const void* data, size_t count, int type, int peer, Comm* comm, void* stream) {
-  return submit(comm, type, stream, [&](Call& call) { call.run(unisono_send, data, count, call.type, peer, 0); });
+  return submit(comm, type, stream,
+                [&](Call& call) { call.run(unisono_send, data, call.bytes_of(count), UNISONO_UINT8, peer, 0); });
 }
 
 NCCL_FUNCTION(Result, ncclRecv, void* data, size_t count, int type, int peer, Comm* comm, void* stream) {
-  return submit(comm, type, stream, [&](Call& call) { call.run(unisono_receive, data, count, call.type, peer, 0); });
+  return submit(comm, type, stream,
+                [&](Call& call) { call.run(unisono_receive, data, call.bytes_of(count), UNISONO_UINT8, peer, 0); });
 }
 
 NCCL_FUNCTION(Result, ncclGroupStart) {

@@ -42,4 +42,11 @@ NCCL_FUNCTION(Result, ncclCommWindowDeregister, Comm* comm, void* window) {
   return ncclCommDeregister(comm, window);
 }
 
+NCCL_FUNCTION(Result, ncclWinGetUserPtr, Comm* comm, void* window, void** buffer) {
+  return guarded([&] {
+    hold(comm);
+    required(buffer, "the place for the pointer") = &required(static_cast<char*>(window), "the window");
+  });
+}
+
 }  // namespace unisono::dropin

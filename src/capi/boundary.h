@@ -11,6 +11,9 @@ namespace unisono::impl {
 // Stores the exception being handled as this thread's last error.
 unisono_status remember_error(const char* function) noexcept;
 
+// The process's, with what a drop-in has put in its place for this thread.
+Environment environment_of_caller();
+
 template <class Body>
 unisono_status guarded(const char* function, const Body& body) noexcept {
   try {

@@ -149,7 +149,7 @@ unisono_status derive(const char* function, unisono_comm* comm, const unisono_co
 unisono_status unisono_id_create(unisono_reach reach, unisono_id* id) {
   return guarded(__func__, [&] {
     unisono_id& result = required(id, "id");
-    result = create_id(reach, read_settings(process_environment()));
+    result = create_id(reach, read_settings(environment_of_caller()));
   });
 }
 
@@ -157,7 +157,7 @@ unisono_status unisono_comm_create(const unisono_comm_options* options, unisono_
   return guarded(__func__, [&] {
     required(comm, "comm") = nullptr;
     const unisono_comm_options chosen = read_options(options);
-    const Environment environment = process_environment();
+    const Environment environment = environment_of_caller();
     const Settings settings = settings_for(chosen, environment);
     if (settings.join && settings.joinable) {
       const int rank = chosen.id != nullptr ? chosen.rank : settings.rank.value_or(UNISONO_ANY_RANK);
@@ -178,7 +178,7 @@ unisono_status unisono_comm_join(const unisono_comm_options* options, int rank, 
     chosen.joinable = 1;
     if (chosen.rank != 0 || chosen.rank_count != 0)
       fail(UNISONO_INVALID_ARGUMENT, "here the options cannot give ranks");
-    *comm = handle_of(hand_over(join_as(rank, chosen, settings_for(chosen, process_environment())), finished_by_all));
+    *comm = handle_of(hand_over(join_as(rank, chosen, settings_for(chosen, environment_of_caller())), finished_by_all));
   });
 }
 
@@ -212,7 +212,7 @@ unisono_status unisono_comm_create_all(int rank_count, const unisono_comm_option
     std::fill_n(&required(comms, "comms"), rank_count, nullptr);
     const unisono_comm_options chosen = read_without_ranks(options);
     std::vector<std::unique_ptr<Communicator>> created =
-        create_in_threads(rank_count, settings_for(chosen, process_environment()), name_in(chosen));
+        create_in_threads(rank_count, settings_for(chosen, environment_of_caller()), name_in(chosen));
     std::transform(std::move_iterator(created.begin()), std::move_iterator(created.end()), comms, handle_of);
   });
 }

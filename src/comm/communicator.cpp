@@ -334,6 +334,13 @@ void Communicator::finish_gpu_work() {
   gpu_.leak_gpu();
 }
 
+void Communicator::leave_at_exit() {
+  if (membership_.is_inherited() || gpu_is_busy()) return;
+  if (staged_ahead_) staged_ahead_->finish();
+  scheduler_.drain(settings_.timeout);
+  membership_.leave();
+}
+
 void Communicator::destroy(std::unique_ptr<Communicator> communicator) {
   const Membership& membership = communicator->membership_;
   const FailureState& failure = membership.failure;

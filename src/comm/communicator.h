@@ -44,6 +44,7 @@ class Communicator final : private Endpoint {
   void require_no_successor() const;
   void end_for_shrinking();
   [[nodiscard]] uint64_t counter(unisono_counter which);
+  [[nodiscard]] size_t device_bytes() const { return gpu_.gpu() != nullptr ? gpu_.gpu()->device_bytes() : 0; }
 
   // Also looks for failures that only the GPU knows of yet.
   void check() const;
@@ -56,6 +57,8 @@ class Communicator final : private Endpoint {
 
   // Waits for enqueued GPU work and for sent data, frees the communicator, and throws if anything in it went wrong.
   static void destroy(std::unique_ptr<Communicator> communicator);
+  // Only the farewell of that, and only if no GPU work is left, which the end of the process would cut short.
+  void leave_at_exit();
 
  private:
   struct Layout;

@@ -45,7 +45,8 @@ Strand* Bond::choose_strand(size_t bytes) {
   if (bytes >= kShortestStripe && first->name() != strands_.back().name()) {
     Seconds shortest = Seconds::max();
     for (Strand& strand : strands_) {
-      const Seconds time = is_usable(strand) ? strand.time_to_deliver(bytes, rate_of_link(strand.name().link)) : shortest;
+      const Seconds time =
+          is_usable(strand) ? strand.time_to_deliver(bytes, rate_of_link(strand.name().link)) : shortest;
       if (time < shortest) std::tie(best, shortest) = std::pair(&strand, time);
     }
   }
@@ -371,7 +372,8 @@ void Bond::end(std::string problem) {
 void Bond::check() {
   std::vector<Strand*> unused;
   double best_rate = 0;
-  for (Strand& strand : strands_) strand.measure() ? void(best_rate = std::max(best_rate, strand.rate())) : unused.push_back(&strand);
+  for (Strand& strand : strands_)
+    strand.measure() ? void(best_rate = std::max(best_rate, strand.rate())) : unused.push_back(&strand);
   for (Strand* const strand : unused) {
     if (best_rate != 0) strand->give_another_chance(best_rate);
   }

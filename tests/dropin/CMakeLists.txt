@@ -1,5 +1,11 @@
 if(NCCL_LIBRARY)
-  unisono_test_program(nccl_tests nccl_test.cpp ../support/gpu.cpp)
+  unisono_test_program(nccl_tests nccl_test.cpp nccl_variables_test.cpp ../support/gpu.cpp)
+  # From scripts/install-nccl.
+  set(newest ${PROJECT_BINARY_DIR}/nccl)
+  if(EXISTS ${newest}/versions)
+    target_sources(nccl_tests PRIVATE nccl_newest_test.cpp)
+    target_include_directories(nccl_tests SYSTEM BEFORE PRIVATE ${newest})
+  endif()
   target_link_libraries(nccl_tests PRIVATE unisono_nccl CUDA::cudart_static)
   target_compile_definitions(nccl_tests PRIVATE REAL_NCCL="${NCCL_LIBRARY}")
   add_dependencies(nccl_tests nccl_by_name unisono_command)

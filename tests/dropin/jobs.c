@@ -179,7 +179,8 @@ int main(int argc, char** argv) {
   JOB(hand_down)
   JOB(merge, argv[0])
   JOB(many_communicators)
-  JOB(late_receiver) JOB(collective_in_finalize) JOB(differ) JOB(dawdle) JOB(skip) JOB(bits) JOB(halo, argv[2])
+  JOB(late_receiver)
+  JOB(collective_in_finalize) JOB(differ) JOB(dawdle) JOB(skip) JOB(bits) JOB(halo, argv[2])
       count_ranks(MPI_COMM_WORLD);
   MPI_Finalize();
   puts("finished");

@@ -1,74 +1,14 @@
 // The drop-in, through NCCL's own header. Without a GPU the buffers are on the host.
 
 #include <dlfcn.h>
-#include <nccl.h>
 #include <sys/socket.h>
 
 #include <thread>
 
-#include "support/gpu.h"
-#include "support/shell.h"
+#include "dropin/nccl_support.h"
 
 namespace unisono::testing {
 namespace {
-
-using ::testing::ElementsAre;
-using Floats = std::vector<float>;
-
-void require(ncclResult_t result) {
-  if (result != ncclSuccess) throw std::runtime_error(ncclGetLastError(nullptr));
-}
-
-ncclUniqueId make_id() {
-  const ScopedVariable loopback("NCCL_SOCKET_IFNAME", "lo");
-  ncclUniqueId id;
-  require(ncclGetUniqueId(&id));
-  return id;
-}
-
-// From ncclMemAlloc, and so on the GPU if there is one.
-class Memory {
- public:
-  explicit Memory(const Floats& values) : count_(values.size()) {
-    require(ncclMemAlloc(reinterpret_cast<void**>(&data_), count_ * sizeof(float)));
-    copy(data_, values.data());
-  }
-  Memory(const Memory&) = delete;
-  Memory& operator=(const Memory&) = delete;
-  ~Memory() { ncclMemFree(data_); }
-
-  [[nodiscard]] float* get() const { return data_; }
-  [[nodiscard]] Floats read() const {
-    Floats values(count_);
-    copy(values.data(), data_);
-    return values;
-  }
-
- private:
-  void copy(float* to, const float* from) const {
-    if (cudaMemcpy(to, from, count_ * sizeof(float), cudaMemcpyDefault) != cudaSuccess) std::copy_n(from, count_, to);
-  }
-
-  float* data_ = nullptr;
-  size_t count_;
-};
-
-void on_ranks(int ranks, const std::function<void(ncclComm_t comm, int rank)>& body) {
-  const ncclUniqueId id = make_id();
-  expect_success(in_processes(ranks, [&](int rank) {
-    cudaSetDevice(0);
-    ncclComm_t comm = nullptr;
-    require(ncclCommInitRank(&comm, ranks, id, rank));
-    body(comm, rank);
-    require(ncclCommDestroy(comm));
-  }));
-}
-
-int size_of(ncclComm_t comm) {
-  int size = 0;
-  require(ncclCommCount(comm, &size));
-  return size;
-}
 
 void expect_collectives_right(ncclComm_t comm, int rank) {
   const Memory in({float(rank + 1), float(10 * rank + 10)});
@@ -241,6 +181,45 @@ TEST(Nccl, RefusedCallFailsItsGroup) {
   });
 }
 
+TEST(Nccl, EndsOfAMessageMayNameDifferentTypes) {
+  on_ranks(2, [](ncclComm_t comm, int rank) {
+    const Memory data(rank == 0 ? Floats{1, 2} : Floats{0, 0});
+    require(rank == 0 ? ncclSend(data.get(), 2, ncclFloat, 1, comm, nullptr)
+                      : ncclRecv(data.get(), 8, ncclUint8, 0, comm, nullptr));
+    EXPECT_THAT(data.read(), ElementsAre(1, 2));
+  });
+}
+
+// What rank 0 sees after rank 1 has exited with `status`.
+ncclResult_t state_after_an_exit(int status) {
+  const ncclUniqueId id = make_id();
+  constexpr int kFirstState = 20;
+  const std::vector<int> statuses = in_processes(2, [&](int rank) {
+    cudaSetDevice(0);
+    if (rank == 1) std::ignore = std::atexit([] { _exit(0); });  // The test program's own handlers must not run.
+    ncclComm_t comm = nullptr;
+    require(ncclCommInitRank(&comm, 2, id, rank));
+    const Memory data({1});
+    require(ncclAllReduce(data.get(), data.get(), 1, ncclFloat, ncclSum, comm, nullptr));
+    EXPECT_THAT(data.read(), ElementsAre(2));
+    if (rank == 1) std::exit(status);  // NOLINT(concurrency-mt-unsafe)
+    ncclResult_t state = ncclSuccess;
+    for (int look = 0; look < (status == 0 ? 50 : 3000) && state == ncclSuccess; ++look) {
+      std::this_thread::sleep_for(10ms);
+      require(ncclCommGetAsyncError(comm, &state));
+    }
+    _exit(kFirstState + state);
+  });
+  return ncclResult_t(statuses[0] - kFirstState);
+}
+
+TEST(Nccl, PeerThatExitsWithoutDestroyingIsAnErrorOnlyIfItFailed) {
+  EXPECT_EQ(state_after_an_exit(0), ncclSuccess);
+  const ScopedVariable tcp("UNISONO_TRANSPORTS", "tcp,cuda");
+  EXPECT_EQ(state_after_an_exit(0), ncclSuccess);
+  EXPECT_EQ(state_after_an_exit(1), ncclRemoteError);
+}
+
 TEST(Nccl, EverySymbolOfTheRealLibraryIsExported) {
   // The program may have been built on another machine, so the loader is asked first where NCCL is.
   const Outcome outcome = shell(R"sh(
@@ -248,8 +227,8 @@ TEST(Nccl, EverySymbolOfTheRealLibraryIsExported) {
     [ -e "$real" ] || real=)sh" REAL_NCCL R"(
     names() { nm -D --defined-only "$1" | awk '/ p?nccl/ { print $3 }'; }
     ours=$(names "${PATH%%:*}"/../lib/unisono-nccl/libnccl.so)
-    names "$real" | grep -vxF "$ours"; echo "$ours" | wc -l)");
-  EXPECT_EQ(outcome.output, "106\n");
+    names "$real" | grep -vxF "$ours"; names "$real" | grep -cx ncclAllReduce)");
+  EXPECT_EQ(outcome.output, "1\n");
 }
 
 using Gpu = GpuTest;

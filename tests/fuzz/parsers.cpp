@@ -8,6 +8,7 @@
 #include "paths/fake_network.h"
 #include "paths/planned/planned_path.h"
 #include "transport/bond.h"
+#include "transport/message_stream.h"
 
 namespace unisono::impl {
 namespace {

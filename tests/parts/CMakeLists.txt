@@ -1,5 +1,4 @@
 unisono_test_program(parts_tests accumulator_test.cpp checked_parts.cpp parts_test.cpp)
-target_compile_definitions(parts_tests PRIVATE HAS_UCX=$<BOOL:${UNISONO_UCX}>)
 
 unisono_test_program(parts_layer_tests layers_test.cpp)
 target_link_libraries(parts_layer_tests PRIVATE unisono_comm)

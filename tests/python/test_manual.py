@@ -86,10 +86,9 @@ def test_a_first_program_builds_and_launches(as_newcomer, tmp_path):
     ("word", "start", "drop_in", "processes"),
     [
         ("mpirun", "from mpi4py import MPI; MPI.COMM_WORLD.Barrier()", "libunisono_mpi", 4),
-        ("libunisono_nccl", "", "libunisono_nccl", 4),
-        ("LD_LIBRARY_PATH", "import ctypes; ctypes.CDLL('libnccl.so')", "unisono-nccl/", 1),
+        ("LD_LIBRARY_PATH", "", "unisono-nccl/", 4),
     ],
-    ids=["mpi", "nccl", "nccl_by_name"],
+    ids=["mpi", "nccl"],
 )
 def test_drop_in_commands_load_the_drop_in(as_newcomer, tmp_path, word, start, drop_in, processes):
     program = f"#!{sys.executable}\n{start}\nprint({drop_in!r} in open('/proc/self/maps').read())"

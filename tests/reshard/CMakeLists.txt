@@ -1,2 +1,1 @@
 unisono_test_program(reshard_tests changes_test.cpp layouts_test.cpp refusals_test.cpp traffic_test.cpp)
-target_compile_definitions(reshard_tests PRIVATE HAS_UCX=$<BOOL:${UNISONO_UCX}>)

@@ -14,7 +14,8 @@ void expect_target_to_refuse(const Command& command) {
   impl::ThreadExchange::Board board(2);
   in_threads(2, [&](int rank) {
     impl::ThreadExchange exchange(board, rank, 2);
-    auto own = impl::Communicator::create(exchange, impl::read_settings(impl::process_environment()), "w");
+    const impl::Settings settings = impl::read_settings(impl::process_environment());
+    auto own = impl::Communicator::create(exchange, settings, "w", impl::Patience(settings));
     std::array<std::byte, 32> memory{};
     std::array<std::byte, 16> data{};
     data.fill(std::byte{1});

@@ -92,7 +92,9 @@ void GpuCollectives::post_submission(bool context_changed) {
     buffer = near_leader || allocation.address == 0
                  ? BufferHandle{.offset = allocation.address}
                  : exports_.share(allocation, line.bounce, 2 * kBounceHalfBytes, is_captured(), changes);
-    if (buffer.bounced) buffer.offset = side * kBounceHalfBytes;
+    if (!buffer.bounced) continue;
+    buffer.offset = side * kBounceHalfBytes;
+    line.bounce_bytes = 2 * kBounceHalfBytes;
   }
   submission.needs_time = context_changed || changes.any();
 

@@ -67,6 +67,9 @@ class Gpu {
   // a kernel that is running, so call it until it returns true.
   virtual bool release() noexcept = 0;
 
+  // Of scratch and bounce buffers. Any thread may ask.
+  [[nodiscard]] virtual size_t device_bytes() = 0;
+
   // Whether all that this rank has enqueued is complete. Only then may it be destroyed.
   [[nodiscard]] virtual bool idle() noexcept = 0;
 };

@@ -31,6 +31,7 @@ Steps LocalMessages::send_part(Rendezvous& rendezvous, Workspace& workspace, CUs
   }
   wait_on(stream, line.finished.get(), captured);
   if (notice.buffer.bounced) {
+    line.bounce_bytes = kBounceBytes;
     notice.bytes = std::min(notice.bytes, kBounceBytes);
     copy_on(stream, address_of(line.bounce.get()), allocation.address + done, notice.bytes);
   }

@@ -40,6 +40,11 @@ class RankGpu final : public Gpu {
   void inspect(bool is_monitor_thread) override;
   bool release() noexcept override;
   [[nodiscard]] bool idle() noexcept override;
+  [[nodiscard]] size_t device_bytes() override {
+    size_t bytes = 0;
+    for (const std::shared_ptr<Workspace>& workspace : workspaces_.all()) bytes += workspace->device_bytes();
+    return bytes;
+  }
 
  private:
   Steps take_census(HostGather gather);

@@ -44,7 +44,10 @@ const Kernels& Workspace::kernels() {
 }
 
 CUdeviceptr Workspace::scratch(size_t bytes) {
-  if (!scratch_) scratch_ = allocate_device_memory(bytes);
+  if (!scratch_) {
+    scratch_ = allocate_device_memory(bytes);
+    scratch_bytes_ = bytes;
+  }
   return address_of(scratch_.get());
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <mutex>
 #include <optional>
 #include "cuda/kernels/kernels.h"
@@ -25,6 +26,7 @@ class Workspace {
     Event handover = create_event();  // Recorded and waited for at once.
     Event finished = create_event();  // After this rank's latest work.
     DeviceMemory bounce;              // Memory that cannot be exported passes through here.
+    std::atomic<size_t> bounce_bytes = 0;
   };
 
   Workspace(FlagPage& flag_page, int local_ranks);
@@ -32,6 +34,9 @@ class Workspace {
   const MappedPages& flag_pages();
   const Kernels& kernels();
   CUdeviceptr scratch(size_t bytes);
+  [[nodiscard]] size_t device_bytes() const {
+    return scratch_bytes_ + collectives.bounce_bytes + messages.bounce_bytes;
+  }
 
   const ContextIdentity context = ContextIdentity::current();
   CUdevice device = 0;
@@ -48,6 +53,7 @@ class Workspace {
   std::optional<MappedPages> flag_pages_;
   std::shared_ptr<const Kernels> kernels_;
   DeviceMemory scratch_;
+  std::atomic<size_t> scratch_bytes_ = 0;
 };
 
 // A rank's workspaces, by context. Any thread may use it.

@@ -1,0 +1,17 @@
+// What the NCCL drop-in needs beyond the public API. It ships with this library, so none of this is kept stable.
+#pragma once
+
+#include <unisono/unisono.h>
+
+extern "C" {
+
+// Until the next such call, this thread's ids and communicators see these values in place of the environment's.
+UNISONO_API unisono_status unisono_private_override(const char* const* names, const char* const* values, size_t count);
+
+// The device memory that the communicator has allocated. Any thread may ask.
+UNISONO_API uint64_t unisono_private_device_bytes(const unisono_comm* comm);
+
+// For a process that is about to end: the other ranks take that as they would unisono_comm_destroy. It frees nothing,
+// since CUDA and NCCL may be shutting down, and does nothing while GPU work is unfinished.
+UNISONO_API unisono_status unisono_private_leave(unisono_comm* comm);
+}
