@@ -98,7 +98,8 @@ struct UcxPeer {
   ucs_status_t status = UCS_OK;
   std::deque<UcxTransfer> sent;
   UcxTransfer received;
-  UcxTransfer lent;  // A send from the caller's memory.
+  std::deque<UcxTransfer> set_aside;  // Messages that come after `received`.
+  UcxTransfer lent;                   // A send from the caller's memory.
   bool greeted = false;
   std::array<UcxTransfer, 2> greetings;
   UcxTransfer closing;
@@ -122,7 +123,7 @@ struct UcxPeer {
   bool is_idle() {
     const auto over = [&](UcxTransfer& transfer) { return is_over(transfer); };
     return over(greetings[0]) && over(greetings[1]) && over(received) && over(lent) &&
-           std::all_of(sent.begin(), sent.end(), over);
+           std::ranges::all_of(sent, over) && std::ranges::all_of(set_aside, over);
   }
 
   // With force, which ends all transfers, unless none is under way and `may_be_orderly`.
@@ -166,6 +167,8 @@ class Worker final : public Ucx {
   friend class UcxWire;
 
   bool step() { return !is_wedged_ && api().ucp_worker_progress(worker_.get()) != 0; }
+
+  void set_messages_aside() noexcept;
 
   int64_t identity_;
   std::string devices_;
@@ -288,6 +291,12 @@ class UcxWire final : public Wire {
 
   // Returns whether there was a message.
   bool begin_receive(std::span<std::byte> room, size_t shortest_in_place) {
+    if (!remote_.set_aside.empty()) {
+      remote_.received = std::move(remote_.set_aside.front());
+      remote_.set_aside.pop_front();
+      taken_ = 0;
+      return true;
+    }
     if (remote_.endpoint == nullptr || owner_.is_wedged_) return false;
     ucp_tag_recv_info_t found{};
     ucp_tag_message_h message =
@@ -296,7 +305,8 @@ class UcxWire final : public Wire {
     UcxTransfer& received = remote_.received;
     taken_ = 0;
     received.bytes = found.length;
-    found.length >= shortest_in_place&& found.length <= room.size() ? void(room_ = room.data()) : received.make_room();
+    if (shortest_in_place <= found.length && found.length <= room.size()) room_ = room.data();
+    if (room_ == nullptr) received.make_room();
     const ucp_request_param_t defaults{};
     remote_.begin(received,
                   api().ucp_tag_msg_recv_nbx(owner_.worker_.get(), room_ != nullptr ? room_ : received.storage.data(),
@@ -326,6 +336,8 @@ class UcxWire final : public Wire {
     for (const Stopwatch stopwatch; is_running() && !owner_.is_wedged_; lock.lock()) {
       if (stopwatch.elapsed() >= kLongestWait) remote_.close(false);
       owner_.is_wedged_ = stopwatch.elapsed() >= 2 * kLongestWait;
+      // Ranks that fail together all wait here, each with a connection locked that its monitor would have to serve.
+      owner_.set_messages_aside();
       const bool has_moved = owner_.step();
       lock.unlock();
       if (!has_moved) wait_for_any({}, 100us);
@@ -358,6 +370,26 @@ Worker::Worker(int64_t identity, std::string devices) : identity_(identity), dev
   check(api().ucp_worker_create(context, &threading, &worker), "create a worker");
   worker_.reset(worker, api().ucp_worker_destroy);
   check(api().ucp_worker_get_efd(worker, &events_), "get a descriptor to sleep on");
+}
+
+// What the links' credit allows is the most that can pile up.
+void Worker::set_messages_aside() noexcept {
+  for (const auto& [peer, remote] : peers_) {
+    ucp_tag_recv_info_t found{};
+    const auto probe = [&, tag = ucp_tag_t(peer)](int removes) {
+      return api().ucp_tag_probe_nb(worker_.get(), tag, ~ucp_tag_t{0}, removes, &found);
+    };
+    if (is_wedged_ || remote->endpoint == nullptr || probe(0) == nullptr) continue;
+    try {
+      remote->set_aside.push_back({std::vector<std::byte>(found.length), found.length});
+    } catch (const std::bad_alloc&) {
+      return;
+    }
+    UcxTransfer& transfer = remote->set_aside.back();
+    const ucp_request_param_t defaults{};
+    remote->begin(transfer, api().ucp_tag_msg_recv_nbx(worker_.get(), transfer.storage.data(), transfer.bytes, probe(1),
+                                                       &defaults));
+  }
 }
 
 // An orderly close sends the last acknowledgements, but needs the peer, so it gets only a moment.

@@ -119,6 +119,10 @@ TEST(Endurance, MemoryStaysFlatOverMixedCalls) {
   Child::longest_life += Seconds(duration).count();
   Hosts::run(2, false, [&](const Hosts& hosts) {
     hosts.run_ranks({0, 0, 1, 1}, [&](Communicator& world) {
+      // A process takes its pool of copies for resending once it has sent a few megabytes.
+      std::vector<char> much(size_t{64} << 20);
+      for (int round = 0; round < 2; ++round) world.all_to_all(much, much);
+      much = std::vector<char>();
       const auto start = std::chrono::steady_clock::now();
       uint64_t seed = 0;
       const auto run_until = [&](Seconds end) {

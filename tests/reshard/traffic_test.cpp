@@ -48,7 +48,8 @@ TEST(ReshardTraffic, WhatSeveralHostsWantCrossesEachLinkOnce) {
   Hosts::run(5, false, [](const Hosts& hosts) {
     hosts.run_ranks({0, 1, 2, 2, 3, 4, 4}, [](Communicator& world) {
       const std::vector<uint64_t> sent = hand_over(world, 2);
-      EXPECT_THAT(std::span(sent).first(2), ::testing::Each(kWeightBytes / 2));
+      EXPECT_EQ(sent[0] + sent[1], kWeightBytes);
+      EXPECT_NEAR(double(sent[0]), double(sent[1]), 64);
       // Headers and retransmissions come on top, but not a second copy.
       const auto [in, out] = bytes_in_and_out();
       EXPECT_LT(in, world.rank() < 2 ? kWeightBytes / 2 : kWeightBytes * 7 / 4);

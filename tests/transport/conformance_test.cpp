@@ -99,8 +99,9 @@ TEST(Scratch, DoesNotGrowFrom128MiBTo1280MiB) {
     world.all_reduce(std::span(data).first(32 * kMiB), Op::sum);
     const size_t before = peak();
     world.all_reduce(data, Op::sum);
-    // Timing decides how much a connection sets aside for a receive that is not posted yet: 4 MiB at most.
-    EXPECT_LT(peak(), before + 8 * kMiB);
+    // Timing decides how much of its bounds a connection has used before: 4 MiB for a receive that is not posted yet,
+    // and 7 MiB each for copies to resend and for segments that come early.
+    EXPECT_LT(peak(), before + (4 + 7 + 7 + 4) * kMiB);
     EXPECT_EQ(data.front() + data.back(), 4 + 2);
   });
 }
