@@ -96,7 +96,7 @@ def main() -> None:
     parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if not arguments.inside:
-        private = HERE.parent / "tests/support/in_private_network"
+        private = str(HERE.parent / "tests/support/in_private_network")
         os.execv(private, [private, sys.executable, *sys.argv, "--inside"])
     os.environ.update(GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1", RUST_LOG="error")
     for way in arguments.ways:

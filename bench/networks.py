@@ -63,14 +63,15 @@ def be_gloo_rank(size: int) -> None:
 
 def seconds(library: str, network: Network, programs: Path) -> float:
     size = network.mebibytes << 20
+    yardstick = [f"{programs}/yardstick", f"all_reduce:{size}"]
     settings, program = {
-        "unisono": ({}, [programs / "yardstick", f"all_reduce:{size}"]),
-        "encrypted": ({"UNISONO_ENCRYPT": "on"}, [programs / "yardstick", f"all_reduce:{size}"]),
+        "unisono": ({}, yardstick),
+        "encrypted": ({"UNISONO_ENCRYPT": "on"}, yardstick),
         "gloo": ({"GLOO_SOCKET_IFNAME": "eth0"}, [sys.executable, __file__, f"--gloo-rank={size}"]),
-        "mpi": ({"MPIRUN": "mpirun"}, [programs / "yardstick_mpi", f"all_reduce:{size}"]),
+        "mpi": ({"MPIRUN": "mpirun"}, [f"{programs}/yardstick_mpi", f"all_reduce:{size}"]),
     }[library]
     rate = f"{network.megabits}mbit" if network.megabits else "any"
-    command = [Path(__file__).with_name("on_hosts"), "2", rate, *program]
+    command = [str(Path(__file__).with_name("on_hosts")), "2", rate, *program]
     run = subprocess.run(command, env=os.environ | settings | network.shape, capture_output=True, text=True)
     if run.returncode != 0:
         sys.exit(f"{library} failed:\n{run.stderr}")

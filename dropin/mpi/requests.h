@@ -15,7 +15,7 @@ struct Chores {
   }
   // The last one first, since each undoes a preparation.
   void run_afterwards() const {
-    for (auto step = afterwards.rbegin(); step != afterwards.rend(); ++step) (*step)();
+    for (size_t left = afterwards.size(); left != 0; --left) afterwards[left - 1]();
   }
 
   std::vector<std::function<void()>> before;  // Only a persistent call keeps these, for each start.

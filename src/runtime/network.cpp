@@ -116,6 +116,7 @@ bool Network::has_data_connection(const Peer& peer, NetworkTransport transport) 
 // Both begin to dial, unless the peer has gone.
 Peer::Control& Network::control_of(const std::shared_ptr<Peer>& peer) {
   if (peer->control) return *peer->control;
+  // NOLINTNEXTLINE(modernize-make-unique): its member cannot be moved, so it is built in place.
   peer->control.reset(new Peer::Control{{blocks_, [this] { ask_for_tending(); }}});
   connected_.insert(peer);
   ask_for_tending();
@@ -124,6 +125,7 @@ Peer::Control& Network::control_of(const std::shared_ptr<Peer>& peer) {
 
 Peer::Data& Network::tcp_of(const std::shared_ptr<Peer>& peer) {
   if (peer->tcp) return *peer->tcp;
+  // NOLINTNEXTLINE(modernize-make-unique): older compilers cannot make an aggregate that way.
   peer->tcp.reset(new Peer::Data{std::make_shared<Connection>(owner_),
                                  std::make_shared<Bond>(blocks_, Bond::kWidestWindow, [this] { ask_for_tending(); })});
   connected_.insert(peer);

@@ -175,13 +175,29 @@ int main(int argc, char** argv) {
   MPI_Init(&argc, &argv);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm_size(MPI_COMM_WORLD, &size);
-#define JOB(name, ...) strcmp(argv[1], #name) == 0 ? name(__VA_ARGS__):
-  JOB(hand_down)
-  JOB(merge, argv[0])
-  JOB(many_communicators)
-  JOB(late_receiver)
-  JOB(collective_in_finalize) JOB(differ) JOB(dawdle) JOB(skip) JOB(bits) JOB(halo, argv[2])
-      count_ranks(MPI_COMM_WORLD);
+  if (strcmp(argv[1], "hand_down") == 0) {
+    hand_down();
+  } else if (strcmp(argv[1], "merge") == 0) {
+    merge(argv[0]);
+  } else if (strcmp(argv[1], "many_communicators") == 0) {
+    many_communicators();
+  } else if (strcmp(argv[1], "late_receiver") == 0) {
+    late_receiver();
+  } else if (strcmp(argv[1], "collective_in_finalize") == 0) {
+    collective_in_finalize();
+  } else if (strcmp(argv[1], "differ") == 0) {
+    differ();
+  } else if (strcmp(argv[1], "dawdle") == 0) {
+    dawdle();
+  } else if (strcmp(argv[1], "skip") == 0) {
+    skip();
+  } else if (strcmp(argv[1], "bits") == 0) {
+    bits();
+  } else if (strcmp(argv[1], "halo") == 0) {
+    halo(argv[2]);
+  } else {
+    count_ranks(MPI_COMM_WORLD);
+  }
   MPI_Finalize();
   puts("finished");
   return 0;

@@ -25,6 +25,7 @@ std::array<uint64_t, 2> bytes_in_and_out() {
 std::vector<uint64_t> hand_over(Communicator& world, int replicas, size_t tensors = 1) {
   std::vector<uint8_t> weights(kWeightBytes, world.rank() < replicas ? 5 : 0);
   std::vector<Shard> shards;
+  shards.reserve(tensors);
   const size_t each = weights.size() / tensors;
   for (size_t index = 0; index < tensors; ++index)
     shards.emplace_back(std::to_string(index), std::span(weights).subspan(index * each, each), ShardLayout{{each}});

@@ -29,7 +29,7 @@ struct QueueEnd {
     return end;
   }
 
-  bool take(const Receive& receive) const {
+  [[nodiscard]] bool take(const Receive& receive) const {
     const std::scoped_lock lock(queues.mutex);
     auto& queue = queues.by_receiver_and_channel[{rank, receive.channel}];
     const auto found =
