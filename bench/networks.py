@@ -83,16 +83,19 @@ def main() -> None:
     parser.add_argument("--networks", nargs="+", choices=NETWORKS, default=list(NETWORKS))
     parser.add_argument("--libraries", nargs="+", choices=LIBRARIES, default=LIBRARIES)
     parser.add_argument("--programs", type=Path, default=Path("build/bin"), help="the folder of the yardsticks")
+    parser.add_argument("--runs", type=int, default=1, help="of each library, in turn; the median counts")
     parser.add_argument("--gloo-rank", type=int, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.gloo_rank:
         return be_gloo_rank(arguments.gloo_rank)
     for name in arguments.networks:
         network = NETWORKS[name]
-        for library in arguments.libraries:
-            if library == "encrypted" and not network.encrypts:
-                continue
-            taken = seconds(library, network, arguments.programs.resolve())
+        libraries = [library for library in arguments.libraries if library != "encrypted" or network.encrypts]
+        runs = [
+            [seconds(one, network, arguments.programs.resolve()) for one in libraries] for _ in range(arguments.runs)
+        ]
+        for library, times in zip(libraries, zip(*runs, strict=True), strict=True):
+            taken = statistics.median(times)
             rate = (network.megabits or 0) * 1e6 / 8 * int(network.shape.get("LINKS", 1))
             share = f"{(network.mebibytes << 20) / taken / rate:.0%}" if rate else ""
             print(f"{name:14} {network.mebibytes:3} MiB  {library:10} {taken * 1e3:8.1f} ms  {share}", flush=True)

@@ -32,8 +32,10 @@ TreeNode BootstrapClient::reach() {
     if (!dialer && !place_.addresses.empty())
       dialer.emplace(place_.addresses, place_.secret, Greeting{Purpose::bootstrap, size(), rank(), 0},
                      place_.rules.network);
-    if (Socket socket = dialer ? dialer->advance() : Socket())
+    if (Socket socket = dialer ? dialer->advance() : Socket()) {
+      round_trip_ = socket.traffic().least_round_trip;
       return {std::move(socket), {rank(), size(), place_.secret, place_.rules}, patience_};
+    }
     judge(dialer);
     if (std::optional<pollfd> interest = dialer ? dialer->interest() : std::nullopt) {
       patience_.pause({&*interest, 1}, Dialer::kLongestPause);

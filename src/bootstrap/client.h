@@ -34,6 +34,7 @@ class BootstrapClient final : public Exchange {
  public:
   BootstrapClient(int rank, int size, BootstrapPlace place, const Patience& patience, Log log);
   [[nodiscard]] Secret secret() const override { return with_token(place_.secret, place_.token); }
+  [[nodiscard]] Seconds round_trip() const override { return round_trip_; }
 
  private:
   std::vector<std::string> trade(std::string_view mine) override;
@@ -45,6 +46,7 @@ class BootstrapClient final : public Exchange {
   Patience patience_;
   Log log_;
   Stopwatch stopwatch_;
+  Seconds round_trip_{};
   bool warned_ = false;
   std::optional<TreeNode> node_;  // After the place, so that it hangs up before the server waits for that.
 };

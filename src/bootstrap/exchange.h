@@ -6,6 +6,7 @@
 
 #include "base/bytes.h"
 #include "base/keyed_hash.h"
+#include "base/time.h"
 
 namespace unisono::impl {
 
@@ -32,6 +33,9 @@ class Exchange {
 
   // Whether all ranks are known to be threads of this process.
   [[nodiscard]] virtual bool is_in_one_process() const { return size_ == 1; }
+
+  // From this rank to where the ranks meet, as far as that is known.
+  [[nodiscard]] virtual Seconds round_trip() const { return {}; }
 
   // Throws the reason of a rank that withdrew.
   std::vector<std::string> all_gather(std::string_view mine);

@@ -19,6 +19,7 @@ class AdmissionExchange final : public Exchange {
                     int size);
 
   [[nodiscard]] Secret secret() const override { return secret_; }
+  [[nodiscard]] Seconds round_trip() const override { return members_.roster().member(members_.rank()).round_trip; }
 
  private:
   std::vector<std::string> trade(std::string_view mine) override;

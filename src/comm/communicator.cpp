@@ -12,13 +12,14 @@ Topology topology_of(const Roster& roster) {
   for (int rank = 0; rank < roster.size(); ++rank)
     places[rank] = {roster.host_of[rank], roster.member(rank).cpus.numa_node, roster.member(rank).cpus.cache};
   double slowest_link = 0;
+  Machine network;
   for (const std::shared_ptr<const Member>& member : roster.members) {
     if (member->link_rate > 0 && (slowest_link == 0 || member->link_rate < slowest_link))
       slowest_link = member->link_rate;
+    network.latency = std::max(network.latency, member->round_trip / 2);
   }
-  return {places,
-          {roster.in_one_process(), roster.in_one_network()},
-          slowest_link > 0 ? slowest_link : Machine{}.link_rate};
+  if (slowest_link > 0) network.link_rate = slowest_link;
+  return {places, {roster.in_one_process(), roster.in_one_network()}, network};
 }
 
 Settings without_unprotected_paths(Settings settings, const Roster& roster) {
@@ -188,6 +189,8 @@ uint64_t Communicator::counter(unisono_counter which) {
 }
 
 void Communicator::greet() const {
+  if (const Machine& network = topology_.host_plans().machine(); network.is_far())
+    log_.info("the hosts of {} are up to {:.0f} ms apart", roster().quoted_name, network.latency / 1ms);
   for (const std::string& unknown : settings_.unknown_names) {
     log_.warn("{} is not a setting; `unisono info` lists them", quote(unknown));
   }

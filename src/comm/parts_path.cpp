@@ -26,7 +26,7 @@ PartsPath::PartsPath(HostPaths& host, LocalCall& local, const PathWiring& wiring
       rank_(wiring.membership.roster.rank),
       size_(wiring.membership.roster.size()),
       shared_(local, reducer_),
-      executor_(wiring.links, wiring.membership) {}
+      executor_(wiring) {}
 
 void PartsPath::start(const Call& call, Route& taken) {
   call_ = &call;

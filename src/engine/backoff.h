@@ -7,7 +7,7 @@
 namespace unisono::impl {
 
 // Naps in proportion to the wait bound the cost of news that rings no bell, such as a GPU's.
-inline Seconds nap_after(Seconds stalled) { return std::min<Seconds>(stalled / 24, 20ms); }
+inline Seconds nap_after(Seconds stalled) { return std::min<Seconds>(stalled / 24, 100ms); }
 
 // What a caller's thread does between two polls: spin, then yield, then sleep until its doorbell rings.
 class Backoff {

@@ -22,7 +22,7 @@ void Executor::start(const Call& call, const Plan& plan, const std::vector<int>&
   geometry_.prepare(call, ranks, plan.blocks, combiner_.item_bytes(false));
   const CollectiveInfo& collective = info(call.collective);
   const bool has_blocks = collective.in == Extent::block_per_rank || collective.out == Extent::block_per_rank;
-  const size_t piece = piece_bytes(has_blocks ? ranks : plan.blocks, plan.hops, call.block_bytes());
+  const size_t piece = piece_bytes(has_blocks ? ranks : plan.blocks, plan.hops, call.block_bytes(), bytes_per_tick_);
   piece_items_ = std::max<size_t>(1, piece / combiner_.item_bytes(collective.reduces));
   lay_out();
   // The flows point into these.

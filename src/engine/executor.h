@@ -24,7 +24,10 @@ void check_frame(const FrameHeader& header, const Membership& membership, const 
 // holds only the pieces in flight, so it does not grow with the message, and a warm call allocates nothing.
 class Executor {
  public:
-  Executor(Links& links, const Membership& membership) : links_(links), membership_(membership) {}
+  explicit Executor(const PathWiring& wiring)
+      : links_(wiring.links),
+        membership_(wiring.membership),
+        bytes_per_tick_(wiring.topology.host_plans().machine().bytes_per_tick()) {}
 
   // `depths` are the plan's slot_depths. All three live until the call is done.
   // A plan over parts also needs `reducer`. If any rank's is in doubt, all come to be, and end with no output written.
@@ -71,6 +74,7 @@ class Executor {
 
   Links& links_;
   const Membership& membership_;
+  size_t bytes_per_tick_;
   Combiner combiner_;
   Geometry geometry_;
 

@@ -42,8 +42,9 @@ std::string Watchdog::name(const Call& call) const {
 std::optional<Error> Watchdog::judge(const Call& call, int rank, Seconds stalled) const {
   const Roster& roster = membership_.roster;
   if (roster.local_rank_of(rank) < 0 && stalled < kStallBeforeAsking) return std::nullopt;
-  const PeerStatus status =
-      membership_.status(rank, is_message(call.collective) ? Membership::kAnyAge : kStallBeforeAsking);
+  // Each question wakes both processes, so a long wait asks less often.
+  const Seconds age = std::clamp<Seconds>(stalled / 4, kStallBeforeAsking, 500ms);
+  const PeerStatus status = membership_.status(rank, is_message(call.collective) ? Membership::kAnyAge : age);
   if (!is_message(call.collective)) compare_calls(membership_, rank, status);
   if (status.presence == Presence::dead) return roster.death_of(rank);
   // A rank may leave while the GPU still finishes the call that it made.

@@ -83,9 +83,11 @@ void join_network(Assembly& assembly, std::vector<Member>& members, Exchange& ex
   const std::vector<RdmaPort> ports = tries_ucx ? active_rdma_ports(settings.interfaces) : std::vector<RdmaPort>();
   PeerCard own = mask_key(network.card(), exchange.secret(), roster.endpoints[roster.rank]);
   own.link_rate = float(settings.link_rate ? *settings.link_rate : link_rate(ports, interfaces, named));
+  own.round_trip = exchange.round_trip().count();
   const std::vector<PeerCard> cards = exchange.all_gather_values(own);
   for (int rank = 0; rank < exchange.size(); ++rank) {
     members[rank].link_rate = cards[rank].link_rate;
+    members[rank].round_trip = Seconds(cards[rank].round_trip);
     if (roster.local_rank_of(rank) < 0)
       members[rank].peer = network.meet(mask_key(cards[rank], exchange.secret(), roster.endpoints[rank]));
   }

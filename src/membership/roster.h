@@ -31,6 +31,7 @@ struct Member : MemberCard {
   int liveness_entry = -1;                    // If it is on this host.
   std::shared_ptr<Peer> peer;                 // If it is on another.
   double link_rate = 0;                       // Of its host, in bytes per second, if that is known.
+  Seconds round_trip{};                       // To where the ranks met, if that is known.
   mutable bool is_named_unreachable = false;  // For the monitor thread, which warns once for all communicators.
 };
 

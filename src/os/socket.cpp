@@ -166,6 +166,7 @@ Socket::Traffic Socket::traffic() const {
           .is_held_up = has_unsent && has_room,
           .since_answer = info.tcpi_last_ack_recv * 1ms,
           .round_trip = info.tcpi_rtt * 1us,
+          .least_round_trip = (info.tcpi_min_rtt != UINT32_MAX ? info.tcpi_min_rtt : 0) * 1us,
           .delivered = info.tcpi_bytes_acked,
           .busy = info.tcpi_busy_time * 1us};
 }

@@ -20,6 +20,7 @@ class Socket {
     bool is_held_up;     // Data waits to leave, though the peer has room for it.
     Seconds since_answer;
     Seconds round_trip;
+    Seconds least_round_trip;  // Zero if none has been timed.
     uint64_t delivered;
     Seconds busy;  // In all, with something to deliver.
   };

@@ -99,8 +99,9 @@ Load::Load(const PlannedAlgorithm& algorithm, Collective collective, const Domai
 // The first piece goes through the rounds one after the other. Behind it, all rounds work at once.
 Seconds Load::predict(size_t bytes, const Machine& machine) const {
   const size_t block = has_data_ ? divide_up(bytes, blocks_) : 0;
-  const size_t piece = std::clamp<size_t>(block, 1, piece_bytes(blocks_, hops_, block));
-  Seconds total = all_rounds_.time(piece, machine) * std::max(0.0, double(block) / double(piece) - 1);
+  const size_t piece = std::clamp<size_t>(block, 1, piece_bytes(blocks_, hops_, block, machine.bytes_per_tick()));
+  const Seconds wait = machine.is_far() && hops_ == 0 ? machine.latency : Seconds{};
+  Seconds total = (all_rounds_.time(piece, machine) + wait) * std::max(0.0, double(block) / double(piece) - 1);
   int next = 0;
   for (const auto& [round, work] : rounds_) {
     // A round in which none of the ranks that were read has work is like the one after it.

@@ -15,6 +15,13 @@ struct Machine {
   double link_rate = 1.25e9;  // Bytes per second into, and out of, each host.
   Seconds local_latency = 500ns;
   double copy_rate = 8e9;  // Bytes per second that one rank sends or receives.
+
+  // Below this, a measured latency is mostly noise, and the choice of algorithm must not follow that.
+  [[nodiscard]] bool is_far() const { return latency >= 1ms; }
+  // Each tick of a plan waits for the latency, and so must carry many times what the link does meanwhile.
+  [[nodiscard]] size_t bytes_per_tick() const {
+    return is_far() ? std::bit_floor(size_t(std::min(16 * link_rate * latency.count(), 32.0 * kMiB))) : 0;
+  }
 };
 
 // What an algorithm asks of the busiest host and rank. It does not depend on the size of the message.
@@ -59,6 +66,7 @@ class Chooser {
   explicit Chooser(Domains domains, const Machine& machine = {}) : domains_(std::move(domains)), machine_(machine) {}
 
   [[nodiscard]] const Domains& domains() const { return domains_; }
+  [[nodiscard]] const Machine& machine() const { return machine_; }
   const PlannedAlgorithm& choose(Collective collective, size_t bytes) const;
   const Load& load_of(const PlannedAlgorithm& algorithm, Collective collective) const;
 

@@ -73,10 +73,11 @@ struct Plan {
   std::vector<LocalStep> locals;
 };
 
-// A piece of every block together should stay in a core's cache. Each hop delays the message by a piece, and that
-// should stay a small part of its time. All ranks must come to the same length.
-constexpr size_t piece_bytes(int blocks, int hops, size_t block_bytes) {
-  const size_t cached = std::clamp(2 * kMiB / blocks, 4 * kKiB, 256 * kKiB);
+// A piece of every block together should stay in a core's cache, unless a long link needs `bytes_per_tick`. Each hop
+// delays the message by a piece, and that should stay a small part of its time. All ranks must come to the same length.
+constexpr size_t piece_bytes(int blocks, int hops, size_t block_bytes, size_t bytes_per_tick) {
+  const size_t cached =
+      std::max(std::clamp(2 * kMiB / blocks, 4 * kKiB, 256 * kKiB), std::min(bytes_per_tick / blocks, 8 * kMiB));
   return hops == 0 ? cached : std::min(cached, std::max(32 * kKiB, std::bit_floor(block_bytes / 4 / hops)));
 }
 

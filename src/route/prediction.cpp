@@ -43,13 +43,13 @@ std::vector<int> spread_over(int ranks, int places) {
   return labels;
 }
 
-Topology topology_of(const unisono_scenario& scenario, const Settings& settings, double link_rate) {
+Topology topology_of(const unisono_scenario& scenario, const Settings& settings, const Machine& network) {
   const int ranks = scenario.rank_count;
   const int hosts = std::max(1, scenario.host_count);
   std::vector<Topology::Place> places;
   for (const int host : spread_over(ranks, settings.allows(TransportKind::shm) ? hosts : ranks))
     places.push_back({host});
-  const Topology topology(places, {.one_network = hosts == 1}, link_rate);
+  const Topology topology(places, {.one_network = hosts == 1}, network);
   const int gpus = int(std::min<int64_t>(ranks, int64_t{hosts} * scenario.gpus_per_host));
   return gpus != 0 ? topology.with_gpus(spread_over(ranks, gpus)) : topology;
 }
@@ -148,7 +148,7 @@ std::string predict_on_hosts(const unisono_scenario& scenario, const Signature& 
 std::string predict(const unisono_scenario& scenario, const Settings& settings) {
   const Machine machine = machine_of(scenario);
   Signature signature = signature_of(scenario);
-  const Topology topology = topology_of(scenario, settings, machine.link_rate);
+  const Topology topology = topology_of(scenario, settings, machine);
   const Policy policy(settings);
   if (!topology.gpus()) return predict_on_hosts(scenario, signature, topology, policy, machine);
   const Route chosen = route(signature, topology, policy, {.on_gpu = true});

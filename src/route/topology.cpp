@@ -23,10 +23,11 @@ Domains divide(const Domains* above, std::span<const Topology::Place> places, in
 
 }  // namespace
 
-Topology::Topology(std::span<const Place> places, Closeness closeness, double link_rate)
+Topology::Topology(std::span<const Place> places, Closeness closeness, const Machine& network)
     : size_(int(places.size())),
       closeness_(closeness),
-      host_plans_(std::make_shared<Chooser>(divide(nullptr, places, &Place::host), Machine{.link_rate = link_rate})),
+      host_plans_(std::make_shared<Chooser>(divide(nullptr, places, &Place::host),
+                                            network.is_far() ? network : Machine{.link_rate = network.link_rate})),
       is_one_host_(hosts().count() == 1),
       numa_nodes_(divide(&hosts(), places, &Place::numa_node)),
       caches_(divide(&numa_nodes_, places, &Place::cache)) {

@@ -25,8 +25,8 @@ class Topology {
     bool one_network = false;  // Nothing passes a wire, even between ranks that share no memory.
   };
 
-  // `link_rate` is that of the slowest host, in bytes per second.
-  Topology(std::span<const Place> places, Closeness closeness, double link_rate = Machine{}.link_rate);
+  // `network` has the rate of the slowest host, and the latency of the farthest.
+  Topology(std::span<const Place> places, Closeness closeness, const Machine& network = {});
   // Ranks with equal labels share a GPU. A rank's is known only after its first call there.
   [[nodiscard]] Topology with_gpus(std::span<const int> labels) const;
 

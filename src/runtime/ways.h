@@ -12,6 +12,7 @@ struct PeerCard {
   Contact contact;
   uint32_t has_links = 0;  // Each address is that of an interface in UNISONO_INTERFACE.
   float link_rate = 0;     // Of its host, in bytes per second, if that is known.
+  double round_trip = 0;   // Seconds to where the ranks met.
 };
 
 // This process's end of a network.

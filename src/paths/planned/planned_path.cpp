@@ -11,7 +11,7 @@ PlannedPath::PlannedPath(const PathWiring& wiring)
     : counters_(wiring.counters),
       rank_(wiring.membership.roster.rank),
       hosts_(wiring.topology.hosts()),
-      executor_(wiring.links, wiring.membership) {}
+      executor_(wiring) {}
 
 void PlannedPath::start(const Call& call, Route& taken) {
   if (call.whole == nullptr) counters_.add(UNISONO_PLANNED_BYTES, payload_bytes(call, hosts_.size()));
