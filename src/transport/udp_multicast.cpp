@@ -7,6 +7,12 @@
 #include "os/descriptor.h"
 #include "transport/datagrams.h"
 
+// glibc 2.28's headers lack them, and a wheel that is built with those should still use them on a newer kernel.
+#ifndef UDP_GRO
+#define UDP_SEGMENT 103
+#define UDP_GRO 104
+#endif
+
 namespace unisono::impl {
 namespace {
 

@@ -1,9 +1,14 @@
-"""Compiles the backend against the installed PyTorch, once. Run as a program, it puts the result into the package."""
+"""Compiles the backend against the installed PyTorch, once. Run as a program, it puts the result into the package.
 
+It does not import PyTorch, so a wheel can be built without the libraries of CUDA.
+"""
+
+import argparse
 import fcntl
 import hashlib
 import importlib.util
 import os
+import runpy
 import shlex
 import subprocess
 import sys
@@ -13,13 +18,15 @@ from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 
-import torch
-
 from unisono._errors import Error
 
 _SOURCES = Path(__file__).parent
 _PACKAGE = _SOURCES.parent
-_TORCH = Path(torch.__file__).parent
+_SPEC = importlib.util.find_spec("torch")
+if _SPEC is None or _SPEC.origin is None:
+    raise Error("unisono: the PyTorch backend needs PyTorch, which is not installed")
+_TORCH = Path(_SPEC.origin).parent
+_VERSIONS = runpy.run_path(str(_TORCH / "version.py"))
 _ADVICE = "Name a folder in XDG_CACHE_HOME, or run `python -m unisono._torch.build` when the package is installed."
 
 
@@ -28,7 +35,6 @@ def compiler_flags() -> list[str]:
     system = [_TORCH / "include", _TORCH / "include/torch/csrc/api/include", sysconfig.get_path("include")]
     return [
         "-std=c++20",
-        f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
         f"-I{_PACKAGE / 'include'}",
         *(f"-isystem{folder}" for folder in system),
         f"-idirafter{Path(sys.base_prefix) / 'include'}",
@@ -36,7 +42,7 @@ def compiler_flags() -> list[str]:
 
 
 def _compile(target: Path) -> None:
-    print(f"unisono: compiling the backend for PyTorch {torch.__version__}, once", file=sys.stderr)
+    print(f"unisono: compiling the backend for PyTorch {_VERSIONS['__version__']}, once", file=sys.stderr)
     unfinished = target.with_suffix(".part")
     # The libraries are loaded before the result is, so it needs no path to them.
     command = [
@@ -55,18 +61,11 @@ def _compile(target: Path) -> None:
     unfinished.replace(target)
 
 
-def _file_name() -> str:
-    key = hashlib.sha256(
-        repr(
-            (
-                torch.__version__,
-                torch.version.git_version,
-                torch.version.cuda,
-                str(_TORCH),
-                sysconfig.get_config_var("SOABI"),
-            )
-        ).encode()
-    )
+def _file_name(for_release: bool = False) -> str:
+    """A release's builds for the CPU and for each CUDA share one commit, and one ABI. Other people's have another."""
+    version, commit = _VERSIONS["__version__"], _VERSIONS["git_version"]
+    build = (version.split("+")[0], commit) if for_release else (version, commit, _VERSIONS["cuda"], str(_TORCH))
+    key = hashlib.sha256(repr((*build, sysconfig.get_config_var("SOABI"))).encode())
     for source in sorted([*_SOURCES.glob("*.h"), *_SOURCES.glob("*.cpp"), *_PACKAGE.glob("include/unisono/*")]):
         key.update(source.read_bytes())
     return f"torch-{key.hexdigest()[:16]}.so"
@@ -112,8 +111,10 @@ def _compile_once(target: Path) -> None:
 
 
 def load() -> ModuleType:
-    target = _place_for(_file_name())
-    _compile_once(target)
+    target = _SOURCES / _file_name(for_release=True)
+    if not target.exists():
+        target = _place_for(_file_name())
+        _compile_once(target)
     spec = importlib.util.spec_from_file_location("unisono_torch", target)
     assert spec is not None and spec.loader is not None
     module = importlib.util.module_from_spec(spec)
@@ -122,4 +123,11 @@ def load() -> ModuleType:
 
 
 if __name__ == "__main__":
-    _compile_once(_SOURCES / _file_name())
+    parser = argparse.ArgumentParser(description="Compiles the PyTorch backend into the package.")
+    parser.add_argument(
+        "--for-release", action="store_true", help="for all official builds of this release, as in a wheel"
+    )
+    if parser.parse_args().for_release:
+        _compile(_SOURCES / _file_name(for_release=True))
+    else:
+        _compile_once(_SOURCES / _file_name())
