@@ -76,7 +76,9 @@ def find(pattern: str, output: str) -> re.Match[str]:
 
 
 def launcher(mpi: str, ranks: int) -> Command:
-    return [PRIVATE_NETWORK, f"mpiexec.{mpi}", "-n", str(ranks)]
+    # Open MPI's shared memory does not reach the jobs that mpi4py's tests spawn.
+    loopback = ["--mca", "btl", "self,vader,tcp", "--mca", "btl_tcp_if_include", "lo"] if mpi == "openmpi" else []
+    return [PRIVATE_NETWORK, f"mpiexec.{mpi}", *loopback, "-n", str(ranks)]
 
 
 def preload(options: argparse.Namespace, log: str = "warn") -> Command:

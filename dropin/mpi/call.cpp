@@ -65,7 +65,7 @@ std::shared_ptr<Counterpart> Call::find_counterpart() {
   if (!peers.unused) {
     if (peers.persistent_calls == kMostPersistentCalls) throw Again(Verdict::many_persistent, false);
     ++peers.persistent_calls;
-    peers.unused = Counterpart::set_up(occasion_.comm);
+    peers.unused = Counterpart::set_up(occasion_.comm, true);
   }
   if (!peers.unused) throw Again(Verdict::set_up_failed, false);
   return peers.unused;
@@ -80,7 +80,7 @@ void Call::submit(const std::function<unisono_status(unisono_comm*, const unison
   const bool is_persistent = occasion_.form == Form::persistent;
   unisono_request* handle = nullptr;
   const unisono_options options{.size = sizeof options, .persistent = int{is_persistent}, .request = &handle};
-  accept(collective(work.counterpart->get(), &options));
+  accept(collective(work.counterpart->for_requests(), &options));
   if (is_persistent) peers.unused = nullptr;
   work.call.reset(handle);
   work.chores = std::move(chores_);

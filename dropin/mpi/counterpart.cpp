@@ -83,12 +83,13 @@ Counterpart::~Counterpart() {
 void Counterpart::close_all() {
   const std::scoped_lock lock(census().mutex);
   for (Counterpart* one : census().all) {
+    one->second_ = Communicator::adopt(nullptr);
     one->unisono_ = Communicator::adopt(nullptr);
     one->transport_.reset();
   }
 }
 
-std::shared_ptr<Counterpart> Counterpart::set_up(MPI_Comm comm) {
+std::shared_ptr<Counterpart> Counterpart::set_up(MPI_Comm comm, bool is_for_one_call) {
   auto made = std::make_shared<Counterpart>();
   const unisono_transport transport = made->transport_.emplace(comm, world_ranks_of(comm)).functions();
   std::array<char, MPI_MAX_OBJECT_NAME> name{};
@@ -112,14 +113,19 @@ std::shared_ptr<Counterpart> Counterpart::set_up(MPI_Comm comm) {
 
   unisono_comm* handle = nullptr;
   const bool is_ready = unisono_comm_create(&options, &handle) == UNISONO_OK;
-  const std::string reason = is_ready ? "it failed on another rank" : unisono_last_error();
+  std::string reason = is_ready ? "it failed on another rank" : unisono_last_error();
   made->unisono_ = Communicator::adopt(handle);
   int all = kGathers;
   while ((all & kGathers) != 0) all = standings_of_all(comm, is_ready ? kIsReady : kHasFailed);
-  if (all == kIsReady) {
-    made->serves_requests_ = takes_requests(handle);
-    return made;
+  made->serves_requests_ = all == kIsReady && takes_requests(handle);
+  if (made->serves_requests_ && !is_for_one_call) {
+    const unisono_comm_options named{.size = sizeof named, .name = options.name};
+    const bool has_second = unisono_comm_duplicate(made->get(), &named, &handle) == UNISONO_OK;
+    if (!has_second) reason = unisono_last_error();
+    made->second_ = Communicator::adopt(handle);
+    all = standings_of_all(comm, has_second ? kIsReady : kHasFailed);
   }
+  if (all == kIsReady) return made;
   static std::atomic_flag has_warned;
   if (options.rank == 0 && !has_warned.test_and_set())
     warn(std::string("set-up failed, so MPI itself runs the collectives of ") + options.name + ": " + reason);

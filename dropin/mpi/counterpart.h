@@ -11,7 +11,7 @@ namespace unisono::dropin {
 class Counterpart {
  public:
   // Collective, and it blocks. Null on all ranks if it fails on any.
-  static std::shared_ptr<Counterpart> set_up(MPI_Comm comm);
+  static std::shared_ptr<Counterpart> set_up(MPI_Comm comm, bool is_for_one_call = false);
   // Ends all that are left, while MPI can still be called.
   static void close_all();
 
@@ -21,12 +21,16 @@ class Counterpart {
   ~Counterpart();
 
   [[nodiscard]] unisono_comm* get() const { return unisono_.get(); }
+  // MPIs match nonblocking collectives apart from blocking ones, and programs lean on that, though the standard forbids
+  // it.
+  [[nodiscard]] unisono_comm* for_requests() const { return second_ ? second_.get() : unisono_.get(); }
   // Not over MPI's messages: nothing would advance a request while the program is in a call such as MPI_Recv.
   [[nodiscard]] bool serves_requests() const { return serves_requests_; }
 
  private:
   std::optional<Transport> transport_;
   Communicator unisono_ = Communicator::adopt(nullptr);
+  Communicator second_ = Communicator::adopt(nullptr);
   bool serves_requests_ = false;
 };
 

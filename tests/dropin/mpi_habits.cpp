@@ -330,6 +330,18 @@ TEST(Habits, ANonblockingCallAdvancesWhileARankIsInAReceive) {
   EXPECT_EQ(data.back(), 3);
 }
 
+TEST(Habits, ANonblockingCallMayComeBeforeABlockingOneOnOnlyOneRank) {
+  const int rank = rank_in(MPI_COMM_WORLD);
+  int sum = rank + 1;
+  MPI_Request request = MPI_REQUEST_NULL;
+  const auto start = [&] { MPI_Iallreduce(MPI_IN_PLACE, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD, &request); };
+  if (rank == 1) start();
+  MPI_Barrier(MPI_COMM_WORLD);
+  if (rank != 1) start();
+  MPI_Wait(&request, MPI_STATUS_IGNORE);
+  EXPECT_EQ(sum, 6);
+}
+
 // A ring of ranks trades the columns at the edges of a grid of 4 by 4.
 void trade_halos(int way, int* grid, MPI_Datatype column) {
   const int next = (rank_in(MPI_COMM_WORLD) + 1) % 3;
