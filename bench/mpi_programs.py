@@ -76,9 +76,7 @@ def find(pattern: str, output: str) -> re.Match[str]:
 
 
 def launcher(mpi: str, ranks: int) -> Command:
-    # Open MPI's shared memory does not reach the jobs that mpi4py's tests spawn.
-    loopback = ["--mca", "btl", "self,vader,tcp", "--mca", "btl_tcp_if_include", "lo"] if mpi == "openmpi" else []
-    return [PRIVATE_NETWORK, f"mpiexec.{mpi}", *loopback, "-n", str(ranks)]
+    return [PRIVATE_NETWORK, f"mpiexec.{mpi}", "-n", str(ranks)]
 
 
 def preload(options: argparse.Namespace, log: str = "warn") -> Command:
@@ -125,6 +123,9 @@ def mpi4py(options: argparse.Namespace, folder: Path) -> bool:
         archive.extractall(folder, filter="data")
     suite: Command = [sys.executable, next(folder.glob("mpi4py-*/test/main.py")), "-q", *options.suite.split()]
 
+    # The wheel asks for MPICH by its usual name, which Debian has changed.
+    (folder / "libmpi.so.12").symlink_to(next(Path("/usr/lib").glob("*/libmpich.so.12")))
+
     def failures(command: Command) -> set[str]:
         output = run(command, folder, check=False)
         print(" ", find(r"Ran \d+ tests in \S+", output)[0], flush=True)
@@ -132,11 +133,13 @@ def mpi4py(options: argparse.Namespace, folder: Path) -> bool:
 
     is_good = True
     for mpi in options.mpis.split(","):
-        library = "MPI4PY_LIBMPI=" + ("libmpi.so.40" if mpi == "openmpi" else "libmpich.so.12")
+        # Open MPI 4.1 often hangs in the tests that spawn, also without the drop-in.
+        open_mpi = ["MPI4PY_LIBMPI=libmpi.so.40", "MPI4PY_TEST_SPAWN=0"]
+        library = open_mpi if mpi == "openmpi" else ["MPI4PY_LIBMPI=libmpi.so.12", f"LD_LIBRARY_PATH={folder}"]
         for ranks in map(int, options.ranks.split(",")):
             print(f"{mpi}, {ranks} ranks")
-            failed = failures([*launcher(mpi, ranks), *preload(options), library, *suite])
-            own = failed - failures([*launcher(mpi, ranks), "env", library, *suite]) if failed else failed
+            failed = failures([*launcher(mpi, ranks), *preload(options), *library, *suite])
+            own = failed - failures([*launcher(mpi, ranks), "env", *library, *suite]) if failed else failed
             print(f"  {len(failed)} fail, and {len(own)} of them only with the drop-in", *sorted(own), sep="\n    ")
             is_good &= not own
     return is_good

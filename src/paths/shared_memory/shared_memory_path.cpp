@@ -108,12 +108,15 @@ bool SharedMemoryPath::shares_heap() {
 bool SharedMemoryPath::prefers_kernel() const {
   constexpr size_t kLeastBlockBytes = 64 * kKiB;
   constexpr size_t kLeastBytesOfRank = 2 * kMiB;
+  // A virtual machine sees all of a cache that it shares with others.
+  constexpr size_t kMostBytesOfRank = 8 * kMiB;
   const Call& call = *local_.call;
   const size_t bytes = local_.in.total() + local_.out.total();
   return bytes >= kLeastBytesOfRank && taken_->method == Method::slots && !kernel_has_refused_ && !call.in_place &&
          (call.collective == Collective::all_to_all || call.collective == Collective::all_to_allv) &&
          local_.kernel.are_quick() && bytes >= 2 * kLeastBlockBytes * local_.size &&
-         (bytes * local_.size <= last_level_cache_ || wiring_.settings.kernel_copy == Usage::force);
+         (bytes <= std::min(last_level_cache_ / local_.size, kMostBytesOfRank) ||
+          wiring_.settings.kernel_copy == Usage::force);
 }
 
 // Returns whether this rank reaches all heaps.
