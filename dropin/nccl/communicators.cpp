@@ -40,11 +40,19 @@ std::shared_ptr<Comm> place_on(void* context) {
 Result start(Comm** result, const std::shared_ptr<Comm>& comm, const Config& config, const Make& make) {
   required(result, "the place for the communicator") = nullptr;
   comm->name = config.name != nullptr ? config.name : "";
-  std::packaged_task task([make, name = comm->name] { return make({.name = name.empty() ? nullptr : name.c_str()}); });
+  // The task lives as long as its result. It must not keep the parent, whose destruction the other ranks expect.
+  std::packaged_task task([pending = make, name = comm->name]() mutable {
+    return std::exchange(pending, nullptr)({.name = name.empty() ? nullptr : name.c_str()});
+  });
   comm->replace(Native(task.get_future()));
   comm->blocking = config.blocking != 0;
-  std::thread(std::move(task)).detach();
+  const std::shared_ptr<std::thread> thread(new std::thread(std::move(task)), [](std::thread* unneeded) {
+    if (unneeded->joinable()) unneeded->detach();
+    delete unneeded;
+  });
   const auto finish = [=] {
+    // Until it ends, the thread has a share in the communicator too.
+    if (comm->blocking) thread->join();
     if (!comm->blocking || comm->native().get() != nullptr) *result = publish(comm);
   };
   if (comm->blocking && unisono_group_depth() != 0) {

@@ -130,6 +130,25 @@ TEST(Nccl, SplitAndShrinkMakeWorkingCommunicators) {
   });
 }
 
+TEST(Nccl, ParentIsDestroyedWhileItsPartLives) {
+  const ncclUniqueId id = make_id();
+  expect_success(in_processes(2, [&](int rank) {
+    cudaSetDevice(0);
+    ncclComm_t parent = nullptr;
+    ncclComm_t part = nullptr;
+    require(ncclCommInitRank(&parent, 2, id, rank));
+    require(ncclCommSplit(parent, 0, rank, &part, nullptr));
+    if (rank == 0) {
+      float value = 0;
+      EXPECT_EQ(ncclAllReduce(&value, &value, 1, ncclFloat, ncclSum, parent, nullptr), ncclRemoteError);
+      EXPECT_THAT(ncclGetLastError(parent), HasSubstr("destroyed its communicator"));
+    }
+    require(ncclCommDestroy(parent));
+    expect_collectives_right(part, rank);
+    require(ncclCommDestroy(part));
+  }));
+}
+
 TEST(Nccl, MismatchIsAnErrorThatLasts) {
   on_ranks(2, [](ncclComm_t comm, int rank) {
     const Memory data({1, 2});
