@@ -34,13 +34,9 @@ constexpr std::array kFunctionNames{COLLECTIVES(AS_TEXT)};
 constinit std::array<uint64_t, kFunctionNames.size() * kVerdictTexts.size()> tally{};
 constinit int world_rank = 0;
 
-bool log_is_among(std::initializer_list<std::string_view> words) {
-  return std::ranges::count(words, setting("UNISONO_LOG")) != 0;
-}
-
 // One write keeps the lines of different ranks apart.
 void write_log(const char* label, const std::string& text) {
-  if (log_is_among({"0", "off", "no", "false", "none", "disable", "disabled"})) return;
+  if (log_is_off()) return;
   const std::string line = "unisono: rank " + std::to_string(world_rank) + ": " + label + ": " + text + '\n';
   std::fwrite(line.data(), 1, line.size(), stderr);
 }
@@ -54,14 +50,6 @@ int new_error_code() {
 }
 
 }  // namespace
-
-std::string setting(const char* name) {
-  const char* const value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
-  std::string word;
-  std::istringstream(value != nullptr ? value : "") >> word;
-  for (char& letter : word) letter = char(std::tolower(static_cast<unsigned char>(letter)));
-  return word == "default" ? "" : word;
-}
 
 void warn(const std::string& text) { write_log("warning", text); }
 

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "mpi/underneath.h"
+#include "settings.h"
 
 namespace unisono::dropin {
 
@@ -28,9 +29,6 @@ enum class Verdict : uint8_t {
 
 #define AS_ENUMERATOR(name, ...) name,
 enum class Function : uint8_t { COLLECTIVES(AS_ENUMERATOR) none };  // NOLINT(readability-identifier-naming)
-
-// Trimmed and in lower case. Empty if it is not set, or says "default".
-std::string setting(const char* name);
 
 void warn(const std::string& text);
 

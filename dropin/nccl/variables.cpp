@@ -12,6 +12,7 @@
 
 #include "capi/drop_ins.h"
 #include "nccl/abi.h"
+#include "settings.h"
 
 namespace unisono::dropin {
 namespace {
@@ -134,7 +135,7 @@ void do_without_token(Values& values, const std::string& address, int rank) {
 }  // namespace
 
 void log_line(const std::string& text) {
-  if (is_one_of(variable("UNISONO_LOG"), {"0", "off", "no", "false", "none", "disable", "disabled"})) return;
+  if (log_is_off()) return;
   // Newer glibc's fprintf writes 128 bytes at a time, and the ranks' messages would cut into each other.
   std::fputs((text + '\n').c_str(), stderr);
 }

@@ -1,10 +1,9 @@
 // NCCL's environment variables, and how programs find the drop-in.
 
-#include <fcntl.h>
 #include <fmt/core.h>
 
 #include "dropin/nccl_support.h"
-#include "support/hosts.h"
+#include "support/second_network.h"
 
 namespace unisono::testing {
 namespace {
@@ -23,26 +22,11 @@ void sum_much(const ncclUniqueId& id, int rank) {
   require(ncclCommDestroy(comm));
 }
 
-size_t sent_through(const std::string& interface) {
-  return std::stoul(shell("awk '/" + interface + "/ { print $10 }' /proc/net/dev").output);
-}
-
-void add_second_network(const Hosts& hosts) {
-  const int hub = open("/proc/thread-self/ns/net", O_RDONLY);
-  hosts.configure_bridge("ip link add hub1 type bridge; ip link set hub1 up");
-  for (int host = 0; host < 2; ++host) {
-    hosts.configure(host, fmt::format("ip link add fast0 type veth peer name second{0} netns /proc/self/fd/{1}\n"
-                                      "ip address add 10.78.0.{2}/24 dev fast0; ip link set fast0 up",
-                                      host, hub, host + 1));
-    hosts.configure_bridge(fmt::format("ip link set second{} master hub1 up", host));
-  }
-}
-
 TEST(NcclVariables, SocketInterfaceIsWhereRanksMeetAndTalk) {
   for (const char* selection : {"fast", "=fast0", "^eth", "^=eth0,lo", " ib, fast0 "}) {
     const ScopedVariable selected("NCCL_SOCKET_IFNAME", selection);
     Hosts::run(2, false, [&](const Hosts& hosts) {
-      add_second_network(hosts);
+      add_second_network(hosts, "fast0");
       std::array<int, 2> ends{};
       ASSERT_EQ(pipe(ends.data()), 0);
       expect_success(hosts.start({0, 1}, [&](int rank) {
@@ -50,8 +34,8 @@ TEST(NcclVariables, SocketInterfaceIsWhereRanksMeetAndTalk) {
         if (rank == 0) require(ncclGetUniqueId(&id));
         ASSERT_EQ(rank == 0 ? write(ends[1], &id, sizeof id) : read(ends[0], &id, sizeof id), sizeof id);
         sum_much(id, rank);
-        EXPECT_GT(sent_through("fast0"), kSummed) << selection;
-        EXPECT_LT(sent_through("eth0"), 10'000) << selection;
+        EXPECT_GT(bytes_sent("fast0"), kSummed) << selection;
+        EXPECT_LT(bytes_sent("eth0"), 10'000) << selection;
       }));
     });
   }

@@ -1,4 +1,3 @@
-#include <fcntl.h>
 #include <fmt/core.h>
 
 #include <iterator>
@@ -7,28 +6,17 @@
 #include <thread>
 
 #include "network/faults.h"
-#include "support/shell.h"
+#include "support/second_network.h"
 
 namespace unisono::testing {
 namespace {
 
 // Joins hosts 0 and 1 by eth1 as well, and makes both links slow enough to be what holds a call up.
 void add_second_link(const Hosts& hosts) {
-  const int hub = open("/proc/thread-self/ns/net", O_RDONLY);
-  hosts.configure_bridge("ip link add hub1 type bridge; ip link set hub1 up");
-  for (int host = 0; host < 2; ++host) {
+  add_second_network(hosts, "eth1");
+  for (int host = 0; host < 2; ++host)
     hosts.configure(
-        host, fmt::format(
-                  "ip link add eth1 type veth peer name second{0} netns /proc/self/fd/{1}\n"
-                  "ip address add 10.78.0.{2}/24 dev eth1; ip link set eth1 up\n"
-                  "for link in eth0 eth1; do tc qdisc add dev $link root tbf rate 200mbit burst 64k latency 20ms; done",
-                  host, hub, host + 1));
-    hosts.configure_bridge(fmt::format("ip link set second{} master hub1 up", host));
-  }
-}
-
-size_t bytes_sent(const std::string& interface) {
-  return std::stoul(shell("awk '/" + interface + "/ { print $10 }' /proc/net/dev").output);
+        host, "for link in eth0 eth1; do tc qdisc add dev $link root tbf rate 200mbit burst 64k latency 20ms; done");
 }
 
 constexpr size_t kCount = 2 << 20;
