@@ -19,6 +19,10 @@ Steps HostPaths::run(const Call& call, Route& taken) {
   Path* const outer = std::exchange(busy_, &path);
   path.start(call, taken);
   for (Progress progress = path.advance(); progress != Progress::done; progress = path.advance()) co_yield progress;
+  // The next step of the same call does not pass the queue, and would refill an outbox that a slower rank still reads.
+  for (Remainder*& remainder = wiring_.remainder; remainder != nullptr; remainder = nullptr) {
+    while (!remainder->finish()) co_yield Progress::stuck;
+  }
   busy_ = outer;
 }
 
