@@ -45,6 +45,8 @@ endif()
 if(NCCL_LIBRARY)
   add_executable(beside_nccl beside_nccl.cpp)
   target_link_libraries(beside_nccl PRIVATE unisono::unisono fmt::fmt CUDA::cudart_static ${NCCL_LIBRARY})
+  add_executable(nccl_calls nccl_calls.cpp)
+  target_link_libraries(nccl_calls PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
 endif()
 
 add_executable(parts parts/calls.cpp)

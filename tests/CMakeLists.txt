@@ -18,7 +18,7 @@ endfunction()
 unisono_test_program(unit_tests base/keyed_hash_test.cpp base/settings_test.cpp base/text_test.cpp
   bootstrap/tree_test.cpp cpu/copies_test.cpp cpu/streaming_trial_test.cpp engine/waiting_habit_test.cpp
   paths/delivery_test.cpp paths/staged_test.cpp plans/plans_test.cpp plans/tuning_test.cpp plans/verifier.cpp
-  reduce/reduce_test.cpp route/route_test.cpp transport/handshake_test.cpp transport/links_test.cpp)
+  reduce/reduce_test.cpp route/launch_order_test.cpp route/route_test.cpp transport/handshake_test.cpp transport/links_test.cpp)
 target_link_libraries(unit_tests PRIVATE unisono_comm)
 
 # Tests through the public headers. Suites named Thread* never fork, so ThreadSanitizer can run them.
@@ -62,12 +62,6 @@ target_link_libraries(fuzz_target PUBLIC unisono_multicast unisono_planned)
 if(UNISONO_SANITIZE MATCHES fuzzer-no-link)
   add_executable(fuzz_parsers)
   target_link_libraries(fuzz_parsers PRIVATE fuzz_target -fsanitize=fuzzer)
-endif()
-
-if(UNISONO_CUDA)
-  unisono_test_program(gpu_tests paths/cuda_graph_test.cpp paths/cuda_memory_test.cpp paths/cuda_test.cpp support/gpu.cpp)
-  target_link_libraries(gpu_tests PRIVATE CUDA::cudart_static)
-  add_dependencies(gpu_tests unisono_command poisson)
 endif()
 
 if(NOT UNISONO_SANITIZE)

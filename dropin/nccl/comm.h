@@ -23,6 +23,7 @@ class Native {
   [[nodiscard]] bool is_ready() const { return made_.wait_for(Seconds(0)) == std::future_status::ready; }
   // Both wait for set-up, and throw its failure. The future's communicator is const only because the future is shared.
   [[nodiscard]] unisono_comm* get() const { return made_.get().get(); }
+  Communicator& operator*() const { return *operator->(); }
   Communicator* operator->() const { return const_cast<Communicator*>(&made_.get()); }
 
  private:
@@ -75,6 +76,9 @@ inline std::shared_ptr<Comm> hold(Comm* comm) {
   if (is_foreign(comm)) refuse("the communicator is not one of this library's");
   return required(comm, "the communicator").self;
 }
+
+// Collective. As in NCCL, it is part of set-up, so that not even the first call waits for a peer.
+void join_gpus(Communicator& communicator, void* context);
 
 // NCCL's programs may exit without destroying a communicator, and their peers must not take that for a death.
 void leave_at_exit(const std::shared_ptr<Comm>& comm);

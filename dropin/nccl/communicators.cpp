@@ -2,6 +2,7 @@
 #include <climits>
 #include <thread>
 
+#include "capi/drop_ins.h"
 #include "nccl/comm.h"
 #include "nccl/variables.h"
 
@@ -41,8 +42,10 @@ Result start(Comm** result, const std::shared_ptr<Comm>& comm, const Config& con
   required(result, "the place for the communicator") = nullptr;
   comm->name = config.name != nullptr ? config.name : "";
   // The task lives as long as its result. It must not keep the parent, whose destruction the other ranks expect.
-  std::packaged_task task([pending = make, name = comm->name]() mutable {
-    return std::exchange(pending, nullptr)({.name = name.empty() ? nullptr : name.c_str()});
+  std::packaged_task task([pending = make, name = comm->name, context = comm->context]() mutable {
+    Communicator made = std::exchange(pending, nullptr)({.name = name.empty() ? nullptr : name.c_str()});
+    if (made.get() != nullptr) join_gpus(made, context);
+    return made;
   });
   comm->replace(Native(task.get_future()));
   comm->blocking = config.blocking != 0;
@@ -84,6 +87,11 @@ Id share_id(const Native& members, const std::optional<Id>& own) {
 
 }  // namespace
 
+void join_gpus(Communicator& communicator, void* context) {
+  if (communicator.size() > 1 && communicator.all_reduce(int{context != nullptr}, Op::min) != 0)
+    check(unisono_private_join_gpus(communicator.get(), context));
+}
+
 NCCL_FUNCTION(Result, ncclGetUniqueId, Id* id) {
   return guarded([&] { required(id, "the id") = id_by_variables(); });
 }
@@ -111,6 +119,11 @@ NCCL_FUNCTION(Result, ncclCommInitAll, Comm** comms, int size, const int* device
       made.push_back(place_on(cuda::primary_context(devices != nullptr ? devices[rank] : rank)));
       made.back()->replace(Native(std::move(communicator)));
     }
+    std::vector<std::future<void>> joins;
+    joins.reserve(made.size());
+    for (const std::shared_ptr<Comm>& comm : made)
+      joins.push_back(std::async(std::launch::async, [comm] { join_gpus(*comm->native(), comm->context); }));
+    std::ranges::for_each(joins, &std::future<void>::get);
     std::ranges::transform(made, comms, publish);
   });
 }
@@ -196,9 +209,9 @@ NCCL_FUNCTION(Result, ncclCommGetAsyncError, Comm* comm, Result* state) {
   FORWARD_IF_FOREIGN(comm, ncclCommGetAsyncError, comm, state)
   return guarded([&] {
     const std::shared_ptr<Comm> held = hold(comm);
-    required(state, "the place for the state") = held->native().is_ready()
-                                                     ? guarded([&] { check(unisono_comm_check(held->native().get())); })
-                                                     : Result::in_progress;
+    required(state, "the place for the state") =
+        held->native().is_ready() ? guarded([&] { check(unisono_private_watch(held->native().get())); })
+                                  : Result::in_progress;
   });
 }
 

@@ -1,4 +1,4 @@
-// A suspended communicator is a fresh duplicate, which has no GPU memory until its first call.
+// A suspended communicator is a fresh duplicate, which has no GPU memory until it resumes.
 
 #include "capi/drop_ins.h"
 #include "nccl/comm.h"
@@ -14,6 +14,12 @@ void give_memory_back(Comm& comm) {
   comm.replace(Native(old->duplicate({.name = comm.name.empty() ? "resumed" : comm.name.c_str()})));
 }
 
+// On a thread of its own, so that one thread can do it for several ranks in a group.
+void run_collectively(std::function<void()> work) {
+  const std::shared_future<void> done = std::async(std::launch::async, std::move(work));
+  unisono_group_depth() != 0 ? void(group.set_ups.emplace_back([done] { done.get(); })) : done.get();
+}
+
 }  // namespace
 
 NCCL_FUNCTION(Result, ncclCommSuspend, Comm* comm, int flags) {
@@ -22,15 +28,15 @@ NCCL_FUNCTION(Result, ncclCommSuspend, Comm* comm, int flags) {
     const std::shared_ptr<Comm> held = hold(comm);
     if ((flags & kMemory) == 0) return;
     if (held->is_suspended.exchange(true)) refuse("the communicator is suspended already", UNISONO_UNSUPPORTED);
-    // On a thread of its own, so that one thread can suspend several ranks in a group.
-    const std::shared_future<void> done = std::async(std::launch::async, [held] { give_memory_back(*held); });
-    unisono_group_depth() != 0 ? void(group.set_ups.emplace_back([done] { done.get(); })) : done.get();
+    run_collectively([held] { give_memory_back(*held); });
   });
 }
 
 NCCL_FUNCTION(Result, ncclCommResume, Comm* comm) {
   return guarded([&] {
-    if (!hold(comm)->is_suspended.exchange(false)) refuse("the communicator is not suspended", UNISONO_UNSUPPORTED);
+    const std::shared_ptr<Comm> held = hold(comm);
+    if (!held->is_suspended.exchange(false)) refuse("the communicator is not suspended", UNISONO_UNSUPPORTED);
+    run_collectively([held] { join_gpus(*held->native(), held->context); });
   });
 }
 

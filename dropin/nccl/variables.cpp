@@ -1,5 +1,6 @@
 #include "nccl/variables.h"
 
+#include <dlfcn.h>
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <unistd.h>
@@ -132,6 +133,14 @@ void do_without_token(Values& values, const std::string& address, int rank) {
   if (rank == 0) log_line("unisono: whoever reaches NCCL_COMM_ID can join this job, unless UNISONO_TOKEN is set");
 }
 
+// PyTorch replays graphs without a look at the communicator, and uses a result before its watchdog has had one.
+CommunicatorOptions as_in_nccl(CommunicatorOptions options) {
+  const std::unique_ptr<void, int (*)(void*)> pytorch(dlopen("libtorch_cuda.so", RTLD_LAZY | RTLD_NOLOAD), dlclose);
+  options.enqueue_ahead = true;
+  options.stops_streams = pytorch != nullptr;
+  return options;
+}
+
 }  // namespace
 
 void log_line(const std::string& text) {
@@ -167,14 +176,14 @@ Communicator meet(const Id& id, int rank, int size, const CommunicatorOptions& o
   const std::string text(id.bytes, std::ranges::find(id.bytes, 0));
   if (!text.starts_with(kAddressMark)) {
     const Overrides overrides(values);
-    return {id, rank, size, options};
+    return {id, rank, size, as_in_nccl(options)};
   }
   const std::string address = text.substr(kAddressMark.size());
   values.insert({{"RANK", std::to_string(rank)}, {"WORLD_SIZE", std::to_string(size)}, {"UNISONO_ADDRESS", address}});
   do_without_token(values, address, rank);
   const Overrides overrides(values);
   try {
-    return Communicator(options);
+    return Communicator(as_in_nccl(options));
   } catch (const Error& error) {
     throw Error(error.status(), std::string(error.what()).append("\nThe address is that in NCCL_COMM_ID."));
   }
@@ -183,7 +192,7 @@ Communicator meet(const Id& id, int rank, int size, const CommunicatorOptions& o
 std::vector<Communicator> meet_in_process(int size) {
   name_idle_variables_once();
   const Overrides overrides(translate_variables());
-  return Communicator::create_all(size);
+  return Communicator::create_all(size, as_in_nccl({}));
 }
 
 }  // namespace unisono::dropin

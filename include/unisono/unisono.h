@@ -191,6 +191,11 @@ typedef struct unisono_comm_options {
   int joinable;
   /* Seconds for which a thread may sleep between two runs of `idle`. A longer time lets a waiting rank use less CPU. */
   double idle_interval;
+  /* Nonzero, on all ranks: a call with a stream returns without waiting for the other ranks, as NCCL's do. */
+  int enqueue_ahead;
+  /* Nonzero: no stream gets past a call that has failed, until the program has learnt of that. If it has not within two
+   * seconds, its CUDA context is ended. UNISONO_GPU_FAILURE overrides this. */
+  int stops_streams;
 } unisono_comm_options;
 
 /* Collective. `options` may be NULL. A program that no launcher started gets one rank. */

@@ -22,6 +22,8 @@ struct CommunicatorOptions {
   Seconds timeout{};
   bool mixed_placement = false;
   bool joinable = false;
+  bool enqueue_ahead = false;
+  bool stops_streams = false;
 };
 
 using Id = unisono_id;
@@ -363,6 +365,8 @@ class Communicator {
     result.timeout = options.timeout.count();
     result.mixed_placement = int{options.mixed_placement};
     result.joinable = int{options.joinable};
+    result.enqueue_ahead = int{options.enqueue_ahead};
+    result.stops_streams = int{options.stops_streams};
     result.rank = rank;
     result.rank_count = size;
     return result;

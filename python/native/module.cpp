@@ -53,10 +53,11 @@ void meet_over_store(unisono_comm_options& options, nb::handle store) {
 }
 
 // It points into `name` and `id`.
-unisono_comm_options options_for_first(const Name& name, double timeout, bool mixed_placement,
+unisono_comm_options options_for_first(const Name& name, double timeout, bool mixed_placement, bool enqueue_ahead,
                                        const std::optional<nb::bytes>& id) {
   unisono_comm_options options = options_for(name, timeout);
   options.mixed_placement = int{mixed_placement};
+  options.enqueue_ahead = int{enqueue_ahead};
   options.idle = run_signal_handlers;
   options.idle_interval = std::chrono::duration<double>(kTimeBetweenSignalChecks).count();
   if (id && id->size() != sizeof(Id)) throw nb::value_error("an id has 128 bytes");
@@ -64,18 +65,18 @@ unisono_comm_options options_for_first(const Name& name, double timeout, bool mi
   return options;
 }
 
-std::pair<Handle, uint64_t> join(const Name& name, double timeout, bool mixed_placement, int rank,
+std::pair<Handle, uint64_t> join(const Name& name, double timeout, bool mixed_placement, bool enqueue_ahead, int rank,
                                  const std::optional<nb::bytes>& id) {
-  const unisono_comm_options options = options_for_first(name, timeout, mixed_placement, id);
+  const unisono_comm_options options = options_for_first(name, timeout, mixed_placement, enqueue_ahead, id);
   unisono_comm* comm = nullptr;
   uint64_t finished = 0;
   without_gil([&] { check(unisono_comm_join(&options, rank, &comm, &finished)); });
   return {Handle(comm), finished};
 }
 
-Handle create(const Name& name, double timeout, bool mixed_placement, bool joinable, int rank, int size,
-              const std::optional<nb::bytes>& id, nb::handle store) {
-  unisono_comm_options options = options_for_first(name, timeout, mixed_placement, id);
+Handle create(const Name& name, double timeout, bool mixed_placement, bool enqueue_ahead, bool joinable, int rank,
+              int size, const std::optional<nb::bytes>& id, nb::handle store) {
+  unisono_comm_options options = options_for_first(name, timeout, mixed_placement, enqueue_ahead, id);
   options.joinable = int{joinable};
   options.rank = rank;
   options.rank_count = size;
@@ -153,8 +154,8 @@ void bind_communicators(nb::module_& module) {
            })
       .def("finished_calls", [](const Handle& self) { return self.open()->handle.finished_calls(); })
       .def("id", [](const Handle& self) { return bytes_of(self.open()->handle.id()); });
-  module.def("create", create, arg().none(), arg(), arg(), arg(), arg(), arg(), arg().none(), arg().none());
-  module.def("join", join, arg().none(), arg(), arg(), arg(), arg().none());
+  module.def("create", create, arg().none(), arg(), arg(), arg(), arg(), arg(), arg(), arg().none(), arg().none());
+  module.def("join", join, arg().none(), arg(), arg(), arg(), arg(), arg().none());
   module.def("create_id",
              [](bool any_host) { return bytes_of(create_id(any_host ? Reach::any_host : Reach::this_host)); });
 }

@@ -132,11 +132,14 @@ def init(
     timeout: Timeout = None,
     mixed_placement: bool = False,
     joinable: bool = False,
+    enqueue_ahead: bool = False,
 ) -> Communicator:
     """Joins the ranks that the launcher started, or else `size` ranks that have the same `id` or `store`."""
     if (id is not None or store is not None) and (rank is None or size is None):
         raise ArgumentError("unisono: an id or a store needs rank and size")
-    handle = _core.create(name, seconds(timeout), mixed_placement, joinable, rank or 0, size or 0, id, store)
+    handle = _core.create(
+        name, seconds(timeout), mixed_placement, enqueue_ahead, joinable, rank or 0, size or 0, id, store
+    )
     return Communicator(handle)
 
 
@@ -147,10 +150,13 @@ def join(
     name: str | None = None,
     timeout: Timeout = None,
     mixed_placement: bool = False,
+    enqueue_ahead: bool = False,
 ) -> tuple[Communicator, int]:
     """Waits until the running job with this `id`, or at UNISONO_ADDRESS, admits this process. Returns as `grow` does.
 
     `rank` is the number of the lost rank that it replaces.
     """
-    handle, finished = _core.join(name, seconds(timeout), mixed_placement, -1 if rank is None else rank, id)
+    handle, finished = _core.join(
+        name, seconds(timeout), mixed_placement, enqueue_ahead, -1 if rank is None else rank, id
+    )
     return Communicator(handle), finished

@@ -87,6 +87,7 @@ def create(
     name: str | None,
     timeout: float,
     mixed_placement: bool,
+    enqueue_ahead: bool,
     joinable: bool,
     rank: int,
     size: int,
@@ -95,7 +96,7 @@ def create(
     /,
 ) -> Handle: ...
 def join(
-    name: str | None, timeout: float, mixed_placement: bool, rank: int, id: bytes | None, /
+    name: str | None, timeout: float, mixed_placement: bool, enqueue_ahead: bool, rank: int, id: bytes | None, /
 ) -> tuple[Handle, int]: ...
 def create_id(any_host: bool, /) -> bytes: ...
 def call(

@@ -64,7 +64,9 @@ class ProcessGroupUnisono(ProcessGroupWrapper):
 
     def _create_pg(self, store: Any, rank: int, world_size: int) -> Any:
         with _with_known_headings():
-            self._backend = create_backend(store, rank, world_size, self._timeout, f"quorum {self._quorum_id}")
+            self._backend = create_backend(
+                store, rank, world_size, self._timeout, f"quorum {self._quorum_id}", looks_for_failures=True
+            )
         self._error = None
         kind = dist.ProcessGroup.BackendType.CUSTOM
         group = dist.ProcessGroup(store, rank, world_size)

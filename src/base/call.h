@@ -236,11 +236,14 @@ struct Arguments {
 // What CUDA says about a call that is for the GPU.
 struct Residence {
   void* context = nullptr;
+  std::array<size_t, 2> extents{};  // Of the input and the output: the bytes up to the end of the last block.
   bool in_on_device = false;
   bool out_on_device = false;
   bool reachable = false;       // A kernel can use both buffers.
   bool follows_thread = false;  // Its stream meant something only on the thread that made the call.
 };
+
+struct Enqueueing;
 
 struct Call : Arguments {
   explicit Call(const Arguments& arguments) : Arguments(arguments) {}
@@ -253,12 +256,15 @@ struct Call : Arguments {
   bool has_own_timeout = false;
   bool in_place = false;      // Each block of the output is the same block of the input.
   bool may_meet_gpu = false;  // Another rank may turn out to have a GPU buffer, and then the call begins again.
+  bool may_go_ahead = false;  // Its work may be enqueued before the other ranks have made the call.
+  bool is_optional = false;   // A message of the library's own, whose peer may leave without its part.
   Signature signature{};
   uint64_t number = 0;  // Its place among the communicator's collectives, from 1.
   Stamp stamp = 0;
 
   Residence residence;
-  const Call* whole = nullptr;  // The user's call, if this one is a step of it.
+  Enqueueing* enqueueing = nullptr;  // Of a GPU call in a request that orders such calls.
+  const Call* whole = nullptr;       // The user's call, if this one is a step of it.
 
   void become_step_of(const Call& outer) {
     number = outer.number;

@@ -158,6 +158,12 @@ constexpr std::array kEntries{
           [](std::string_view text, Settings& settings) {
             settings.reproducible = parse_level(text, kSwitchNames, 1) != 0;
           }},
+    Entry{"UNISONO_GPU_FAILURE", "",
+          "Streams in a call that fails: release, or stop. Default: stop under PyTorch, and otherwise release.",
+          [](std::string_view text, Settings& settings) {
+            constexpr std::array<std::string_view, 2> kNames{"release", "stop"};
+            if (!is_among(text, kAnyWords)) settings.gpu_failure = GpuFailure(parse_choice(text, kNames));
+          }},
     Entry{"UNISONO_NCCL_LIBRARY", "", "The file of NCCL to load. Default: libnccl.so.2, wherever the program finds it.",
           [](std::string_view text, Settings& settings) {
             // The default also looks behind a drop-in of that name, which a named file does not.
@@ -252,6 +258,7 @@ std::string describe_shared_settings(const Settings& settings) {
   }
   if (settings.accepts_shorter) text += " accepts_shorter";
   if (settings.supplied_transport != nullptr) text += " transport";
+  if (settings.enqueue_ahead) text += " enqueue_ahead";
   if (settings.joinable) text += " joinable";
   return settings.mixed_placement ? text + " mixed_placement" : text;
 }

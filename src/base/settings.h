@@ -38,6 +38,9 @@ enum class Usage { off, automatic, force };
 // Whether a connection that is closed and cannot be reopened proves a death.
 enum class Quorum { closed, strict };
 
+// What becomes of the streams that are in a call when it fails.
+enum class GpuFailure { release, stop };
+
 struct IdleHook {
   unisono_idle_function function = nullptr;
   void* context = nullptr;
@@ -61,6 +64,7 @@ struct Settings {
   Quorum quorum = Quorum::closed;
   LogLevel log = LogLevel::warn;
   bool reproducible = true;
+  std::optional<GpuFailure> gpu_failure;
   std::string nccl_library;
   Usage multicast = Usage::automatic;
   Usage kernel_copy = Usage::automatic;
@@ -70,6 +74,7 @@ struct Settings {
   // From the communicator's options.
   bool mixed_placement = false;
   bool joinable = false;
+  bool enqueue_ahead = false;
   bool accepts_shorter = false;
   const unisono_transport* supplied_transport = nullptr;  // Valid only during set-up.
   IdleHook idle;

@@ -41,6 +41,10 @@ Settings settings_for(const unisono_comm_options& options, const Environment& en
   settings.joinable = options.joinable != 0;
   settings.idle = {options.idle, options.idle_context, read_timeout(options.idle_interval, IdleHook().interval)};
   settings.accepts_shorter = options.accepts_shorter != 0;
+  settings.enqueue_ahead = options.enqueue_ahead != 0;
+  if (options.stops_streams != 0 && !settings.gpu_failure) settings.gpu_failure = GpuFailure::stop;
+  if (settings.enqueue_ahead && (settings.mixed_placement || options.transport != nullptr))
+    fail(UNISONO_INVALID_ARGUMENT, "enqueue_ahead goes with neither mixed_placement nor a transport");
   if (const unisono_transport* const transport = settings.supplied_transport = options.transport) {
     if (transport->post_send == nullptr || transport->post_receive == nullptr || transport->test == nullptr ||
         transport->cancel == nullptr)
@@ -136,7 +140,7 @@ unisono_status derive(const char* function, unisono_comm* comm, const unisono_co
     parent.membership().throw_if_supplied();
     const unisono_comm_options chosen = read_without_ranks(options);
     if (chosen.mixed_placement != 0 || chosen.idle != nullptr || chosen.transport != nullptr ||
-        chosen.accepts_shorter != 0 || chosen.joinable != 0) {
+        chosen.accepts_shorter != 0 || chosen.joinable != 0 || chosen.enqueue_ahead != 0 || chosen.stops_streams != 0) {
       fail(UNISONO_INVALID_ARGUMENT, "here the options can give only a name and a timeout");
     }
     *result = handle_of(make(parent, Offspring{chosen.name != nullptr ? chosen.name : parent.name() + suffix,

@@ -30,6 +30,14 @@ uint64_t unisono_private_device_bytes(const unisono_comm* comm) {
   return comm != nullptr ? communicator_of(comm).device_bytes() : 0;
 }
 
+unisono_status unisono_private_join_gpus(unisono_comm* comm, void* context) {
+  return guarded(__func__, [&] { communicator_of(comm).join_gpus(context); });
+}
+
+unisono_status unisono_private_watch(const unisono_comm* comm) {
+  return guarded(__func__, [&] { communicator_of(comm).check(true); });
+}
+
 unisono_status unisono_private_leave(unisono_comm* comm) {
   return guarded(__func__, [&] { communicator_of(comm).leave_at_exit(); });
 }

@@ -11,6 +11,13 @@ UNISONO_API unisono_status unisono_private_override(const char* const* names, co
 // The device memory that the communicator has allocated. Any thread may ask.
 UNISONO_API uint64_t unisono_private_device_bytes(const unisono_comm* comm);
 
+// Collective, for a communicator with enqueue_ahead: sets up for this CUDA context what the first calls would. The
+// program promises that no message with tag 0 is on the GPU at only one end.
+UNISONO_API unisono_status unisono_private_join_gpus(unisono_comm* comm, void* context);
+
+// As unisono_comm_check, for a thread that only watches: streams that are held stay so.
+UNISONO_API unisono_status unisono_private_watch(const unisono_comm* comm);
+
 // For a process that is about to end: the other ranks take that as they would unisono_comm_destroy. It frees nothing,
 // since CUDA and NCCL may be shutting down, and does nothing while GPU work is unfinished.
 UNISONO_API unisono_status unisono_private_leave(unisono_comm* comm);

@@ -36,6 +36,7 @@ void defer(Communicator& communicator, Call& call, const Receipt* receipt, Reque
   } else {
     const auto request = std::make_shared<Request>();
     defer(communicator, call, receipt, *request);
+    if (!is_blocking(options)) request->set_single();
     launch(request, options);
   }
 }

@@ -136,16 +136,18 @@ Communicator::Communicator(Assembly assembly, const Layout& layout, Settings set
           membership_,
           Rings(membership_.memory->base() + layout.rings, roster().local_size(), roster().local_rank,
                 membership_.doorbells),
-          log_, settings_.kernel_copy, [this](Rendezvous& rendezvous) { return gpu_.carry(rendezvous); },
+          log_, settings_.kernel_copy, [this](Rendezvous& rendezvous) { return gpu_.carry(rendezvous); }, gpu_,
           tracer_.get()),
       wiring_{membership_,           settings_, topology_, policy_, scheduler_.collective_links(), counters_,
               scheduler_.remainder()},
       lockstep_(membership_.memory->base() + layout.lockstep, wiring_),
       host_(lockstep_, membership_.memory->base() + layout.broadcasts, wiring_),
+      gpu_joining_(scheduler_,
+                   [this](void* context, HostGather gather) { return gpu_.join(context, std::move(gather)); }),
       gpu_(host_, wiring_,
            {membership_, settings_, log_, lockstep_,
             *reinterpret_cast<FlagPage*>(membership_.memory->base() + layout.flag_page), counters_,
-            scheduler_.message_counters()},
+            scheduler_.message_counters(), gpu_joining_},
            [this] { membership_.context->monitor.start_ticks(*this); }) {
   Monitor& monitor = membership_.context->monitor;
   monitor.attach(roster().endpoints[rank()], *this);
@@ -154,6 +156,7 @@ Communicator::Communicator(Assembly assembly, const Layout& layout, Settings set
 
 // The goodbye goes out while questions are still answered, so nobody hears that the endpoint is gone before that.
 Communicator::~Communicator() {
+  gpu_joining_.stop();
   scheduler_.close();
   membership_.leave();
   membership_.context->monitor.detach(roster().endpoints[rank()]);
@@ -177,10 +180,19 @@ void Communicator::tick() {
   if (membership_.failure.is_set()) gpu->release();
 }
 
-void Communicator::check() const {
-  membership_.throw_if_unusable();
-  if (gpu_.gpu() != nullptr) gpu_.gpu()->inspect(false);
-  membership_.failure.throw_if_set();
+void Communicator::check(bool watching) const {
+  membership_.throw_if_inherited();
+  if (gpu_.gpu() != nullptr && !membership_.failure.is_set()) gpu_.gpu()->inspect(false);
+  if (!membership_.failure.is_set()) return;
+  if (!watching) gpu_.acknowledge_failure();
+  throw membership_.failure.error();
+}
+
+uint64_t Communicator::calls_with_results() const {
+  Gpu* const gpu = gpu_.gpu();
+  if (gpu == nullptr || !membership_.failure.is_set()) return finished_calls();
+  while (!gpu->release()) std::this_thread::sleep_for(1ms);
+  return std::min(finished_calls(), gpu->first_undone_call().value_or(UINT64_MAX) - 1);
 }
 
 uint64_t Communicator::counter(unisono_counter which) {
@@ -209,6 +221,7 @@ void Communicator::greet() const {
 void Communicator::abort(std::string_view reason) const {
   membership_.throw_if_inherited();
   membership_.abort(reason);
+  gpu_.acknowledge_failure();
 }
 
 void Communicator::continue_lineage(Lineage lineage) {
@@ -244,6 +257,8 @@ void Communicator::require_no_successor() const {
 
 void Communicator::end_for_shrinking() {
   abort("to shrink it");
+  gpu_joining_.stop();
+  scheduler_.finish_host_halves();
   scheduler_.drain(settings_.timeout);
 }
 
@@ -286,40 +301,56 @@ Settings Communicator::settings_for_offspring(Seconds timeout) const {
   }
 }
 
-void Communicator::run(Call& call) {
-  if (membership_.supplied) [[unlikely]]
-    return run_over_supplied_transport(call);
+[[gnu::always_inline]] inline void Communicator::run_on_own_transports(Call& call) {
   Route chosen;
   Path* const path = prepare(call, chosen);
   const bool is_next = path != nullptr && !scheduler_.has_queued_collectives();
   if (path == &gpu_ && (is_next || scheduler_.last_queued_is(staged_ahead_.get())) && gpu_.can_stage_ahead(call)) {
     return gpu_.stage_ahead(call, [&] {
+      call.may_go_ahead = false;
       staged_ahead_ = std::make_shared<Request>();
       staged_ahead_->add(scheduler_, call, path, chosen);
       staged_ahead_->count_as_awaited();
       staged_ahead_->start();
     });
   }
-  if (is_next) return scheduler_.run_now(call, *path, chosen);
+  if (is_next && !(call.may_go_ahead && gpu_.needs_launch(call))) return scheduler_.run_now(call, *path, chosen);
   if (path == nullptr && call.placement == Placement::host && scheduler_.pass_directly(call)) return;
   const auto request = std::make_shared<Request>();
   add(call, path, chosen, *request);
   request->start_and_wait();
 }
 
+void Communicator::run(Call& call) {
+  try {
+    membership_.supplied ? run_over_supplied_transport(call) : run_on_own_transports(call);
+  } catch (...) {
+    gpu_.acknowledge_failure();
+    throw;
+  }
+}
+
 void Communicator::defer(Call& call, Request& request) {
   membership_.throw_if_supplied();
   Route chosen;
-  Path* const path = prepare(call, chosen);
-  add(call, path, chosen, request);
+  try {
+    Path* const path = prepare(call, chosen);
+    add(call, path, chosen, request);
+  } catch (...) {
+    gpu_.acknowledge_failure();
+    throw;
+  }
 }
 
+// A call that may go ahead keeps its thread's stream until it is known not to be direct.
 void Communicator::add(Call& call, Path* path, const Route& chosen, Request& request) {
-  if (call.stream != nullptr) detach_from_thread(call);
+  if (call.stream != nullptr) call.may_go_ahead ? note_thread_stream(call) : detach_from_thread(call);
   request.add(scheduler_, call, path, chosen);
 }
 
-bool Communicator::gpu_is_busy() const { return gpu_.gpu() != nullptr && !gpu_.gpu()->idle(); }
+bool Communicator::gpu_is_busy() const {
+  return gpu_.gpu() != nullptr && (!gpu_.gpu()->idle() || !gpu_.gpu()->has_delivered());
+}
 
 bool Communicator::wait_for_gpu(Seconds limit) {
   for (Backoff backoff(membership_); gpu_is_busy(); backoff.pause()) {
@@ -338,7 +369,11 @@ void Communicator::finish_gpu_work() {
 }
 
 void Communicator::leave_at_exit() {
-  if (membership_.is_inherited() || gpu_is_busy()) return;
+  if (membership_.is_inherited() || (gpu_.gpu() != nullptr && !gpu_.gpu()->idle())) return;
+  gpu_joining_.stop();
+  // A short send is over on its stream before its receive has been made.
+  scheduler_.finish_host_halves();
+  if (!wait_for_gpu(settings_.timeout)) return;
   if (staged_ahead_) staged_ahead_->finish();
   scheduler_.drain(settings_.timeout);
   membership_.leave();
@@ -357,6 +392,9 @@ void Communicator::destroy(std::unique_ptr<Communicator> communicator) {
   }
   const bool gpu_busy = communicator->gpu_is_busy();
   const bool failed_before = failure.is_set();
+  if (Gpu* const gpu = communicator->gpu_.gpu()) gpu->acknowledge_failure();
+  communicator->scheduler_.finish_host_halves();
+  communicator->gpu_joining_.stop();
   if (communicator->staged_ahead_) communicator->staged_ahead_->finish();
   communicator->scheduler_.drain(communicator->settings_.timeout);
   if (gpu_busy) communicator->finish_gpu_work();

@@ -46,9 +46,15 @@ class Communicator final : private Endpoint {
   [[nodiscard]] uint64_t counter(unisono_counter which);
   [[nodiscard]] size_t device_bytes() const { return gpu_.gpu() != nullptr ? gpu_.gpu()->device_bytes() : 0; }
 
-  // Also looks for failures that only the GPU knows of yet.
-  void check() const;
+  // Without those whose GPU work a failure has cancelled.
+  [[nodiscard]] uint64_t calls_with_results() const;
+
+  // Also looks for failures that only the GPU knows of yet. Unless it is only `watching`, the program then counts as
+  // knowing of them.
+  void check(bool watching = false) const;
   void abort(std::string_view reason) const;
+  // See GpuDispatch::join_now.
+  void join_gpus(void* context) { gpu_.join_now(context); }
 
   // Blocks until the call is complete.
   void run(Call& call);
@@ -74,6 +80,7 @@ class Communicator final : private Endpoint {
                                               const Patience& patience, const std::function<Assembly()>& assemble);
   void greet() const;
   Path* prepare(Call& call, Route& chosen);
+  void run_on_own_transports(Call& call);
   void run_over_supplied_transport(Call& call);
   void add(Call& call, Path* path, const Route& chosen, Request& request);
   [[nodiscard]] bool gpu_is_busy() const;
@@ -101,6 +108,7 @@ class Communicator final : private Endpoint {
   PathWiring wiring_;
   Lockstep lockstep_;
   HostPaths host_;
+  GpuJoining gpu_joining_;
   GpuDispatch gpu_;
   LatestRoute latest_;
   std::shared_ptr<Request> staged_ahead_;  // The host's half of the latest call that was staged ahead.

@@ -2,7 +2,6 @@
 
 #include "engine/executor.h"
 #include "paths/shared_memory/loan.h"
-#include "paths/staged/staged_parts.h"
 
 namespace unisono::impl {
 namespace {
@@ -40,6 +39,7 @@ void locate_parts(Call& call, int ranks) {
   if (!has_pointers) return;
   for (const void* part : std::span(static_cast<const void* const*>(call.parts.holder), call.parts.held)) {
     const Residence other = locate_with(part);
+    call.residence.reachable &= other.reachable;
     if (other.in_on_device != call.residence.in_on_device || other.context != call.residence.context)
       fail(UNISONO_INVALID_ARGUMENT, "a rank's parts must be all in host memory, or all on one GPU");
   }
@@ -63,14 +63,18 @@ GpuDispatch::GpuDispatch(HostPaths& host, const PathWiring& paths, const GpuWiri
       roster_(wiring.membership.roster),
       alone_in_process_(roster_.ranks_in_this_process() == 1) {}
 
-void GpuDispatch::admit(Call& call) {
-  is_over_parts(call.collective) ? locate_parts(call, roster_.size()) : locate(call, roster_.size());
+void GpuDispatch::make_gpu_once() {
   std::call_once(gpu_made_, [&] {
     published_gpu_ = (gpu_ = make_gpu(wiring_)).get();
     on_first_use_();
   });
-  // The others cannot tell such a call from one on host memory.
-  if (is_over_parts(call.collective) && call.placement == Placement::cuda) return;
+}
+
+void GpuDispatch::admit(Call& call) {
+  is_over_parts(call.collective) ? locate_parts(call, roster_.size()) : locate(call, roster_.size());
+  make_gpu_once();
+  // Messages may find a way where collectives have none.
+  call.may_go_ahead = is_message(call.collective) ? wiring_.settings.enqueue_ahead : can_ever_go_ahead();
   if (call.placement == Placement::cuda_graph || !wiring_.settings.mixed_placement) {
     call.signature.placement = call.placement;
   }
@@ -136,6 +140,7 @@ void GpuDispatch::stage_ahead(Call& call, const std::function<void()>& start_hos
     lock.unlock();
     start_host_half();
     pipeline->enqueue_all(first_chunk);
+    gpu()->guard_staged(call);
   } catch (const Error& error) {
     wiring_.membership.failure.report(
         {error.status(), fmt::format("{} failed: {}", roster_.describe(roster_.rank), error.what())});
@@ -194,15 +199,6 @@ Steps GpuDispatch::interrupt_host_ranks(const Call& call) {
   is_interrupting_ = false;
 }
 
-Steps GpuDispatch::run_over_parts(const Call& call, Route& taken) {
-  taken = {PathKind::staged, Method::parts};
-  Route on_host = route(call.signature, topology_, policy_);
-  Steps work = stage_parts(
-      call, roster_.size(), gpu()->copier(call, slot_bytes()),
-      [&](const Call& copy) { return host_.run(copy, on_host); }, wiring_.counters);
-  co_await std::move(work);
-}
-
 void GpuDispatch::start(const Call& call, Route& taken) {
   if (is_over_parts(call.collective)) {
     steps_ = run_over_parts(call, taken);
@@ -219,15 +215,43 @@ void GpuDispatch::start(const Call& call, Route& taken) {
   unasked_->start(call, taken);
 }
 
+Steps GpuDispatch::join_for(const Call& call) {
+  if (wiring_.settings.enqueue_ahead) {
+    wiring_.joining.start(call.residence.context);
+    while (!wiring_.joining.is_over()) co_yield Progress::stuck;
+  } else {
+    Steps census = join(call.residence.context, [&](const void* mine, void* all, size_t bytes) {
+      return host_.run_within(
+          call, {Collective::all_gather, static_cast<const std::byte*>(mine), static_cast<std::byte*>(all), bytes});
+    });
+    co_await std::move(census);
+  }
+  take_in_join();
+}
+
+// All ranks do this in the same call, and so agree on which calls come after it.
+void GpuDispatch::take_in_join() {
+  join_failed_ = gpu()->gpu_of_ranks().empty();
+  if (join_failed_) return;
+  with_gpus_ = std::make_unique<Topology>(topology_.with_gpus(gpu()->gpu_of_ranks()));
+  is_joined_ = true;
+}
+
 // The poll carries the call's signature, so nothing is enqueued for a call on which the ranks differ.
 Steps GpuDispatch::run(const Call& call, Route& taken) {
+  if (const std::optional<GpuRoute> ahead = route_ahead(call)) {
+    co_await run_ahead(call, *ahead, false, taken);
+    co_return;
+  }
   if (call.placement != Placement::host && route_without_asking(call)) co_await interrupt_host_ranks(call);
-  Poll poll{longest_block(call), 1, 1};
+  const bool has_turn = call.enqueueing != nullptr && call.enqueueing->levels && call.stream != nullptr;
+  Poll poll{longest_block(call), 1, 1, has_turn ? 0U : 1U};
   if (!is_surely_staged(call)) {
     poll.needs_staging = call.residence.reachable ? 0 : 1;
     poll.uses_gpu = call.placement != Placement::host ? 1 : 0;
     auto* const bytes = reinterpret_cast<std::byte*>(&poll);
-    const Arguments maximum{Collective::all_reduce, bytes, bytes, 3, UNISONO_UINT64, UNISONO_MAX};
+    const Arguments maximum{Collective::all_reduce,         bytes,          bytes,
+                            sizeof poll / sizeof(uint64_t), UNISONO_UINT64, UNISONO_MAX};
     co_await host_.run_within(call, maximum);
     if (poll.uses_gpu == 0) {
       taken = route(call.signature, topology_, policy_);
@@ -236,19 +260,19 @@ Steps GpuDispatch::run(const Call& call, Route& taken) {
     }
     if (info(call.collective).lengths == Lengths::pairwise) co_await compare_lengths(call);
   }
-  const HostGather gather = [&](const void* mine, void* all, size_t bytes) {
-    return host_.run_within(
-        call, {Collective::all_gather, static_cast<const std::byte*>(mine), static_cast<std::byte*>(all), bytes});
-  };
   if (!with_gpus_ && !must_stage(call.signature, topology_, policy_, facts(poll.needs_staging == 0))) {
     on_gpu_path_ = true;
-    co_await gpu()->join(call, gather);
-    join_failed_ = gpu()->gpu_of_ranks().empty();
-    if (!join_failed_) with_gpus_ = std::make_unique<Topology>(topology_.with_gpus(gpu()->gpu_of_ranks()));
+    co_await join_for(call);
+    if (const std::optional<GpuRoute> ahead = route_ahead(call)) {
+      co_await run_ahead(call, *ahead, true, taken);
+      co_return;
+    }
   }
   taken = route(call.signature, with_gpus_ ? *with_gpus_ : topology_, policy_, facts(poll.needs_staging == 0));
   on_gpu_path_ = taken.path != PathKind::staged;
-  Steps work = on_gpu_path_ ? gpu()->run(call, taken, *with_gpus_, poll.longest_block, gather)
+  if (on_gpu_path_ && poll.is_alone == 0) co_await call.enqueueing->wait_for_turn();
+  if (on_gpu_path_ && call.enqueueing != nullptr) co_await gpu()->wait_for_earlier_launches(call);
+  Steps work = on_gpu_path_ ? gpu()->run(call, taken, *with_gpus_, poll.longest_block)
                             : stage(call, poll.longest_block, take_chunk_staged_ahead());
   co_await std::move(work);
   on_gpu_path_ = false;
@@ -285,7 +309,8 @@ bool GpuDispatch::abandon() noexcept {
   if (gpu() != nullptr && !gpu()->release()) return false;
   // A stream that is still busy after this is behind the caller's own work, and will find its kernel cancelled.
   if (!since_release_) since_release_.emplace();
-  if (on_gpu_path_ && !gpu()->idle() && since_release_->elapsed() < 250ms) return false;
+  if (on_gpu_path_ && !wiring_.settings.enqueue_ahead && !gpu()->idle() && since_release_->elapsed() < 250ms)
+    return false;
   steps_ = {};
   return true;
 }

@@ -2,6 +2,7 @@
 
 #include <mutex>
 
+#include "comm/gpu_joining.h"
 #include "comm/host_paths.h"
 #include "paths/gpu/gpu.h"
 #include "paths/staged/pipeline.h"
@@ -10,7 +11,7 @@ namespace unisono::impl {
 
 // Takes every call in which some rank may have a GPU buffer. The ranks first tell each other where their buffers are,
 // and the call then stays on the GPUs, or is staged, or turns out to be an ordinary host call.
-class GpuDispatch final : public Path {
+class GpuDispatch final : public Path, public Launcher {
  public:
   // `on_first_use` runs once, when this rank first has a GPU.
   GpuDispatch(HostPaths& host, const PathWiring& paths, const GpuWiring& wiring, std::function<void()> on_first_use);
@@ -32,6 +33,16 @@ class GpuDispatch final : public Path {
 
   Steps carry(Rendezvous& rendezvous);
 
+  // Whether a blocking collective must become a request, to get a launch.
+  [[nodiscard]] bool needs_launch(const Call& call) const;
+  void prepare(std::span<Call* const> calls, bool may_be_direct) override;
+  void acknowledge_failure() const override;
+  // Collective, for a communicator whose calls go ahead: sets up now what its first calls would. See
+  // Gpu::trust_messages.
+  void join_now(void* context);
+  // On the thread of a GpuJoining.
+  Steps join(void* context, HostGather gather) { return gpu()->join(context, std::move(gather)); }
+
   // Null until the first GPU call. Any thread may ask.
   [[nodiscard]] Gpu* gpu() const { return published_gpu_; }
   // For GPU work that never ends: freeing what a busy stream refers to would wait for that stream.
@@ -43,6 +54,7 @@ class GpuDispatch final : public Path {
     uint64_t longest_block;
     uint64_t needs_staging;
     uint64_t uses_gpu;
+    uint64_t is_alone;  // Its request has nothing that must go before or after it.
   };
 
   [[nodiscard]] bool is_short_and_mixed(const Call& call) const;
@@ -50,6 +62,13 @@ class GpuDispatch final : public Path {
   [[nodiscard]] Facts facts(bool kernels_reach) const {
     return {.on_gpu = true, .kernels_reach = kernels_reach, .gpus_are_joined = !join_failed_};
   }
+  void make_gpu_once();
+  [[nodiscard]] bool can_ever_go_ahead() const;
+  [[nodiscard]] std::optional<GpuRoute> route_ahead(const Call& call) const;
+  Steps join_for(const Call& call);
+  void take_in_join();
+  Steps run_ahead(const Call& call, GpuRoute route, bool is_agreed, Route& taken);
+  Steps agree(const Call& call, bool is_agreed);
   std::optional<uint64_t> take_chunk_staged_ahead();
   [[nodiscard]] size_t longest_block(const Call& call) const;
   [[nodiscard]] size_t slot_bytes() const;
@@ -59,6 +78,7 @@ class GpuDispatch final : public Path {
   Steps interrupt_host_ranks(const Call& call);
   Steps run(const Call& call, Route& taken);
   Steps run_over_parts(const Call& call, Route& taken);
+  Steps run_step_on_gpu(const Call& whole, Arguments arguments, void* stream, size_t longest);
   Steps compare_lengths(const Call& call);
   Steps stage(const Call& call, size_t longest, std::optional<uint64_t> first_chunk);
   Steps stage_message(Rendezvous& rendezvous);
@@ -75,6 +95,7 @@ class GpuDispatch final : public Path {
   std::atomic<Gpu*> published_gpu_ = nullptr;
   std::atomic<bool> join_failed_ = false;
   std::unique_ptr<Topology> with_gpus_;  // Once they are joined.
+  std::atomic<bool> is_joined_ = false;  // Says the same to callers' threads.
   std::mutex ahead_mutex_;
   std::list<uint64_t> staged_ahead_;  // The first chunk of each such call that has not begun.
   std::optional<Stopwatch> since_failure_;

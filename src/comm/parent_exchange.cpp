@@ -27,7 +27,7 @@ ParentExchange::ParentExchange(Communicator& parent, std::span<const int> ranks,
       ranks_(ranks),
       whole_(whole),
       on_stall_(std::move(on_stall)),
-      tag_(-1 - int(digest_of(ranks) % -(Rendezvous::kFirstTag + 1))) {}
+      tag_(-1 - int(digest_of(ranks) % -(Rendezvous::kFirstTag + 2))) {}
 
 void ParentExchange::add(Request& request, Collective direction, int member, void* data, size_t bytes) const {
   auto* const buffer = static_cast<std::byte*>(data);

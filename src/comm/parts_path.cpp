@@ -19,6 +19,25 @@ namespace {
 
 }  // namespace
 
+std::vector<int> cuts_of(const Roster& roster, const Call& call, std::span<const Holding> holdings) {
+  const auto reject = [&](const std::string& fault) { reject_holdings(roster, call, holdings, fault); };
+  std::vector<int> cuts{0};
+  for (const auto [count, first] : holdings) {
+    if (first != Holding::kAnywhere && first != cuts.back())
+      reject(fmt::format("The ranks below rank {} hold {} parts, so its first is part {}.", cuts.size() - 1,
+                         cuts.back(), cuts.back()));
+    if (count < 0 || size_t(cuts.back()) + count > kMostParts)
+      reject(fmt::format("There can be at most {} parts.", kMostParts));
+    cuts.push_back(cuts.back() + count);
+  }
+  const uint32_t total = call.parts.terms.total;
+  if (total != 0 && cuts.back() != int(total))
+    reject(fmt::format("They hold {} parts in all, and not {}.", cuts.back(), total));
+  if (cuts.back() == 0 && call.count != 0 && call.op != UNISONO_SUM)
+    reject("No rank has a part, and only a sum has a result then.");
+  return cuts;
+}
+
 PartsPath::PartsPath(HostPaths& host, LocalCall& local, const PathWiring& wiring)
     : host_(host),
       lockstep_(local.lockstep),
@@ -72,28 +91,14 @@ Steps PartsPath::ask() {
 // All ranks see the same holdings, and so come to the same division or the same error.
 void PartsPath::learn() {
   constexpr size_t kMostKnown = 32;
-  const auto reject = [&](const std::string& fault) {
-    reject_holdings(wiring_.membership.roster, *call_, holdings_, fault);
-  };
-  std::vector<int> cuts{0};
-  for (const auto [count, first] : holdings_) {
-    if (first != Holding::kAnywhere && first != cuts.back())
-      reject(fmt::format("The ranks below rank {} hold {} parts, so its first is part {}.", cuts.size() - 1,
-                         cuts.back(), cuts.back()));
-    if (count < 0 || size_t(cuts.back()) + count > kMostParts)
-      reject(fmt::format("There can be at most {} parts.", kMostParts));
-    cuts.push_back(cuts.back() + count);
-  }
-  const uint32_t total = call_->parts.terms.total;
-  if (total != 0 && cuts.back() != int(total))
-    reject(fmt::format("They hold {} parts in all, and not {}.", cuts.back(), total));
+  std::vector<int> cuts = cuts_of(wiring_.membership.roster, *call_, holdings_);
   if (cuts.back() == 0) {
-    if (call_->count != 0 && call_->op != UNISONO_SUM) reject("No rank has a part, and only a sum has a result then.");
     std::fill_n(call_->out, call_->count * kTypes[call_->parts.terms.out_type].size, std::byte{});
     return;
   }
   if (known_.size() == kMostKnown) known_.clear();
-  begin_attempt(known_.insert_or_assign(total, Known{Division(std::move(cuts))}).first->second);
+  begin_attempt(
+      known_.insert_or_assign(uint32_t{call_->parts.terms.total}, Known{Division(std::move(cuts))}).first->second);
 }
 
 // For a short call between hosts. Behind each parcel is a byte that tells of doubt.

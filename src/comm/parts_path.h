@@ -10,6 +10,9 @@ namespace unisono::impl {
 
 class HostPaths;
 
+// Each rank's first part, and then their total. Throws if the holdings do not fit together.
+std::vector<int> cuts_of(const Roster& roster, const Call& call, std::span<const Holding> holdings);
+
 // Runs reductions over parts. A rank knows only its own, and asking the others would double a short call's time. So a
 // call is first tried with the division that the last one of its total had, and the ranks ask only if that fails.
 class PartsPath final : public Path {

@@ -29,7 +29,7 @@ Recovery::Terms terms_for(const Communicator& old, Seconds patience) {
   const Seconds grace = std::min(kGrace, patience);
   return {.rank = old.rank(),
           .size = old.size(),
-          .calls_finished = old.finished_calls(),
+          .calls_finished = old.calls_with_results(),
           .quorum = old.settings().quorum,
           .patience = patience,
           .grace = grace,

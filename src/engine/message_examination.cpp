@@ -20,6 +20,7 @@ uint64_t first_ticket(const Map& by_tag, int tag) {
 // A matched message with a GPU at either end waits for its peer only through its steps, and otherwise for its own GPU.
 const Operation* MessageQueue::first_that_awaits(const PeerQueue& peer) const {
   const auto found = std::ranges::find_if(peer.active, [&](Operation* operation) {
+    if (operation->call.is_optional) return false;
     const auto rendezvous = rendezvous_.find(operation);
     return rendezvous == rendezvous_.end() || !rendezvous->second.is_matched();
   });

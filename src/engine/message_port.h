@@ -22,7 +22,7 @@ struct Envelope {
 
   Kind kind;
   uint8_t type;
-  uint16_t on_gpu;  // The buffer of whoever is ready, or clears.
+  uint16_t on_gpu;  // Nonzero if the buffer of whoever is ready, or clears, is. See Enqueueing::note.
   int32_t tag;
   uint64_t count;  // Of elements; of bytes in data and in credit.
   uint64_t ticket;

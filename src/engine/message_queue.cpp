@@ -31,6 +31,10 @@ void fill_in_receipt(Operation& receive, const Envelope& envelope) {
   if (receive.receipt->source != nullptr) *receive.receipt->source = call.peer;
 }
 
+uint16_t gpu_note(const Call& call) {
+  return call.enqueueing != nullptr ? call.enqueueing->note : uint16_t{call.placement != Placement::host};
+}
+
 [[noreturn]] void reject_envelope(int rank) { fail(UNISONO_SYSTEM_ERROR, "rank {} sent a malformed message", rank); }
 
 }  // namespace
@@ -99,7 +103,7 @@ void MessageQueue::begin_send(PeerQueue& peer, Operation& send) {
                          std::as_bytes(std::span(&offer, 1)));
   }
   peer.port.put(
-      {Envelope::Kind::ready_to_send, uint8_t(call.type), uint16_t{on_gpu}, call.tag, call.count, send.message.ticket});
+      {Envelope::Kind::ready_to_send, uint8_t(call.type), gpu_note(call), call.tag, call.count, send.message.ticket});
 }
 
 void MessageQueue::send_eagerly(PeerQueue& peer, Operation& send, Envelope::Kind kind) {
@@ -184,11 +188,11 @@ void MessageQueue::match(PeerQueue& peer, Operation& receive, const Envelope& en
   }
   const bool on_gpu = call.placement != Placement::host;
   peer.port.put(
-      {.kind = Envelope::Kind::clear_to_send, .on_gpu = uint16_t{on_gpu}, .tag = call.tag, .ticket = envelope.ticket});
+      {.kind = Envelope::Kind::clear_to_send, .on_gpu = gpu_note(call), .tag = call.tag, .ticket = envelope.ticket});
   // A short message from host memory comes as it is, since it may be on its way already.
   if (envelope.on_gpu != 0 || (on_gpu && call.block_bytes() > kLongestEager)) {
     rendezvous_of(receive).ticket = envelope.ticket;
-    rendezvous_of(receive).peer_on_gpu = envelope.on_gpu != 0;
+    rendezvous_of(receive).peer_note = envelope.on_gpu;
   } else {
     peer.cleared_receives[envelope.ticket] = &receive;
   }
@@ -252,7 +256,7 @@ void MessageQueue::take_clearance(PeerQueue& peer, const Envelope& envelope) {
   if (peer.awaiting_credit.erase(envelope.ticket) != 0) return send_eagerly(peer, send, Envelope::Kind::late_eager);
   if (envelope.on_gpu == 0 && send.call.placement == Placement::host) return peer.port.put_long(send);
   rendezvous_of(send).ticket = envelope.ticket;
-  rendezvous_of(send).peer_on_gpu = envelope.on_gpu != 0;
+  rendezvous_of(send).peer_note = envelope.on_gpu;
 }
 
 void MessageQueue::take_late_eager(PeerQueue& peer, const Envelope& envelope) {

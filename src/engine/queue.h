@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 
+#include "engine/launch.h"
 #include "engine/path.h"
 #include "engine/watchdog.h"
 
@@ -46,6 +47,10 @@ struct Operation {
   Seconds began{};  // For the trace.
   MessageState message;
   std::optional<Receipt> receipt;
+  std::unique_ptr<Enqueueing> enqueueing;
+  // Of a call whose work the caller enqueues itself: what goes to the lane in its place, and whether this is that.
+  Operation* host_half = nullptr;
+  bool is_host_half = false;
   Operation* next = nullptr;  // In the one list that it is in.
 };
 

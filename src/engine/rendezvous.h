@@ -34,7 +34,7 @@ class Rendezvous {
 
   Operation& operation;
   uint64_t ticket = 0;
-  bool peer_on_gpu = false;
+  uint16_t peer_note = 0;                            // As Enqueueing::note; zero if the peer's buffer is on the host.
   std::optional<std::vector<std::byte>> short_data;  // All of a short message from host memory, which needs no talk.
   Steps steps;
 

@@ -26,6 +26,8 @@ void Request::add(Scheduler& scheduler, const Call& call, Path* path, const Rout
   if (call.custom != nullptr) operation.call.custom = &(operation.custom = *call.custom);
   const size_t ranks = scheduler.membership().roster.size();
   concern_ = concern_ == nullptr || concern_ == &scheduler ? static_cast<void*>(&scheduler) : this;
+  gpu_calls_ += size_t{call.placement != Placement::host};
+  has_call_ahead_ |= call.may_go_ahead;
   bytes_ += payload_bytes(call, int(ranks));
   if (info(call.collective).lengths == Lengths::equal) return;
   Call& copy = operation.call;
@@ -146,7 +148,11 @@ void Request::start() {
   claim();
   is_unawaited_.store(can_be_awaited, std::memory_order_relaxed);
   if (can_be_awaited) habit.count_start();
-  for (const std::shared_ptr<Scheduler>& scheduler : all) scheduler->add(operations_);
+  if (orders_gpu_calls()) {
+    submit_in_order(all);
+  } else {
+    for (const std::shared_ptr<Scheduler>& scheduler : all) scheduler->add(operations_);
+  }
   for (const std::shared_ptr<Scheduler>& scheduler : all) {
     if (begins_here) scheduler->begin_collective();
     scheduler->hand_over(returns_at_once);
@@ -198,7 +204,9 @@ void Request::drive(Attended attended, const OnStall& on_stall) {
 void Request::throw_if_failed() {
   if (!has_failed_) return;
   const std::scoped_lock lock(error_mutex_);
-  if (error_) throw Error(*error_);
+  if (!error_) return;
+  for (const std::shared_ptr<Scheduler>& scheduler : schedulers()) scheduler->launcher().acknowledge_failure();
+  throw Error(*error_);
 }
 
 void Request::start_and_wait(const OnStall& on_stall) {
@@ -206,6 +214,16 @@ void Request::start_and_wait(const OnStall& on_stall) {
   // Attending ends with a look at the communicator, which a forked child must not take.
   Schedulers all = schedulers();
   check_startable(all);
+  if (orders_gpu_calls()) [[unlikely]] {
+    // Enqueueing can block, and the progress thread must not stand back meanwhile.
+    for (const std::shared_ptr<Scheduler>& scheduler : all) {
+      if (has_call_ahead_) scheduler->membership().context->progress.start();
+    }
+    claim();
+    submit_in_order(all);
+    if (!complete()) drive(attend(std::move(all)), on_stall);
+    return throw_if_failed();
+  }
   Attended attended = attend(std::move(all));
   WaitingHabit& habit = WaitingHabit::of_this_thread();
   habit.enter(concern_);

@@ -22,6 +22,8 @@ class Request : public std::enable_shared_from_this<Request> {
   // Work that involves no other rank. Each start does it at once.
   void set_local_work(std::function<void()> work) { local_work_ = std::move(work); }
   void set_callback(Callback callback) { callback_ = std::move(callback); }
+  // For one nonblocking call outside any group.
+  void set_single() { is_single_ = true; }
   // For one that nobody is going to wait for. It is handed over at once, and its messages can time out from the start.
   void count_as_awaited();
 
@@ -32,6 +34,8 @@ class Request : public std::enable_shared_from_this<Request> {
   // Once it is complete, both throw its failure.
   bool test();
   void wait();
+  // Unlike those, it does nothing to get there.
+  [[nodiscard]] bool is_complete() const { return complete(); }
 
   // Fails its receives that no message has reached, and leaves their communicators as they are.
   void cancel();
@@ -52,11 +56,17 @@ class Request : public std::enable_shared_from_this<Request> {
 
   using Schedulers = Few<std::shared_ptr<Scheduler>>;
   using Attended = Few<Scheduler::Attendance>;
+  struct DirectLaunch;
 
   [[nodiscard]] Schedulers schedulers() const;
   static Attended attend(Schedulers all);
   void check_startable(const Schedulers& all) const;
   void claim();
+  [[nodiscard]] bool orders_gpu_calls() const { return has_call_ahead_ || gpu_calls_ > 1; }
+  // In place of adding the calls to their schedulers. These three are in request_launches.cpp.
+  void submit_in_order(const Schedulers& all);
+  void assign_turns();
+  bool prepare_launches(Scheduler& scheduler, bool may_be_direct, std::vector<DirectLaunch>& direct);
   void count_end();
   void drive(Attended attended, const OnStall& on_stall);
   void drive_while_all_are_open(const Attended& attended, const OnStall& on_stall);
@@ -66,6 +76,9 @@ class Request : public std::enable_shared_from_this<Request> {
   std::list<Operation> operations_;
   size_t bytes_ = 0;               // Of all calls that were ever added.
   const void* concern_ = nullptr;  // Their one scheduler, or else this request. Only to be compared.
+  size_t gpu_calls_ = 0;
+  bool has_call_ahead_ = false;
+  bool is_single_ = false;
   std::function<void()> local_work_;
   Callback callback_;
   bool has_no_waiter_ = false;

@@ -10,8 +10,9 @@ Scheduler::Attendance::~Attendance() {
 }
 
 Scheduler::Scheduler(const Membership& membership, Rings rings, Log log, Usage kernel_copy, GpuProtocol gpu_protocol,
-                     Tracer* tracer)
+                     Launcher& launcher, Tracer* tracer)
     : membership_(membership),
+      launcher_(launcher),
       tracer_(tracer),
       lanes_{{{membership, rings, log, Lane::collectives}, {membership, rings, log, Lane::messages}}},
       collectives_(membership),
@@ -82,8 +83,10 @@ bool Scheduler::pass_directly(const Call& call) {
 void Scheduler::add(std::list<Operation>& operations) {
   for (LaneState& lane : lanes_) {
     std::unique_lock lock(lane.mutex, std::defer_lock);
-    for (Operation& operation : operations) {
-      if (operation.owner != this || is_message(operation.call.collective) != (lane.lane == Lane::messages)) continue;
+    for (Operation& given : operations) {
+      if (given.owner != this || is_message(given.call.collective) != (lane.lane == Lane::messages)) continue;
+      Operation& operation = given.host_half != nullptr ? *given.host_half : given;
+      if (operation.is_host_half) ++host_halves_;
       if (!lock) lock.lock();
       if (tracer_ != nullptr) operation.began = Tracer::now();
       if (tracer_ != nullptr && operation.path != nullptr) operation.path = &tracer_->follow(*operation.path);
@@ -138,6 +141,12 @@ void Scheduler::trace_messages(const Operations& operations, bool failed) const 
   });
 }
 
+Request& Scheduler::end(Operation& operation) {
+  if (operation.is_host_half) --host_halves_;
+  if (operation.enqueueing) operation.enqueueing->end();
+  return *operation.request;
+}
+
 bool Scheduler::poll(LaneState& lane, bool examine) {
   if (!has_work(lane)) return false;
   std::unique_lock lock(lane.mutex, std::try_to_lock);
@@ -152,8 +161,8 @@ bool Scheduler::poll(LaneState& lane, bool examine) {
   if (finished.empty() && dropped.empty()) return moved;
   lane.pending -= finished.size() + dropped.size();
   lock.unlock();
-  while (!finished.empty()) finished.pop_front().request->complete_one();
-  while (!dropped.empty()) dropped.pop_front().request->fail_one(membership_.failure.error());
+  while (!finished.empty()) end(finished.pop_front()).complete_one();
+  while (!dropped.empty()) end(dropped.pop_front()).fail_one(membership_.failure.error());
   // Another thread may sleep on a request that has just completed.
   membership_.doorbells.ring(membership_.roster.local_rank, lane.lane);
   return moved;
@@ -208,7 +217,8 @@ void Scheduler::hand_over(bool returns_at_once) {
   // A short send is usually over at once, and then the progress thread need not wake.
   if (lanes_[1].pending != 0 && !in_callback()) poll(lanes_[1], false);
   if (!needs_progress()) return;
-  if (!returns_at_once || pending() == 0 || rounds_left_.exchange(kRounds) == 0) call_progress_thread();
+  if (!returns_at_once || host_halves_ != 0 || pending() == 0 || rounds_left_.exchange(kRounds) == 0)
+    call_progress_thread();
 }
 
 void Scheduler::look_again() {
@@ -231,6 +241,18 @@ bool Scheduler::has_delivered_all() {
   const std::scoped_lock lock(lanes_[0].mutex, lanes_[1].mutex);
   const bool collectives_are_delivered = lanes_[0].links.delivered();
   return !messages_.has_unsent() && lanes_[1].links.delivered() && collectives_are_delivered;
+}
+
+void Scheduler::finish_host_halves() {
+  if (host_halves_ == 0) return;
+  const Attendance attendance(share_);
+  Backoff backoff(membership_);
+  for (bool examine = false; host_halves_ != 0;) {
+    const bool moved = poll(examine);
+    if (moved) backoff.reset();
+    examine = !moved && backoff.pause();
+    if (backoff.is_drowsy()) arm_links();
+  }
 }
 
 void Scheduler::drain(Seconds timeout) {

@@ -36,12 +36,15 @@ class Scheduler final : public Task {
   };
 
   Scheduler(const Membership& membership, Rings rings, Log log, Usage kernel_copy, GpuProtocol gpu_protocol,
-            Tracer* tracer);
+            Launcher& launcher, Tracer* tracer);
   // The links let go of the queues' buffers before those are freed.
   ~Scheduler() override;
 
   [[nodiscard]] const std::weak_ptr<Scheduler>& handle() const { return handle_; }
   [[nodiscard]] const Membership& membership() const { return membership_; }
+  [[nodiscard]] Launcher& launcher() const { return launcher_; }
+  // Held from preparing launches until their calls are added, so that threads agree on the order of both.
+  [[nodiscard]] std::mutex& launch_mutex() { return launch_mutex_; }
   Links& collective_links() { return lanes_[0].links; }
   Remainder*& remainder() { return collectives_.remainder(); }
   Counters& message_counters() { return messages_.counters(); }
@@ -78,6 +81,8 @@ class Scheduler final : public Task {
   // For the monitor thread: there may be news that rang no doorbell.
   void look_again();
 
+  // Returns once the calls that went ahead have met their peers, or failed.
+  void finish_host_halves();
   // Fails what is in flight, and waits a bounded time until all that was sent has arrived.
   void drain(Seconds timeout);
   // Fails whatever other threads still wait for, and returns once none of them uses the communicator.
@@ -111,11 +116,14 @@ class Scheduler final : public Task {
   bool poll(LaneState& lane, bool examine);
   static bool advance(LaneState& lane, bool examine, Operations& finished, Operations& dropped);
   void trace_messages(const Operations& operations, bool failed) const;
+  Request& end(Operation& operation);
   void call_progress_thread() noexcept;
   void fail_calls_in_flight();
   bool has_delivered_all();
 
   const Membership& membership_;
+  Launcher& launcher_;
+  std::mutex launch_mutex_;
   Tracer* tracer_;  // Null without a trace.
   std::array<LaneState, kLanes> lanes_;
   CollectiveQueue collectives_;
@@ -123,6 +131,7 @@ class Scheduler final : public Task {
 
   std::atomic<bool> runs_now_ = false;
   std::atomic<int> attendants_ = 0;
+  std::atomic<size_t> host_halves_ = 0;
   std::atomic<int> rounds_left_ = 0;  // How often the progress thread will yet look in by itself.
   std::atomic<bool> closed_ = false;
   std::atomic<bool> is_released_ = false;

@@ -25,17 +25,18 @@ Descriptor bind_datagram_socket(uint64_t name) {
   return socket;
 }
 
-// A datagram of one word and one descriptor.
+// A datagram of one word, a note and one descriptor.
 struct DescriptorDatagram {
-  DescriptorDatagram() {
-    message.msg_iov = &part;
-    message.msg_iovlen = 1;
+  explicit DescriptorDatagram(std::span<const std::byte> note)
+      : parts{{{&key, sizeof key}, {const_cast<std::byte*>(note.data()), note.size()}}} {
+    message.msg_iov = parts.data();
+    message.msg_iovlen = parts.size();
     message.msg_control = control.data();
     message.msg_controllen = CMSG_LEN(sizeof(int));
   }
 
   uint64_t key = 0;
-  iovec part{&key, sizeof key};
+  std::array<iovec, 2> parts;
   alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
   msghdr message{};
 };
@@ -50,11 +51,12 @@ bool DescriptorBox::deliver(const Label& label, const Descriptor& content) {
   return *is_delivered;
 }
 
-std::optional<bool> DescriptorBox::try_deliver(const Label& label, const Descriptor& content) {
+std::optional<bool> DescriptorBox::try_deliver(const Label& label, const Descriptor& content,
+                                               std::span<const std::byte> note) {
   // A socket for each, because unread datagrams count against their sender's buffer.
   const Descriptor sender = open_datagram_socket();
   const Address address = address_named(label.name);
-  DescriptorDatagram datagram;
+  DescriptorDatagram datagram(note);
   datagram.key = label.key;
   datagram.message.msg_name = const_cast<sockaddr*>(address.get());
   datagram.message.msg_namelen = address.length();
@@ -68,10 +70,22 @@ std::optional<bool> DescriptorBox::try_deliver(const Label& label, const Descrip
   return errno == ETOOMANYREFS ? std::nullopt : std::optional(false);
 }
 
+bool DescriptorBox::offer(const Label& label, const Descriptor& content, std::span<const std::byte> note) {
+  const std::optional<bool> is_delivered = try_deliver(label, content, note);
+  if (is_delivered == false && errno != EAGAIN) fail_system("hand memory to another rank");
+  return is_delivered.value_or(false);
+}
+
 Descriptor DescriptorBox::take() {
+  Descriptor content = take_if_any({});
+  if (!content) fail_system("receive shared memory", ENOMSG);
+  return content;
+}
+
+Descriptor DescriptorBox::take_if_any(std::span<std::byte> note) {
   constexpr int kMostStrangers = 1024;
   for (int attempt = 0; attempt < kMostStrangers; ++attempt) {
-    DescriptorDatagram datagram;
+    DescriptorDatagram datagram(note);
     ssize_t length = 0;
     Descriptor content([&] {
       int number = -1;
@@ -85,7 +99,7 @@ Descriptor DescriptorBox::take() {
     if (!content) fail_system("receive shared memory", EMFILE);
     return content;
   }
-  fail_system("receive shared memory", ENOMSG);
+  return {};
 }
 
 WakeSocket::WakeSocket() : name_(random_word()), socket_(bind_datagram_socket(name_)) {}

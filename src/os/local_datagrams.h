@@ -21,9 +21,14 @@ class DescriptorBox {
   // False if the box cannot be reached from here.
   static bool deliver(const Label& label, const Descriptor& content);
   // Nothing if it must be tried again later: a user may have no more descriptors on their way than `ulimit -n` shows.
-  static std::optional<bool> try_deliver(const Label& label, const Descriptor& content);
+  static std::optional<bool> try_deliver(const Label& label, const Descriptor& content,
+                                         std::span<const std::byte> note = {});
   // In the order of delivery.
   Descriptor take();
+
+  // These two never wait, and carry a note along. The first returns false while the box is full.
+  static bool offer(const Label& label, const Descriptor& content, std::span<const std::byte> note);
+  Descriptor take_if_any(std::span<std::byte> note);
 
  private:
   Label label_;

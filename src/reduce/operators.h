@@ -17,6 +17,11 @@ UNISONO_EVERYWHERE T add(T left, T right) {
   }
 }
 
+template <class Real>
+UNISONO_EVERYWHERE Complex<Real> add(Complex<Real> left, Complex<Real> right) {
+  return {left.real + right.real, left.imaginary + right.imaginary};
+}
+
 template <class T>
 UNISONO_EVERYWHERE T multiply(T left, T right) {
   if constexpr (std::is_integral_v<T>) {

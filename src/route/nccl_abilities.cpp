@@ -28,14 +28,15 @@ std::optional<NcclReduction> nccl_reduction(unisono_type type, unisono_op op) {
   return NcclReduction{floats.at(type), ops.at(op), is_complex ? 2U : 1U, false};
 }
 
-bool nccl_can_do(const Signature& signature, bool reproducible) {
+bool nccl_can_do(const Signature& signature, int ranks, bool reproducible) {
   if (signature.collective == Collective::broadcast || signature.collective == Collective::all_gather) return true;
   if (signature.collective != Collective::all_reduce && signature.collective != Collective::reduce_scatter &&
       signature.collective != Collective::reduce) {
     return false;
   }
   const std::optional<NcclReduction> reduction = nccl_reduction(unisono_type(signature.type), unisono_op(signature.op));
-  return reduction && (reduction->exact || !reproducible);
+  // Two ranks have only one order. NCCL's average divides before it adds.
+  return reduction && (reduction->exact || !reproducible || (ranks == 2 && reduction->op != NcclOp::average));
 }
 
 }  // namespace unisono::impl

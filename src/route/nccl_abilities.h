@@ -19,6 +19,6 @@ struct NcclReduction {
 std::optional<NcclReduction> nccl_reduction(unisono_type type, unisono_op op);
 
 // Whether NCCL has such a call, and it gives the bits that the settings ask for.
-bool nccl_can_do(const Signature& signature, bool reproducible);
+bool nccl_can_do(const Signature& signature, int ranks, bool reproducible);
 
 }  // namespace unisono::impl

@@ -100,6 +100,7 @@ std::string predict_on_gpus(const unisono_scenario& scenario, Collective collect
                         ranks * (kGpuTimePerRank + Seconds(traffic_of(collective, scenario.bytes) / kGpuCopyRate)));
   }
   if (chosen.method == Method::nccl_collective) return "Path       NCCL, with an algorithm of its own\n";
+  if (chosen.method == Method::nccl_gathered) return "Path       NCCL's all-gather, and one kernel\n";
   const Machine machine{network.latency, network.link_rate, kGpuTimePerRank,
                         kGpuCopyRate / divide_up(ranks, topology.gpus()->count())};
   return fmt::format("Path       {}\n", chosen.path == PathKind::shared_gpu

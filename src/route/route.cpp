@@ -24,6 +24,20 @@ bool has_one_kernel(const Signature& signature) {
           signature.collective == Collective::gather);
 }
 
+// Every call of NCCL is a kernel launch and a meeting of the GPUs, while the peers within one cost little.
+std::optional<Route> with_fewest_nccl_calls(const Signature& signature, int ranks, const Policy& policy) {
+  constexpr size_t kMostGatheredBytes = kMiB;
+  if (nccl_can_do(signature, ranks, policy.reproducible)) return Route{PathKind::nccl, Method::nccl_collective};
+  if (ranks > kMostGpuKernelSources) return std::nullopt;
+  const bool reduces_whole =
+      signature.collective == Collective::all_reduce || signature.collective == Collective::reduce;
+  if (reduces_whole && signature.op < kScaledSumCode && message_bytes(signature, ranks) * ranks <= kMostGatheredBytes)
+    return Route{PathKind::nccl, Method::nccl_gathered};
+  const std::span<const PlannedAlgorithm> all = algorithms_for(signature.collective);
+  const auto direct = std::ranges::find(all, "direct", &PlannedAlgorithm::name);
+  return direct != all.end() ? std::optional(Route{PathKind::nccl, Method::plan, false, &*direct}) : std::nullopt;
+}
+
 Route route_on_gpus(const Signature& signature, const Topology& topology, const Policy& policy, const Facts& facts) {
   constexpr Route kStaged{PathKind::staged, Method::host_chunks};
   if (must_stage(signature, topology, policy, facts) || !topology.gpus()) return kStaged;
@@ -34,9 +48,10 @@ Route route_on_gpus(const Signature& signature, const Topology& topology, const 
   const PathKind path = is_one_gpu ? PathKind::shared_gpu : PathKind::nccl;
   if (const PlannedAlgorithm* const tuned = policy.tuning.find(signature, topology.size()))
     return {path, Method::plan, true, tuned};
-  if (is_one_gpu && has_one_kernel(signature)) return {path, Method::one_kernel};
-  if (!is_one_gpu && has_one_each && nccl_can_do(signature, policy.reproducible))
-    return {path, Method::nccl_collective};
+  if (is_one_gpu && (facts.goes_ahead || has_one_kernel(signature))) return {path, Method::one_kernel};
+  if (!is_one_gpu && has_one_each) {
+    if (const std::optional<Route> chosen = with_fewest_nccl_calls(signature, topology.size(), policy)) return *chosen;
+  }
   // Pieces do not overlap in time there, so a chain would gain nothing.
   const size_t bytes = signature.collective == Collective::broadcast ? 0 : message_bytes(signature, topology.size());
   return {path, Method::plan, false, &topology.gpu_plans().choose(signature.collective, bytes)};
@@ -53,7 +68,8 @@ std::string_view name_of(PathKind path) {
 std::string_view algorithm_name(const Route& route) {
   constexpr std::array kNames{"one_step",     "short_broadcast", "pipes", "slots",    "slots_of_two",
                               "peer_buffers", "kernel_reads",    "alone", "one_trip", "plan",
-                              "multicast",    "one_kernel",      "nccl",  "parts",    "host_chunks"};
+                              "multicast",    "one_kernel",      "nccl",  "gathered", "parts",
+                              "host_chunks"};
   return route.plan != nullptr ? route.plan->name : kNames.at(size_t(route.method));
 }
 

@@ -23,8 +23,9 @@ enum class Method : uint8_t {
   multicast,
   one_kernel,
   nccl_collective,
-  parts,        // Over parts: in the way of the route's path, by its plan if it has one.
-  host_chunks,  // Each is a call of its own on host memory, with a route of its own.
+  nccl_gathered,  // NCCL gathers all inputs on every GPU, and one kernel reduces them.
+  parts,          // Over parts: in the way of the route's path, by its plan if it has one.
+  host_chunks,    // Each is a call of its own on host memory, with a route of its own.
 };
 
 struct Route {
@@ -56,6 +57,7 @@ struct Facts {
   bool on_gpu = false;
   bool kernels_reach = true;  // Every rank's buffers.
   bool gpus_are_joined = true;
+  bool goes_ahead = false;  // Of the other ranks' threads, and so cannot wait to learn their buffers.
 };
 
 inline constexpr size_t kBytesInPost = 32;

@@ -5,6 +5,9 @@
 namespace unisono::impl {
 namespace {
 
+// A round costs a launch. The rate lies between those of NVLink and of a fast network.
+constexpr Machine kBetweenGpus{.latency = 10us, .link_rate = 100e9, .local_latency = 5us, .copy_rate = 1e12};
+
 // Divides each of `above`, or else the whole, by one part of the ranks' places.
 Domains divide(const Domains* above, std::span<const Topology::Place> places, int Topology::Place::* part) {
   const auto parent_of = [&](size_t rank) { return above != nullptr ? above->of(int(rank)) : 0; };
@@ -63,8 +66,8 @@ Topology Topology::with_gpus(std::span<const int> labels) const {
   Topology topology = *this;
   topology.gpus_.emplace(labels);
   // With more ranks, two levels would give a reduction more sources than a kernel takes.
-  topology.gpu_plans_ =
-      std::make_shared<Chooser>(size_ <= kMostGpuKernelSources ? *topology.gpus_ : Domains(std::vector<int>(size_)));
+  topology.gpu_plans_ = std::make_shared<Chooser>(
+      size_ <= kMostGpuKernelSources ? *topology.gpus_ : Domains(std::vector<int>(size_)), kBetweenGpus);
   return topology;
 }
 

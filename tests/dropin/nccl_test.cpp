@@ -10,6 +10,15 @@
 namespace unisono::testing {
 namespace {
 
+// On a GPU a call returns before its peers have made theirs, and its failure comes later.
+ncclResult_t failure_of(ncclResult_t returned, ncclComm_t comm) {
+  for (int look = 0; look < 30'000 && returned == ncclSuccess; ++look) {
+    std::this_thread::sleep_for(1ms);
+    require(ncclCommGetAsyncError(comm, &returned));
+  }
+  return returned;
+}
+
 void expect_collectives_right(ncclComm_t comm, int rank) {
   const Memory in({float(rank + 1), float(10 * rank + 10)});
   const Memory out({0, 0});
@@ -139,8 +148,9 @@ TEST(Nccl, ParentIsDestroyedWhileItsPartLives) {
     require(ncclCommInitRank(&parent, 2, id, rank));
     require(ncclCommSplit(parent, 0, rank, &part, nullptr));
     if (rank == 0) {
-      float value = 0;
-      EXPECT_EQ(ncclAllReduce(&value, &value, 1, ncclFloat, ncclSum, parent, nullptr), ncclRemoteError);
+      const Memory value({0});
+      EXPECT_EQ(failure_of(ncclAllReduce(value.get(), value.get(), 1, ncclFloat, ncclSum, parent, nullptr), parent),
+                ncclRemoteError);
       EXPECT_THAT(ncclGetLastError(parent), HasSubstr("destroyed its communicator"));
     }
     require(ncclCommDestroy(parent));
@@ -152,7 +162,8 @@ TEST(Nccl, ParentIsDestroyedWhileItsPartLives) {
 TEST(Nccl, MismatchIsAnErrorThatLasts) {
   on_ranks(2, [](ncclComm_t comm, int rank) {
     const Memory data({1, 2});
-    EXPECT_EQ(ncclAllReduce(data.get(), data.get(), 1 + rank, ncclFloat, ncclSum, comm, nullptr), ncclInvalidUsage);
+    EXPECT_EQ(failure_of(ncclAllReduce(data.get(), data.get(), 1 + rank, ncclFloat, ncclSum, comm, nullptr), comm),
+              ncclInvalidUsage);
     EXPECT_THAT(ncclGetLastError(comm), HasSubstr("all_reduce(count=2, float32, sum)"));
     ncclResult_t state = ncclSuccess;
     require(ncclCommGetAsyncError(comm, &state));
@@ -166,10 +177,11 @@ TEST(Nccl, LongMessageIsLoggedInOneWrite) {
     ASSERT_EQ(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, packets.data()), 0);
     dup2(packets[1], STDERR_FILENO);
     const Memory data({1, 2});
-    ncclAllReduce(data.get(), data.get(), 1 + rank, ncclFloat, ncclSum, comm, nullptr);
+    failure_of(ncclAllReduce(data.get(), data.get(), 1 + rank, ncclFloat, ncclSum, comm, nullptr), comm);
     std::array<char, 4096> first{};
     ASSERT_GT(read(packets[0], first.data(), first.size() - 1), 128);
-    EXPECT_EQ(first.data(), std::string(ncclGetLastError(comm)) + '\n');
+    EXPECT_THAT(first.data(),
+                ::testing::EndsWith(std::string(ncclGetLastError(comm)).substr(std::strlen("unisono: ")) + '\n'));
   });
 }
 
@@ -264,8 +276,8 @@ TEST_F(Gpu, RealNcclRunsUnderneathTheDropIn) {
       set_variable("NCCL_HOSTID", std::to_string(rank));
       cudaSetDevice(0);
       ncclComm_t comm = nullptr;
-      require(ncclCommInitRank(&comm, 2, id, rank));
       ::testing::internal::CaptureStderr();
+      require(ncclCommInitRank(&comm, 2, id, rank));
       expect_collectives_right(comm, rank);
       const std::string log = ::testing::internal::GetCapturedStderr();
       EXPECT_EQ(log.find("2 GPUs joined by NCCL") != std::string::npos, rank == 0) << log;

@@ -130,7 +130,7 @@ void expect_parts_conform(Communicator& world, const PartsScenario& scenario, Bu
   const auto& [cuts, scatters, count, type, out_type, op, states_total, seed] = scenario;
   const int rank = world.rank();
   Random random(seed + rank);
-  const int way = int(random() % 3);
+  const int way = int(random() % (buffers.is_host_memory() ? 3 : 2));  // An accumulator is in host memory.
   SCOPED_TRACE(fmt::format("rank {}, cuts {}, scatters {}, {} x {} to {}, {}, way {}", rank, cuts, scatters, count,
                            unisono_type_name(type), unisono_type_name(out_type), unisono_op_name(op), way));
   const int blocks = scatters ? world.size() : 1;

@@ -57,6 +57,7 @@ class Buffers {
   virtual void copy(std::byte* to, const std::byte* from, size_t bytes);
   virtual void synchronize() {}
   virtual void allow_writes(std::span<std::byte> /*memory*/, bool /*allowed*/) {}
+  [[nodiscard]] virtual bool is_host_memory() const { return true; }
   [[nodiscard]] virtual bool takes_requests() const { return true; }
   virtual unisono_options options() { return {.size = sizeof(unisono_options)}; }
 };

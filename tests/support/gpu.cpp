@@ -3,25 +3,32 @@
 #include <dlfcn.h>
 #include <unistd.h>
 
+#include <thread>
+
 namespace unisono::testing {
 namespace {
 
-// As PyTorch's expandable segments are made: one range of addresses over several mappings.
-std::shared_ptr<std::byte> map_in_parts(size_t bytes) {
-  constexpr size_t kPart = 2 * kMiB;
-  const size_t size = (bytes / kPart + 1) * kPart;
-  const CUmemAllocationProp properties{.type = CU_MEM_ALLOCATION_TYPE_PINNED,
-                                       .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE}};
+constexpr size_t kPart = 2 * kMiB;
+
+void map_part(CUdeviceptr address, bool is_exportable) {
+  const CUmemAllocationProp properties{
+      .type = CU_MEM_ALLOCATION_TYPE_PINNED,
+      .requestedHandleTypes = is_exportable ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR : CU_MEM_HANDLE_TYPE_NONE,
+      .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE}};
   const CUmemAccessDesc access{properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  CUmemGenericAllocationHandle part = 0;
+  check(UNISONO_DRIVER(cuMemCreate)(&part, kPart, &properties, 0));
+  check(UNISONO_DRIVER(cuMemMap)(address, kPart, 0, part, 0));
+  check(UNISONO_DRIVER(cuMemRelease)(part));
+  check(UNISONO_DRIVER(cuMemSetAccess)(address, kPart, &access, 1));
+}
+
+// One range of addresses over several mappings.
+std::shared_ptr<std::byte> map_in_parts(size_t bytes, bool is_exportable) {
+  const size_t size = (bytes / kPart + 1) * kPart;
   CUdeviceptr base = 0;
   check(UNISONO_DRIVER(cuMemAddressReserve)(&base, size, 0, 0, 0));
-  for (size_t offset = 0; offset < size; offset += kPart) {
-    CUmemGenericAllocationHandle part = 0;
-    check(UNISONO_DRIVER(cuMemCreate)(&part, kPart, &properties, 0));
-    check(UNISONO_DRIVER(cuMemMap)(base + offset, kPart, 0, part, 0));
-    check(UNISONO_DRIVER(cuMemRelease)(part));
-  }
-  check(UNISONO_DRIVER(cuMemSetAccess)(base, size, &access, 1));
+  for (size_t offset = 0; offset < size; offset += kPart) map_part(base + offset, is_exportable);
   return {std::bit_cast<std::byte*>(base), [base, size](std::byte* /*memory*/) {
             UNISONO_DRIVER(cuMemUnmap)(base, size);
             UNISONO_DRIVER(cuMemAddressFree)(base, size);
@@ -43,13 +50,67 @@ void GpuJob::run(const RankBody& body) const {
   const ScopedVariable allowed("UNISONO_TRANSPORTS", transports);
   const ScopedVariable loopback("NCCL_SOCKET_IFNAME", "lo");
   const ScopedVariable no_rdma("NCCL_IB_DISABLE", "1");
-  run_processes(
-      processes,
-      [&](Communicator& world) {
-        if (gpus > 1) set_variable("NCCL_HOSTID", "gpu" + std::to_string(world.rank() * gpus / processes));
-        body(world);
-      },
-      threads_each);
+  run_processes(processes,
+                [&](Communicator& world) {
+                  if (gpus > 1) set_variable("NCCL_HOSTID", "gpu" + std::to_string(world.rank() * gpus / processes));
+                  body(world);
+                },
+                threads_each, {.enqueue_ahead = ahead});
+}
+
+std::vector<int> GpuJob::run_to_failure(CommunicatorOptions options, const RankBody& body) const {
+  const ScopedVariable allowed("UNISONO_TRANSPORTS", transports);
+  const ScopedVariable loopback("NCCL_SOCKET_IFNAME", "lo");
+  const ScopedVariable no_rdma("NCCL_IB_DISABLE", "1");
+  const Id id = create_id();
+  options.enqueue_ahead = ahead;
+  if (options.timeout == 0s) options.timeout = kPatience;
+  return in_processes(processes, [&](int rank) {
+    if (gpus > 1) set_variable("NCCL_HOSTID", "gpu" + std::to_string(rank * gpus / processes));
+    Communicator world(id, rank, processes, options);
+    body(world);
+  });
+}
+
+bool is_on_model() { return dlsym(RTLD_DEFAULT, "gpu_model_nccl_launches") != nullptr; }
+
+void Milestone::await(int count) const {
+  for (int tries = 0; tries < 30'000 && *count_ < count; ++tries) std::this_thread::sleep_for(1ms);
+  EXPECT_GE(*count_, count) << "a rank is held up";
+}
+
+void hold(cudaStream_t stream, const Milestone& milestone) {
+  const auto wait = [](void* own) { std::unique_ptr<Milestone>(static_cast<Milestone*>(own))->await(); };
+  check(cudaLaunchHostFunc(stream, wait, new Milestone(milestone)));
+}
+
+void trap_after(const Milestone& milestone, cudaStream_t stream) {
+  CUmodule module = nullptr;
+  CUfunction kernel = nullptr;
+  int registers = 0;
+  check(UNISONO_DRIVER(cuModuleLoadData)(
+      &module, ".version 7.0\n.target sm_80\n.address_size 64\n.visible .entry fails() { trap; }"));
+  check(UNISONO_DRIVER(cuModuleGetFunction)(&kernel, module, "fails"));
+  check(UNISONO_DRIVER(cuFuncGetAttribute)(&registers, CU_FUNC_ATTRIBUTE_NUM_REGS, kernel));
+  hold(stream, milestone);
+  check(UNISONO_DRIVER(cuLaunchKernel)(kernel, 1, 1, 1, 1, 1, 1, 0, stream, nullptr, nullptr));
+}
+
+std::shared_ptr<CUgraphExec_st> capture(cudaStream_t stream, const std::function<void()>& calls,
+                                        cudaStreamCaptureMode mode) {
+  check(cudaStreamBeginCapture(stream, mode));
+  calls();
+  cudaGraph_t graph = nullptr;
+  check(cudaStreamEndCapture(stream, &graph));
+  cudaGraphExec_t ready = nullptr;
+  check(cudaGraphInstantiate(&ready, graph));
+  check(cudaGraphDestroy(graph));
+  return {ready, cudaGraphExecDestroy};
+}
+
+void map_anew(void* address) {
+  check(UNISONO_DRIVER(cuMemUnmap)(CUdeviceptr(address), kPart));
+  map_part(CUdeviceptr(address), true);
 }
 
 void check(cudaError_t result) {
@@ -79,7 +140,8 @@ std::shared_ptr<std::byte> GpuBuffers::allocate(size_t bytes) {
     case Allocator::pool: check(cudaMallocAsync(&memory, bytes, stream_)); break;
     case Allocator::managed: check(cudaMallocManaged(&memory, bytes)); break;
     case Allocator::pinned: check(cudaMallocHost(&memory, bytes)); break;
-    case Allocator::mapping: return map_in_parts(bytes);
+    case Allocator::mapping:
+    case Allocator::expandable: return map_in_parts(bytes, allocator_ == Allocator::expandable);
     case Allocator::pageable: return Buffers::allocate(bytes);
   }
   return {static_cast<std::byte*>(memory), allocator_ == Allocator::pinned ? cudaFreeHost : cudaFree};

@@ -3,6 +3,9 @@
 
 #include <cuda.h>
 #include <cuda_runtime_api.h>
+#include <sys/mman.h>
+
+#include <atomic>
 
 #include "support/conformance.h"
 
@@ -29,9 +32,12 @@ struct GpuJob {
   int threads_each = 1;
   int gpus = 1;
   const char* transports = "shm,cuda,nccl";
+  bool ahead = false;
 
   [[nodiscard]] unisono_counter path() const;
   void run(const RankBody& body) const;
+  // Returns each process's exit status. Nothing is checked after the body.
+  [[nodiscard]] std::vector<int> run_to_failure(CommunicatorOptions options, const RankBody& body) const;
 };
 
 class GpuJobTest : public GpuTest, public ::testing::WithParamInterface<GpuJob> {
@@ -49,9 +55,50 @@ inline constexpr GpuJob kStagedTcp{.name = "staged_tcp", .processes = 2, .transp
 inline constexpr GpuJob kNcclTwo{.name = "nccl_two", .processes = 2, .gpus = 2};
 inline constexpr GpuJob kNcclFour{.name = "nccl_four", .processes = 4, .gpus = 4};
 inline constexpr GpuJob kNcclClusters{.name = "nccl_clusters", .processes = 4, .gpus = 2};
+inline constexpr GpuJob kAheadShared{.name = "ahead_shared", .processes = 3, .ahead = true};
+inline constexpr GpuJob kAheadThreads{.name = "ahead_threads", .processes = 2, .threads_each = 2, .ahead = true};
+inline constexpr GpuJob kAheadNcclTwo{.name = "ahead_nccl_two", .processes = 2, .gpus = 2, .ahead = true};
+inline constexpr GpuJob kAheadNcclThree{.name = "ahead_nccl_three", .processes = 3, .gpus = 3, .ahead = true};
+inline constexpr GpuJob kAheadNcclClusters{.name = "ahead_nccl_clusters", .processes = 4, .gpus = 2, .ahead = true};
 inline constexpr auto kJobName = [](const auto& info) { return info.param.name; };
 
-enum class Allocator { plain, pool, managed, pinned, mapping, pageable };
+// As Each, which takes seconds for a million.
+MATCHER_P(AllAre, value, "") {
+  return std::ranges::all_of(arg, [&](auto element) { return double(element) == double(value); });
+}
+
+// Whether this program runs on tests/gpu/model, in place of a GPU.
+bool is_on_model();
+
+// Zeroed memory that the processes forked from now on have together.
+template <class T>
+std::shared_ptr<T> shared_among_children() {
+  void* const page = mmap(nullptr, sizeof(T), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  return {static_cast<T*>(page), [](void* own) { munmap(own, sizeof(T)); }};
+}
+
+// For processes to wait for each other without the library. It must be made before they are.
+class Milestone {
+ public:
+  void reach() const { ++*count_; }
+  // Fails the test if so many have not reached it in time.
+  void await(int count = 1) const;
+
+ private:
+  std::shared_ptr<std::atomic<int>> count_ = shared_among_children<std::atomic<int>>();
+};
+
+// Holds the stream until the milestone is reached.
+void hold(cudaStream_t stream, const Milestone& milestone);
+// The same, and then it ends the context, as a failed assertion does.
+void trap_after(const Milestone& milestone, cudaStream_t stream);
+std::shared_ptr<CUgraphExec_st> capture(cudaStream_t stream, const std::function<void()>& calls,
+                                        cudaStreamCaptureMode mode = cudaStreamCaptureModeThreadLocal);
+// Puts new memory behind an address of Allocator::expandable's.
+void map_anew(void* address);
+
+// PyTorch's expandable segments are mappings that can be exported.
+enum class Allocator { plain, pool, managed, pinned, mapping, pageable, expandable };
 enum class Ordering { own_stream, legacy_stream, per_thread_stream, blocking };
 
 class GpuBuffers final : public Buffers {
@@ -62,6 +109,7 @@ class GpuBuffers final : public Buffers {
   void copy(std::byte* to, const std::byte* from, size_t bytes) override;
   void synchronize() override;
   unisono_options options() override;
+  [[nodiscard]] bool is_host_memory() const override { return false; }
   [[nodiscard]] bool takes_requests() const override { return ordering_ != Ordering::per_thread_stream; }
 
   [[nodiscard]] cudaStream_t stream() const { return stream_; }

@@ -20,9 +20,10 @@ void without_exceptions(const std::function<void()>& body) {
   }
 }
 
-void run_rank(const Id& id, int rank, int ranks, const RankBody& body) {
+void run_rank(const Id& id, int rank, int ranks, const RankBody& body, CommunicatorOptions options = {}) {
+  options.timeout = kPatience;
   SCOPED_TRACE("rank " + std::to_string(rank) + " of " + std::to_string(ranks));
-  Communicator world(id, rank, ranks, {.timeout = kPatience});
+  Communicator world(id, rank, ranks, options);
   body(world);
 }
 
@@ -75,11 +76,12 @@ void run_threads(int ranks, const RankBody& body) {
   in_threads(ranks, [&](int rank) { run_rank(id, rank, ranks, body); });
 }
 
-void run_processes(int processes, const RankBody& body, int threads_each) {
+void run_processes(int processes, const RankBody& body, int threads_each, CommunicatorOptions options) {
   const Id id = create_id();
   expect_success(in_processes(processes, [&](int process) {
-    in_threads(threads_each,
-               [&](int thread) { run_rank(id, thread * processes + process, processes * threads_each, body); });
+    in_threads(threads_each, [&](int thread) {
+      run_rank(id, thread * processes + process, processes * threads_each, body, options);
+    });
   }));
 }
 

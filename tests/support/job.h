@@ -50,7 +50,7 @@ void expect_success(const std::vector<int>& statuses);
 
 void run_threads(int ranks, const RankBody& body);
 // Rank r is in process r % processes, so that the ranks of a process are not neighbours.
-void run_processes(int processes, const RankBody& body, int threads_each = 1);
+void run_processes(int processes, const RankBody& body, int threads_each = 1, CommunicatorOptions options = {});
 
 // The error that `action` must throw.
 Error error_of(const std::function<void()>& action);

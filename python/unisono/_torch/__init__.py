@@ -17,9 +17,15 @@ def create_backend(
     global_ranks: Sequence[int] = (),
     alias: str = "unisono",
     reconfigurable: bool = False,
+    looks_for_failures: bool = False,
 ) -> Any:
-    """Meets the other ranks over `store`. Any thread may call the result's `abort()` and `get_error()`."""
-    return _extension().Backend(store, rank, size, timeout, name, global_ranks, alias, reconfigurable)
+    """Meets the other ranks over `store`. Any thread may call the result's `abort()` and `get_error()`.
+
+    A program that `looks_for_failures` before it uses a result has its streams released when a call fails.
+    """
+    return _extension().Backend(
+        store, rank, size, timeout, name, global_ranks, alias, reconfigurable, looks_for_failures
+    )
 
 
 @functools.cache

@@ -19,8 +19,9 @@ class Backend final : public Calls {
 
   // One that is `reconfigurable` meets nobody until it is reconfigured.
   Backend(StorePointer store, int rank, int size, c10::intrusive_ptr<GroupOptions> options, std::string alias,
-          bool reconfigurable = false)
+          bool reconfigurable = false, bool looks_for_failures = false)
       : Calls(rank, size, std::move(options), std::move(alias)), store_(std::move(store)) {
+    stops_streams = !reconfigurable && !looks_for_failures;
     if (!reconfigurable) settle_in(store_, this->options()->timeout);
   }
 

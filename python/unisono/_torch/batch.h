@@ -56,6 +56,8 @@ class Batch {
  public:
   using Call = std::function<unisono_status(unisono_comm* comm, const unisono_options* options)>;
 
+  static constexpr std::pair<int, bool> kSeveralLinks{-1, true};
+
   // What Unisono reports on a message. It is written when that arrives, and so must not move.
   struct Receipt {
     int source = -1;
@@ -134,7 +136,7 @@ class Batch {
     take(shown, other.shown);
     take(copies_back_, other.copies_back_);
     take(operators_, other.operators_);
-    if (other.link) link = other.link;
+    if (other.link) link = link.value_or(*other.link) == *other.link ? *other.link : kSeveralLinks;
   }
 
   [[nodiscard]] unisono_status run(unisono_comm* comm, const unisono_options& options) const {
@@ -151,6 +153,7 @@ class Batch {
   }
 
   bool is_profiled = at::hasCallbacks();
+  bool is_group = false;  // Even if it has only one call.
   std::optional<at::Device> device;
   std::optional<std::pair<int, bool>> link;  // Of a message: the peer, and whether this rank sends.
   std::vector<Call> calls;

@@ -187,8 +187,7 @@ class Calls : public Group {
   }
 
   WorkPointer barrier(const c10d::BarrierOptions& options) override {
-    if (options.device && options.device->is_cuda()) current_stream(*options.device).synchronize();
-    wait_for_streams();
+    wait_for_streams(options.device);
     Batch batch;
     batch.add(bind(unisono_barrier));
     return run(OpType::BARRIER, batch, options);

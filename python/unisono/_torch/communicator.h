@@ -3,6 +3,7 @@
 
 #include <map>
 #include <mutex>
+#include <thread>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <unisono/unisono.hpp>
 
@@ -26,7 +27,8 @@ inline StorePointer part_of(const StorePointer& store, const std::string& prefix
   return c10::make_intrusive<c10d::PrefixStore>(prefix, store);
 }
 
-inline Communicator meet_over(c10d::Store& store, int rank, int size, Milliseconds timeout, const std::string& name) {
+inline Communicator meet_over(c10d::Store& store, int rank, int size, Milliseconds timeout, const std::string& name,
+                              bool stops_streams) {
   const std::string title = "process group " + name;
   unisono_comm_options options{
       .size = sizeof options, .name = title.c_str(), .rank = rank, .rank_count = size, .context = &store};
@@ -43,6 +45,8 @@ inline Communicator meet_over(c10d::Store& store, int rank, int size, Millisecon
     return 0;
   };
   options.timeout = Seconds(timeout).count();
+  options.enqueue_ahead = 1;
+  options.stops_streams = int{stops_streams};
   unisono_comm* comm = nullptr;
   throw_if_failed(unisono_comm_create(&options, &comm));
   return Communicator::adopt(comm);
@@ -103,6 +107,14 @@ class WatchedCommunicator : public Communicator {
   }
 
   [[nodiscard]] bool has_failed() const { return unisono_comm_check(get()) != UNISONO_OK; }
+
+  // Synchronizing would not return after a failure, since the stream is held until this thread has learnt of it.
+  void wait_for(const c10::Stream& stream) const {
+    for (const auto start = std::chrono::steady_clock::now(); !stream.query();) {
+      throw_if_failed(unisono_comm_check(get()));
+      std::this_thread::sleep_for(std::min<Seconds>((std::chrono::steady_clock::now() - start) / 32, Milliseconds(1)));
+    }
+  }
 
   template <class Action>
   auto watch(const Action& action) {

@@ -47,6 +47,7 @@ class Group : public c10d::Backend {
     {
       const std::scoped_lock lock(all_mutex);
       for (Group* group : all) {
+        group->give_up_gpu_messages();
         if (auto comm = group->take_communicator(Absence::destroyed)) comms.push_back(std::move(comm));
         queues.emplace_back(group->sequencer_, group->completer_);
       }
@@ -82,7 +83,7 @@ class Group : public c10d::Backend {
     std::optional<Batch> batch = cancel_coalescing();
     TORCH_CHECK(batch, "unisono: this thread has not started coalescing");
     if (batch->calls.empty()) return finished_work(c10d::OpType::COALESCED);
-    if (batch->link) batch->link = {-1, true};
+    batch->is_group = true;
     return launch(c10d::OpType::COALESCED, std::move(*batch), true, c10d::kUnsetTimeout);
   }
 
@@ -106,6 +107,17 @@ class Group : public c10d::Backend {
   void unregisterAbortHook(int64_t id) { hooks_->set(id, nullptr); }
   // NOLINTEND(modernize-use-override, readability-*)
 
+  // The first call on the GPU waits for all ranks, since it joins them.
+  void eagerConnectSingleDevice(at::Device device) override {
+    const std::shared_ptr<WatchedCommunicator> comm = communicator_if_any();
+    if (!comm || !device.is_cuda() || size_ == 1) return;
+    const c10::DeviceGuard on_device(device);
+    const c10::Stream stream = current_stream(device);
+    std::ignore = stream.query();  // That makes the context current.
+    const unisono_options options{.size = sizeof options, .stream = Streams::handle_of(stream)};
+    run_in_turn(*comm, [&] { return unisono_barrier(comm->get(), &options); });
+  }
+
   void waitForPendingWorks() override {
     drain();
     wait_for_streams();
@@ -122,11 +134,11 @@ class Group : public c10d::Backend {
 
   // Messages that no peer has matched must not keep the program here.
   void shutdown() override {
-    constexpr std::chrono::seconds kLongestLinger{5};
     sequencer_->drain();
     if (const auto comm = communicator_if_any()) comm->forget_hooks();
     completer_->withdraw_receives();
     completer_->drain(kLongestLinger);
+    give_up_gpu_messages();
     leave(Absence::destroyed);
   }
 
@@ -140,12 +152,14 @@ class Group : public c10d::Backend {
   }
 
  protected:
+  bool stops_streams = true;  // See unisono_comm_options.
+
   // Why a group has no communicator.
   enum class Absence { unconfigured, suspended, shrunk, aborted, destroyed };
 
   void join(c10d::Store& store, Milliseconds timeout) {
-    auto comm = std::make_shared<WatchedCommunicator>(meet_over(store, rank_, size_, timeout, options_->group_name),
-                                                      timeout, hooks_);
+    auto comm = std::make_shared<WatchedCommunicator>(
+        meet_over(store, rank_, size_, timeout, options_->group_name, stops_streams), timeout, hooks_);
     const std::scoped_lock lock(mutex_);
     comm_.swap(comm);
   }
@@ -182,13 +196,15 @@ class Group : public c10d::Backend {
     if (is_coalescing_ && coalesce(type, batch)) return finished_work(type);
     const std::shared_ptr<WatchedCommunicator> comm = communicator();
     const bool on_gpu = batch.device && batch.device->is_cuda();
+    const c10::OptionalDeviceGuard on_device(on_gpu ? batch.device : std::nullopt);
+    // With a bound device, NCCL's backend too has all messages on the group's one communicator.
+    batch.is_group |= getBoundDeviceId().has_value();
     const std::optional<c10::Stream> stream =
         on_gpu ? std::optional(streams_.stream_for(batch, is_async)) : std::nullopt;
     const unisono_options options{.size = sizeof options,
                                   .stream = stream ? Streams::handle_of(*stream) : nullptr,
                                   .timeout = own_timeout(*comm, timeout),
                                   .memory = on_gpu ? UNISONO_MEMORY_CUDA : UNISONO_MEMORY_HOST};
-    const c10::OptionalDeviceGuard on_device(on_gpu ? batch.device : std::nullopt);
     Work::Origin origin{rank_, type, batch.is_profiled ? alias_ + ':' + title_of(type) : "", stream, comm};
     if (!batch.link && is_async && !on_gpu && Sequencer::of_this_thread == nullptr)
       return comm->watch([&] { return sequencer_->start(std::move(origin), std::move(batch), *comm, options); });
@@ -196,6 +212,7 @@ class Group : public c10d::Backend {
     const auto work = c10::make_intrusive<Work>(std::move(origin), std::move(batch));
     if (work->batch().link) {
       comm->watch([&] { completer_->start(work, *comm, options); });
+      if (on_gpu) work->is_done() ? work->settle() : streams_.reserve(*stream, work);
     } else {
       run_in_turn(*comm, [&] { return work->batch().run(comm->get(), options); });
       work->settle();
@@ -210,9 +227,14 @@ class Group : public c10d::Backend {
   }
 
   // NCCL's barrier also waits for the GPU, and programs rely on that.
-  void wait_for_streams() { streams_.wait_for_collectives(); }
+  void wait_for_streams(std::optional<at::Device> device = std::nullopt) {
+    const std::shared_ptr<WatchedCommunicator> comm = communicator_if_any();
+    for (const c10::Stream& stream : streams_.of_collectives(device))
+      comm ? comm->watch([&] { comm->wait_for(stream); }) : stream.synchronize();
+  }
 
  private:
+  static constexpr std::chrono::seconds kLongestLinger{5};
   static inline std::mutex all_mutex;
   static inline std::set<Group*> all;
 
@@ -248,6 +270,17 @@ class Group : public c10d::Backend {
     TORCH_CHECK_VALUE(type != c10d::OpType::_ALLREDUCE_SPARSE, "unisono: a sparse all-reduce cannot be coalesced");
     own->second.absorb(std::move(batch));
     return true;
+  }
+
+  // A receive on the GPU cannot be taken back.
+  void give_up_gpu_messages() {
+    const std::shared_ptr<WatchedCommunicator> comm = communicator_if_any();
+    const auto deadline = std::chrono::steady_clock::now() + kLongestLinger;
+    while (comm && streams_.has_busy_messages() && !comm->has_failed()) {
+      if (std::chrono::steady_clock::now() > deadline)
+        comm->abort("it left the process group while messages were in flight");
+      std::this_thread::sleep_for(Milliseconds(1));
+    }
   }
 
   void drain() {

@@ -18,11 +18,12 @@ PYBIND11_MODULE(unisono_torch, module) {
 
   py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
       .def(py::init([](const StorePointer& store, int rank, int size, Milliseconds timeout, const std::string& name,
-                       const std::vector<uint64_t>& global_ranks, const std::string& alias, bool reconfigurable) {
+                       const std::vector<uint64_t>& global_ranks, const std::string& alias, bool reconfigurable,
+                       bool looks_for_failures) {
         const py::gil_scoped_release released;
         const auto options = c10::make_intrusive<GroupOptions>(timeout, name);
         options->global_ranks_in_group = global_ranks;
-        return c10::make_intrusive<Backend>(store, rank, size, options, alias, reconfigurable);
+        return c10::make_intrusive<Backend>(store, rank, size, options, alias, reconfigurable, looks_for_failures);
       }))
       .def("cancel_coalescing", [](Backend& self) { self.cancel_coalescing(); })
       // Not every PyTorch has these for every backend.

@@ -39,7 +39,7 @@ class Work : public c10d::Work {
   // Hands the calls to Unisono as one request, which `how` makes nonblocking or persistent.
   void submit(const Communicator& comm, const unisono_options& each, const unisono_options& how) {
     unisono_request* request = nullptr;
-    const bool is_alone = batch_.calls.size() == 1 && !stream_;
+    const bool is_alone = batch_.calls.size() == 1 && !(stream_ && batch_.is_group);
     unisono_options whole = is_alone ? each : unisono_options{.size = sizeof whole};
     whole.request = &request;
     whole.persistent = how.persistent;
@@ -67,6 +67,7 @@ class Work : public c10d::Work {
         failure = std::current_exception();
       }
       finish(failure);
+      if (is_unsettled_) *is_unsettled_ = false;
     });
     if (const auto comm = failed_communicator()) comm->run_hooks_unless_running();
     publish_outcome();
@@ -87,6 +88,9 @@ class Work : public c10d::Work {
     const std::scoped_lock lock(mutex_);
     return future_.get();
   }
+
+  // True until it has settled.
+  [[nodiscard]] std::shared_ptr<const std::atomic<bool>> watch_settling() const { return is_unsettled_; }
 
   bool is_done() {
     int complete = 1;
@@ -109,7 +113,9 @@ class Work : public c10d::Work {
   bool isCompleted() override {
     if (!is_done()) return false;
     settle();
-    return !end_ || end_->query();
+    if (!end_ || end_->query()) return true;
+    const auto comm = comm_.lock();
+    return comm && comm->has_failed();
   }
 
   // On the GPU it makes the current stream wait. Only with a timeout does this thread wait too.
@@ -208,6 +214,8 @@ class Work : public c10d::Work {
   std::exception_ptr refusal_;
   unisono_status status_ = UNISONO_OK;
   std::once_flag settled_;
+  std::shared_ptr<std::atomic<bool>> is_unsettled_ =
+      stream_ && batch_.link ? std::make_shared<std::atomic<bool>>(true) : nullptr;
   std::optional<c10::Event> end_;
   c10::intrusive_ptr<Future> future_;
   c10::intrusive_ptr<Future> outcome_;

@@ -9,6 +9,7 @@ const Driver& driver() {
     const Library library("libcuda.so.1");
     Driver found{};
     UNISONO_DRIVER_FUNCTIONS(UNISONO_FIND_FUNCTION)
+    UNISONO_NEWER_DRIVER_FUNCTIONS(UNISONO_FIND_FUNCTION)
     return found;
   }();
   return functions;
@@ -107,8 +108,39 @@ Steps completion_of(CUevent event) {
   check(result, "complete the call");
 }
 
+bool is_complete(CUevent event) {
+  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+  driver().cuThreadExchangeStreamCaptureMode(&mode);
+  const CUresult result = driver().cuEventQuery(event);
+  driver().cuThreadExchangeStreamCaptureMode(&mode);
+  return result != CUDA_ERROR_NOT_READY;
+}
+
 void copy_on(CUstream stream, CUdeviceptr to, CUdeviceptr from, size_t bytes) {
   check(driver().cuMemcpyAsync(to, from, bytes, stream), "enqueue a copy");
+}
+
+uint64_t identity_of(CUstream stream) {
+  unsigned long long id = 0;  // NOLINT(google-runtime-int): the driver's type.
+  check(driver().cuStreamGetId(stream, &id), "identify the stream");
+  return id;
+}
+
+void keep_with_graph(CUstream stream, std::shared_ptr<void> resource) {
+  CUstreamCaptureStatus status{};
+  CUgraph graph = nullptr;
+#if CUDA_VERSION >= 13000
+  check(driver().cuStreamGetCaptureInfo(stream, &status, nullptr, &graph, nullptr, nullptr, nullptr), "find the graph");
+#else
+  check(driver().cuStreamGetCaptureInfo(stream, &status, nullptr, &graph, nullptr, nullptr), "find the graph");
+#endif
+  auto kept = std::make_unique<std::shared_ptr<void>>(std::move(resource));
+  const auto release = [](void* own) { delete static_cast<std::shared_ptr<void>*>(own); };
+  CUuserObject object = nullptr;
+  check(driver().cuUserObjectCreate(&object, kept.get(), release, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC),
+        "create an object for a graph");
+  std::ignore = kept.release();
+  check(driver().cuGraphRetainUserObject(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE), "give an object to a graph");
 }
 
 }  // namespace unisono::impl

@@ -22,11 +22,22 @@ namespace unisono::impl {
   X(cuMemcpyAsync) X(cuMemcpyDtoHAsync) X(cuMemcpyHtoDAsync) X(cuModuleGetFunction) X(cuModuleLoadData) \
   X(cuModuleUnload) X(cuPointerGetAttributes) X(cuStreamAddCallback) X(cuStreamBatchMemOp) X(cuStreamCreate) \
   X(cuStreamDestroy) X(cuStreamGetCtx) X(cuStreamIsCapturing) X(cuStreamQuery) X(cuStreamSynchronize) \
-  X(cuStreamWaitEvent) X(cuThreadExchangeStreamCaptureMode)
+  X(cuStreamWaitEvent) X(cuThreadExchangeStreamCaptureMode) X(cuStreamGetId) X(cuStreamGetCaptureInfo) \
+  X(cuUserObjectCreate) X(cuGraphRetainUserObject) X(cuMemAddressFree) X(cuMemAddressReserve) X(cuMemCreate) \
+  X(cuMemExportToShareableHandle) X(cuMemGetAddressRange) X(cuMemGetAllocationGranularity) \
+  X(cuMemGetAllocationPropertiesFromHandle) X(cuMemImportFromShareableHandle) X(cuMemMap) X(cuMemRelease) \
+  X(cuMemRetainAllocationHandle) X(cuMemSetAccess) X(cuMemUnmap)
 // clang-format on
+
+#if CUDA_VERSION >= 13000
+#define UNISONO_NEWER_DRIVER_FUNCTIONS(X) X(cuMemcpyBatchAsync)
+#else
+#define UNISONO_NEWER_DRIVER_FUNCTIONS(X)
+#endif
 
 struct Driver {
   UNISONO_DRIVER_FUNCTIONS(UNISONO_FUNCTION_MEMBER)
+  UNISONO_NEWER_DRIVER_FUNCTIONS(UNISONO_FUNCTION_MEMBER)
 };
 
 // Loads the library on first use, but does not initialize CUDA.
@@ -112,6 +123,14 @@ inline std::byte* pointer_to(CUdeviceptr address) {
 void record(CUevent event, CUstream stream, bool external = false);
 void wait_on(CUstream stream, CUevent event, bool external = false);
 Steps completion_of(CUevent event);
+// For any thread, with or without a context, also while another captures a graph.
+bool is_complete(CUevent event);
 void copy_on(CUstream stream, CUdeviceptr to, CUdeviceptr from, size_t bytes);
+
+// Unlike its handle, never used again.
+uint64_t identity_of(CUstream stream);
+// Keeps `resource` until the graph that the stream is being captured into is destroyed, with all that were made of it.
+// A thread of CUDA's then releases it, and must not call the driver.
+void keep_with_graph(CUstream stream, std::shared_ptr<void> resource);
 
 }  // namespace unisono::impl

@@ -27,10 +27,10 @@ struct AddressRange {
   CUdeviceptr base = 0;
   size_t bytes = 0;
 
+  [[nodiscard]] CUdeviceptr end() const { return base + bytes; }
+  [[nodiscard]] bool overlaps(const AddressRange& other) const { return base < other.end() && other.base < end(); }
   // Two ranges cannot overlap while both live.
-  [[nodiscard]] bool replaces(const AddressRange& old) const {
-    return id != old.id && base < old.base + old.bytes && old.base < base + bytes;
-  }
+  [[nodiscard]] bool replaces(const AddressRange& old) const { return id != old.id && overlaps(old); }
 };
 
 // The physical block that holds an allocation. Small allocations share one.

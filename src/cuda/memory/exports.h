@@ -1,64 +1,102 @@
-// The leader's kernel reaches other processes' buffers through CUDA IPC. Opening a handle takes about 100 microseconds,
-// so mappings are kept. The owner of the memory decides what is kept, since only it can see that a buffer was freed.
+// A kernel reaches another process's buffers through mappings, which are kept, since making one takes about 250 µs.
+// Only the owner can see that memory was freed. It says so in a directory that the importers read.
 #pragma once
 
-#include <array>
-#include <bitset>
+#include <atomic>
+#include <deque>
+#include <map>
+#include <mutex>
 #include <optional>
-#include <vector>
+#include <set>
+#include <unordered_map>
 
+#include "base/time.h"
 #include "cuda/memory/allocation.h"
 
 namespace unisono::impl {
 
-inline constexpr size_t kExportSlots = 256;
+// A whole cudaMalloc allocation, or one mapping of virtual memory. All but the first two are for the former.
+struct ExportEntry {
+  std::atomic<uint64_t> id;  // Zero once it is freed.
+  std::atomic<uint32_t> importers;
+  CUipcMemHandle handle;
+  AddressRange buffer;
+  AddressRange block;
+};
+using ExportDirectory = std::array<ExportEntry, 16384>;
 
-// What the leader must do to its copy of a rank's table before a call: close, then open.
-struct ExportChanges {
-  struct Opening {
-    int slot;
-    CUipcMemHandle handle;
-    AddressRange buffer;
-    AddressRange block;
-  };
+// Addresses of the owner's that an importer mirrors, so that a buffer may span several mappings.
+struct Zone {
+  CUdeviceptr base;
+  size_t bytes;
 
-  std::bitset<kExportSlots> closed;
-  size_t opened_count = 0;
-  std::array<Opening, 2> opened{};
+  auto operator<=>(const Zone&) const = default;
+};
 
-  [[nodiscard]] bool any() const { return opened_count != 0 || closed.any(); }
+// Goes with the descriptor of a mapping.
+struct MappingNotice {
+  Zone zone;
+  AddressRange mapping;
+  uint32_t slot;
 };
 
 // How another rank finds a buffer.
 struct BufferHandle {
-  int slot = -1;         // In the owner's export table; none if `offset` is an address in the same process.
-  uint64_t offset = 0;   // Zero with no slot: the call does not use this buffer.
-  bool bounced = false;  // It is the owner's bounce buffer, which holds one piece of each block.
+  enum class Kind : uint8_t { address, allocation, mappings };
+
+  uint64_t offset = 0;  // In the allocation or the zone. An address of zero: the call does not use this buffer.
+  Kind kind = Kind::address;
+  bool is_new = false;  // The importer has to map something.
+  uint32_t slot = 0;
+  uint64_t notices = 0;  // So many must have reached the importer.
+  Zone zone{};
 };
 
+// What one rank has exported. Any thread may use it, and nothing here waits for a stream.
 class ExportTable {
  public:
-  // Exports `allocation`, or else `bounce`, which it allocates if need be. At most twice per `changes`. A graph needs
-  // the buffer to be `kept` until it is freed.
-  BufferHandle share(const Allocation& allocation, DeviceMemory& bounce, size_t bounce_bytes, bool kept,
-                     ExportChanges& changes);
+  static std::shared_ptr<ExportTable> create(std::shared_ptr<ExportDirectory> directory);
 
-  // Looks at one slot per call. Freed memory stays in use until the leader has closed it.
-  void retire_freed(ExportChanges& changes);
+  // CUDA refuses to map an allocation while a freed one from the same addresses is still mapped, and unmapping that
+  // waits for the importer's streams. Unless the importer `may_wait`, such an allocation cannot be shared yet.
+  std::optional<BufferHandle> share(const Allocation& allocation, size_t bytes, int importer, bool may_wait);
+  // Offers the notices that are due to `deliver`, until it returns false. Returns whether none is left.
+  bool deliver_notices(const std::function<bool(int importer, const MappingNotice& notice)>& deliver);
+
+  // Looks at a few entries, for memory that has been freed.
+  void sweep();
+  // Tells the importers to let go of everything.
+  void close();
 
  private:
-  struct Entry {
-    uint64_t id = 0;
-    CUdeviceptr base = 0;
-    uint64_t last_use = 0;  // Zero: the slot is free.
+  struct Export {
+    uint32_t slot;
+    AddressRange range;
+    bool is_mapping;
+    std::set<std::pair<int, Zone>> importers{};
   };
+  using Exports = std::map<uint64_t, Export>;  // By id.
 
-  std::optional<int> slot_for(const Allocation& allocation, bool kept, ExportChanges& changes);
-  void retire_if_freed(size_t slot, ExportChanges& changes);
+  explicit ExportTable(std::shared_ptr<ExportDirectory> directory) : directory_(std::move(directory)) {}
 
-  std::vector<Entry> entries_;
-  uint64_t uses_ = 0;
-  size_t next_to_check_ = 0;
+  static bool is_blocked_by_freed(const AddressRange& buffer, const AddressRange& block);
+  std::optional<BufferHandle> share_allocation(const Allocation& allocation, int importer, bool may_wait);
+  std::optional<BufferHandle> share_mappings(const Allocation& allocation, size_t bytes, int importer);
+  [[nodiscard]] bool is_full() const { return free_slots_.empty() && slots_made_ == directory_->size(); }
+  Exports::iterator add(const AddressRange& range, bool is_mapping);
+  Exports::iterator retire(Exports::iterator freed);
+  void reclaim_slots();
+
+  std::shared_ptr<ExportDirectory> directory_;
+  std::mutex mutex_;
+  Exports exports_;
+  std::map<uint32_t, Stopwatch> freed_;  // By slot. These are still mapped somewhere.
+  std::vector<uint32_t> free_slots_;
+  uint32_t slots_made_ = 0;
+  uint64_t last_swept_ = 0;
+  std::unordered_map<int, uint64_t> notices_;  // By importer.
+  std::deque<std::pair<int, MappingNotice>> undelivered_;
+  bool is_closed_ = false;
 };
 
 }  // namespace unisono::impl

@@ -1,70 +1,152 @@
 #include "cuda/memory/imports.h"
 
-#include <mutex>
-#include <span>
+#include <thread>
+
+#include "os/process.h"
 
 namespace unisono::impl {
 
-struct ImportTable::Mapping {
+struct ImportTable::OpenAllocation {
+  // It waits for all that the context has enqueued.
+  void close() {
+    destroy_in(context, [&] { memory.reset(); });
+    --entry->importers;
+    is_closed = true;
+  }
+
   uint64_t owner_process;
-  ExportChanges::Opening opening;
+  std::shared_ptr<ExportEntry> entry;
+  uint64_t id;
+  AddressRange buffer;
+  AddressRange block;
   ContextIdentity context;
-  ImportedMemory memory;
+  ImportedMemory memory{};
+  std::atomic<bool> is_claimed = false;  // By whoever closes it.
+  std::atomic<bool> is_closed = false;
 };
 
 namespace {
 
-using Mapping = ImportTable::Mapping;
+using OpenAllocation = ImportTable::OpenAllocation;
 
-// If so, its owner has freed it, and waited for our kernels in doing so.
-bool was_replaced(const Mapping& old, const Mapping& fresh) {
-  return old.owner_process == fresh.owner_process &&
-         (fresh.opening.buffer.replaces(old.opening.buffer) || fresh.opening.block.replaces(old.opening.block));
-}
+// All that the process has open, since an allocation of one rank or communicator can be in the way of another's. A
+// thread of its own closes them: the streams for which that waits may themselves wait for any other of ours.
+class OpenAllocations {
+ public:
+  static OpenAllocations& of_this_process() {
+    static auto& all = *new OpenAllocations;
+    return all;
+  }
 
-// CUDA refuses to map memory while freed memory from the same addresses is still mapped. That may be in the table of
-// another rank or communicator, so the process keeps a list of all.
-std::shared_ptr<Mapping> open_mapping(const ExportChanges::Opening& opening, uint64_t owner_process) {
-  static std::mutex mutex;
-  static std::vector<std::weak_ptr<Mapping>> all;
-  auto fresh = make_in_context<Mapping>(owner_process, opening, ContextIdentity::current(), ImportedMemory());
-  const std::scoped_lock lock(mutex);
-  std::erase_if(all, [&](const std::weak_ptr<Mapping>& entry) {
-    const std::shared_ptr<Mapping> old = entry.lock();
-    if (!old || !was_replaced(*old, *fresh)) return !old;
-    destroy_in(old->context, [&] { old->memory.reset(); });
+  void close_soon(const std::shared_ptr<OpenAllocation>& allocation) {
+    const std::scoped_lock lock(mutex_);
+    hand_to_thread(allocation);
+  }
+
+  // Returns false if others must be closed first. An owner that has freed one has waited for our kernels in doing so.
+  bool open(const std::shared_ptr<OpenAllocation>& fresh) {
+    const std::scoped_lock lock(mutex_);
+    std::erase_if(open_, [](const auto& old) { return old->is_closed.load(); });
+    bool is_free = true;
+    for (const std::shared_ptr<OpenAllocation>& old : open_) {
+      const bool is_replaced = fresh->buffer.replaces(old->buffer) || fresh->block.replaces(old->block);
+      if (old->owner_process != fresh->owner_process || !is_replaced) continue;
+      hand_to_thread(old);
+      is_free = false;
+    }
+    if (!is_free) return false;
+    CUdeviceptr base = 0;
+    check(driver().cuIpcOpenMemHandle(&base, fresh->entry->handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS),
+          "map another rank's buffer");
+    fresh->memory.reset(pointer_to(base));
+    ++fresh->entry->importers;
+    open_.push_back(fresh);
     return true;
-  });
-  CUdeviceptr base = 0;
-  check(driver().cuIpcOpenMemHandle(&base, opening.handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS),
-        "map another rank's buffer");
-  fresh->memory.reset(pointer_to(base));
-  all.push_back(fresh);
-  return fresh;
-}
+  }
+
+ private:
+  void hand_to_thread(const std::shared_ptr<OpenAllocation>& allocation) {
+    if (allocation->is_claimed.exchange(true)) return;
+    due_.push_back(allocation);
+    if (has_thread_) return;
+    start_thread("unisono-unmap", [this] { close_all_that_are_due(); }).detach();
+    has_thread_ = true;
+  }
+
+  void close_all_that_are_due() {
+    std::unique_lock lock(mutex_);
+    while (!due_.empty()) {
+      const auto batch = std::exchange(due_, {});
+      lock.unlock();
+      for (const std::shared_ptr<OpenAllocation>& allocation : batch) allocation->close();
+      lock.lock();
+    }
+    std::erase_if(open_, [](const auto& old) { return old->is_closed.load(); });
+    has_thread_ = false;
+  }
+
+  std::mutex mutex_;
+  std::vector<std::shared_ptr<OpenAllocation>> open_;
+  std::vector<std::shared_ptr<OpenAllocation>> due_;
+  bool has_thread_ = false;
+};
 
 }  // namespace
 
-void ImportTable::apply(const ExportChanges& changes, uint64_t owner_process, CUevent last_kernel) {
-  if (changes.closed.any()) {
-    check(driver().cuEventSynchronize(last_kernel), "wait for the previous collective");
-    for (size_t slot = 0; slot < kExportSlots; ++slot) {
-      if (changes.closed[slot]) mappings_[slot].reset();
-    }
-  }
-  for (const ExportChanges::Opening& opening : std::span(changes.opened).first(changes.opened_count)) {
-    mappings_.at(opening.slot) = open_mapping(opening, owner_process);
+// The process may be about to end, and the thread should be out of the driver by then.
+ImportTable::~ImportTable() {
+  const Stopwatch stopwatch;
+  for (const auto& [slot, allocation] : allocations_) {
+    if (!allocation->is_claimed.exchange(true)) allocation->close();
+    while (!allocation->is_closed && stopwatch.elapsed() < 1s) std::this_thread::sleep_for(100us);
   }
 }
 
-CUdeviceptr ImportTable::resolve(const BufferHandle& buffer, const ContextIdentity& current) {
-  if (buffer.slot < 0) return buffer.offset;
-  std::shared_ptr<Mapping>& mapping = mappings_.at(buffer.slot);
-  if (mapping->context.id != current.id) {
-    destroy_in(mapping->context, [&] { mapping->memory.reset(); });
-    mapping = open_mapping(mapping->opening, mapping->owner_process);
+std::optional<CUdeviceptr> ImportTable::resolve(const BufferHandle& buffer) {
+  if (buffer.kind == BufferHandle::Kind::mappings) {
+    if (notices_ < buffer.notices) return std::nullopt;
+    return mirrors_.at(buffer.zone).addresses.base() + buffer.offset;
   }
-  return address_of(mapping->memory.get()) + buffer.offset;
+  const std::optional<CUdeviceptr> base = open(buffer.slot);
+  return base ? std::optional(*base + buffer.offset) : std::nullopt;
+}
+
+// It is mapped anew if another context has it.
+std::optional<CUdeviceptr> ImportTable::open(uint32_t slot) {
+  ExportEntry& entry = directory_->at(slot);
+  const ContextIdentity context = ContextIdentity::current();
+  if (const auto known = allocations_.find(slot); known != allocations_.end()) {
+    const OpenAllocation& old = *known->second;
+    if (old.id == entry.id && old.context.id == context.id && !old.is_claimed) return address_of(old.memory.get());
+    OpenAllocations::of_this_process().close_soon(known->second);
+    if (!old.is_closed) return std::nullopt;
+    allocations_.erase(known);
+  }
+  const std::shared_ptr<OpenAllocation> fresh(
+      new OpenAllocation{owner_process_, {directory_, &entry}, entry.id, entry.buffer, entry.block, context});
+  if (!OpenAllocations::of_this_process().open(fresh)) return std::nullopt;
+  return address_of((allocations_[slot] = fresh)->memory.get());
+}
+
+void ImportTable::take(const MappingNotice& notice, const Descriptor& memory) {
+  Mirror& mirror = mirrors_.try_emplace(notice.zone, notice.zone.bytes).first->second;
+  std::erase_if(mirror.parts, [&](const auto& old) { return notice.mapping.overlaps(old.second.notice.mapping); });
+  mirror.parts.try_emplace(notice.mapping.base, mirror.addresses.base() + (notice.mapping.base - notice.zone.base),
+                           notice, memory);
+  ++notices_;
+}
+
+void ImportTable::sweep() {
+  std::erase_if(allocations_, [](const auto& known) { return known.second->is_closed.load(); });
+  for (const auto& [slot, allocation] : allocations_) {
+    if (allocation->id != allocation->entry->id) OpenAllocations::of_this_process().close_soon(allocation);
+  }
+  for (auto& [zone, mirror] : mirrors_) {
+    std::erase_if(mirror.parts, [&](const auto& part) {
+      return directory_->at(part.second.notice.slot).id != part.second.notice.mapping.id;
+    });
+  }
+  std::erase_if(mirrors_, [](const auto& mirror) { return mirror.second.parts.empty(); });
 }
 
 }  // namespace unisono::impl

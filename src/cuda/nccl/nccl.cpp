@@ -92,6 +92,31 @@ void end_all(const NcclApi& api, const std::vector<NcclComm*>& comms, bool order
   for (NcclComm* comm : comms) endings.emplace_back(orderly ? api.destroy : api.abort, comm);
 }
 
+int init_rank(const NcclApi& api, const NcclId& id, int rank, int size, bool blocking, NcclComm*& comm) {
+  struct {
+    size_t size = 20;
+    unsigned magic = 0xcafebeef;
+    unsigned version = 21400;
+    int blocking;
+  } config{.blocking = int{blocking}};
+  return api.init_rank_config(&comm, size, id, rank, &config);
+}
+
+// Set-up of a blocking communicator. Its thread outlasts a caller that gives up, and then cleans up after itself.
+struct BlockingStart {
+  void run(const NcclId& id, int rank, int size, CUstream for_messages) {
+    result = init_rank(*api, id, rank, size, true, comm);
+    // NCCL connects at the first message. Ranks that did so in their own orders would wait for each other in a ring.
+    if (result == kSuccess && for_messages != nullptr)
+      result = (rank == 0 ? api->send : api->receive)(0, 0, NcclType::uint8, 1 - rank, comm, for_messages);
+  }
+
+  const NcclApi* api;
+  NcclComm* comm = nullptr;
+  int result = -1;
+  std::atomic<bool> is_over = false;
+};
+
 }  // namespace
 
 int first_failure(int earlier, int later) {
@@ -119,7 +144,12 @@ void Nccl::tear_down(bool orderly) {
   over_ = true;
   if (comms_.empty()) return;
   auto task = std::make_shared<std::packaged_task<void()>>(
-      [api = api_, comms = std::exchange(comms_, {}), orderly] { end_all(*api, comms, orderly); });
+      [api = api_.load(), comms = std::exchange(comms_, {}), orderly, submitters = submitters_] {
+        // One that takes longer is stuck, and only the abort gets it out.
+        for (const Stopwatch stopwatch; *submitters != 0 && stopwatch.elapsed() < 100ms;)
+          std::this_thread::sleep_for(1ms);
+        end_all(*api, comms, orderly);
+      });
   teardown_ = task->get_future();
   start_thread("unisono-nccl", [task] { (*task)(); }).detach();
 }
@@ -136,43 +166,65 @@ void Nccl::abort() noexcept {
 std::string Nccl::obstacle(CUdevice device) {
   try {
     if (!is_in_primary_context(device)) return "NCCL works only in a GPU's primary context";
-    const NcclApi& api = load(settings_);
-    const std::scoped_lock lock(mutex_);
-    api_ = &api;
+    api_ = &load(settings_);
     return "";
   } catch (const Error& error) {
     return error.what();
   }
 }
 
+std::string Nccl::describe(int result, const char* action) const {
+  const NcclApi& api = *api_;
+  return fmt::format("NCCL cannot {}: {}\n{}", action, api.error_string(result), api.last_error(nullptr));
+}
+
 void Nccl::check(int result, const char* action) const {
-  if (first_failure(result, kSuccess) == kSuccess) return;
-  fail(UNISONO_CUDA_ERROR, "NCCL cannot {}: {}\n{}", action, api_->error_string(result), api_->last_error(nullptr));
+  if (first_failure(result, kSuccess) != kSuccess) throw Error(UNISONO_CUDA_ERROR, describe(result, action));
+}
+
+void Nccl::throw_if_over() const {
+  if (over_) fail(UNISONO_ABORTED, "NCCL has been aborted");
 }
 
 NcclId Nccl::create_id() {
   NcclId id{};
-  check(api_->get_unique_id(&id), "create an id");
+  check(api_.load()->get_unique_id(&id), "create an id");
   return id;
 }
 
-NcclComm* Nccl::create(const NcclId& id, int rank, int size) {
-  struct {
-    size_t size = 20;
-    unsigned magic = 0xcafebeef;
-    unsigned version = 21400;
-    int blocking = 0;
-  } config;
+Steps Nccl::create(NcclId id, int rank, int size, Attempt& attempt, CUstream for_messages) {
+  const std::shared_ptr<BlockingStart> start(new BlockingStart{api_}, [](BlockingStart* unwanted) {
+    if (unwanted->comm != nullptr) std::thread(unwanted->api->abort, unwanted->comm).detach();
+    delete unwanted;
+  });
+  if (is_blocking_) {
+    start_thread("unisono-nccl", [=, context = ContextIdentity::current().handle] {
+      CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+      driver().cuThreadExchangeStreamCaptureMode(&mode);
+      driver().cuCtxPushCurrent(context);
+      start->run(id, rank, size, for_messages);
+      start->is_over = true;
+    }).detach();
+    while (!start->is_over) co_yield Progress::stuck;
+  } else {
+    start->result = init_rank(*start->api, id, rank, size, false, start->comm);
+    if (start->result == kSuccess) start->result = kInProgress;
+    while (start->result == kInProgress && (start->result = state_of(*start->api, start->comm)) == kInProgress)
+      co_yield Progress::stuck;
+  }
+  if (start->result != kSuccess) {
+    attempt.refusal = describe(start->result, "start");
+    co_return;
+  }
   const std::scoped_lock lock(mutex_);
-  if (over_) fail(UNISONO_ABORTED, "NCCL has been aborted");
-  NcclComm* comm = nullptr;
-  check(api_->init_rank_config(&comm, size, id, rank, &config), "start");
-  return comms_.emplace_back(comm);
+  throw_if_over();
+  attempt.comm = comms_.emplace_back(std::exchange(start->comm, nullptr));
 }
 
 bool Nccl::has_settled(NcclComm* comm) {
+  if (is_blocking_) return true;
   const std::scoped_lock lock(mutex_);
-  if (over_) fail(UNISONO_ABORTED, "NCCL has been aborted");
+  throw_if_over();
   const int state = state_of(*api_, comm);
   check(state, "do its part");
   return state == kSuccess;
@@ -183,12 +235,17 @@ Steps Nccl::settle(NcclComm* comm) {
 }
 
 void Nccl::submit(bool captured, const std::function<int(const NcclApi&)>& enqueue) {
-  const std::scoped_lock lock(mutex_);
-  if (over_) fail(UNISONO_ABORTED, "NCCL has been aborted");
+  const NcclApi& api = *api_;
+  std::unique_lock lock(mutex_);
+  throw_if_over();
   captured_ |= captured;
-  check(api_->group_start(), "begin a group");
-  const int result = enqueue(*api_);
-  check(first_failure(result, api_->group_end()), "enqueue its work");
+  check(api.group_start(), "begin a group");
+  ++*submitters_;
+  if (is_blocking_) lock.unlock();
+  const int enqueued = enqueue(api);
+  const int result = first_failure(enqueued, api.group_end());
+  --*submitters_;
+  check(result, "enqueue its work");
 }
 
 void Nccl::throw_if_failed() {

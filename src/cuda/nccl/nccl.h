@@ -36,39 +36,54 @@ struct NcclApi {
   int (*broadcast)(CUdeviceptr, CUdeviceptr, size_t, NcclType, int, NcclComm*, CUstream);
 };
 
-// A rank's NCCL communicators. They are nonblocking, so that no thread is ever stuck in NCCL for a rank that has died.
+// A rank's NCCL communicators.
+//
+// Nonblocking ones never hold a thread, but start one for every launch, which takes 150 µs. Blocking ones hold the
+// caller while they connect, until an abort if need be. They cannot serve a thread that drives several ranks.
 class Nccl {
  public:
-  explicit Nccl(const Settings& settings) : settings_(settings) {}
+  struct Attempt {
+    NcclComm* comm = nullptr;
+    std::string refusal;
+  };
+
+  Nccl(const Settings& settings, bool blocking) : settings_(settings), is_blocking_(blocking) {}
   Nccl(const Nccl&) = delete;
   Nccl& operator=(const Nccl&) = delete;
   // Waits a bounded time for the teardown.
   ~Nccl();
 
+  [[nodiscard]] bool launches_from_own_thread() const { return !is_blocking_; }
+
   // Loads the library. Returns why NCCL cannot serve the current context, or nothing if it can.
   std::string obstacle(CUdevice device);
 
   NcclId create_id();
-  // Before each use, it must have settled.
-  NcclComm* create(const NcclId& id, int rank, int size);
-  bool has_settled(NcclComm* comm);
-  Steps settle(NcclComm* comm);
+  // With a stream, the communicator is for messages from its rank 0 to its rank 1, and is connected for those.
+  Steps create(NcclId id, int rank, int size, Attempt& attempt, CUstream for_messages = nullptr);
 
   // Makes the calls of `enqueue` as one group. It returns the first result that is not a success.
   void submit(bool captured, const std::function<int(const NcclApi& api)>& enqueue);
+  // After that, and before the stream or the communicator is used again.
+  bool has_settled(NcclComm* comm);
+  Steps settle(NcclComm* comm);
 
   // Any thread may call these two.
   void throw_if_failed();
   void abort() noexcept;
 
  private:
+  [[nodiscard]] std::string describe(int result, const char* action) const;
   void check(int result, const char* action) const;
+  void throw_if_over() const;
   void tear_down(bool orderly);
 
   const Settings& settings_;
-  std::mutex mutex_;
-  const NcclApi* api_ = nullptr;
+  bool is_blocking_;
+  std::mutex mutex_;  // Never held while a blocking communicator may block.
+  std::atomic<const NcclApi*> api_ = nullptr;
   std::vector<NcclComm*> comms_;
+  std::shared_ptr<std::atomic<int>> submitters_ = std::make_shared<std::atomic<int>>();
   bool captured_ = false;
   bool over_ = false;
   std::future<void> teardown_;

@@ -23,6 +23,7 @@ void locate(Call& /*call*/, int /*ranks*/) {
 
 // No call gets past locate() to these.
 void detach_from_thread(Call& /*call*/) {}
+void note_thread_stream(Call& /*call*/) {}
 void reduce_local_on_gpu(const Call& /*call*/) {}
 std::unique_ptr<Gpu> make_gpu(const GpuWiring& /*wiring*/) { return nullptr; }
 

@@ -49,7 +49,10 @@ void reduce_local_on_gpu(const Call& call) {
     return reduce_through_host(call, stream);
   }
   const CUdeviceptr right = find_allocation(call.out).address;
-  KernelArguments arguments{.ranks = 2, .divisor = 2, .bytes = call.block_bytes(), .out = {{right, 0}}};
+  KernelArguments arguments{};
+  arguments.ranks = arguments.divisor = 2;
+  arguments.bytes = call.block_bytes();
+  arguments.out[0] = {right, 0};
   arguments.in[0] = {find_allocation(call.in).address, 0};
   arguments.in[1] = {right, 0};
   kernels_for_good().reduce(call.type, call.op, arguments, stream);

@@ -55,6 +55,7 @@ void locate(Call& call, int ranks) {
   const Allocation out = out_bytes != 0 ? find_allocation(call.out) : Allocation{};
   auto* const stream = static_cast<CUstream>(call.stream);
   call.residence = {.context = context_for(stream, in, out),
+                    .extents = {in_bytes, out_bytes},
                     .in_on_device = in.is_on_device(),
                     .out_on_device = out.is_on_device(),
                     .reachable = (in_bytes == 0 || in.kind != MemoryKind::pageable) &&
@@ -70,15 +71,20 @@ void locate(Call& call, int ranks) {
   call.placement = capture == CU_STREAM_CAPTURE_STATUS_NONE ? Placement::cuda : Placement::cuda_graph;
 }
 
-void detach_from_thread(Call& call) {
+void note_thread_stream(Call& call) {
   if (call.stream != CU_STREAM_PER_THREAD) return;
   if (call.placement == Placement::cuda_graph) {
     fail(UNISONO_UNSUPPORTED, "groups and messages cannot be captured on cudaStreamPerThread. Use another stream.");
   }
+  call.residence.follows_thread = true;
+}
+
+void detach_from_thread(Call& call) {
+  note_thread_stream(call);
+  if (call.stream != CU_STREAM_PER_THREAD) return;
   const ContextScope scope(call.residence.context);
   check(driver().cuStreamSynchronize(CU_STREAM_PER_THREAD), "wait for this thread's stream");
   call.stream = nullptr;
-  call.residence.follows_thread = true;
 }
 
 }  // namespace unisono::impl

@@ -1,13 +1,11 @@
 #include "paths/gpu/nccl_messages.h"
-#include <set>
 
-#include "cuda/memory/allocation.h"
+#include <set>
 
 namespace unisono::impl {
 
-struct NcclMessages::PairComm {
-  Stream own_stream = create_stream();  // For calls without one.
-  NcclComm* comm = nullptr;
+struct NcclMessages::Link : NcclLink {
+  bool has_tried = false;
   uint64_t turns_given = 0;
   uint64_t turns_launched = 0;
   size_t unsettled = 0;
@@ -18,80 +16,86 @@ NcclMessages::Message::Message(NcclMessages& owner, Rendezvous& rendezvous)
   owner.messages_.push_back(this);
 }
 
-// A message stays behind while another of its group does, or an earlier one on its pair.
-void NcclMessages::launch_what_can_go() {
+// A message stays behind while another of its group does, or an earlier one on its link.
+std::vector<NcclMessages::Message*> NcclMessages::find_what_can_go() const {
   std::vector<Message*> batch;
   std::set<const Request*> held;
   for (size_t held_before = SIZE_MAX; held_before != held.size();) {
     held_before = held.size();
     batch = messages_;
     std::ranges::sort(batch, {}, &Message::turn_);
-    std::map<const PairComm*, uint64_t> taken;
+    std::map<const Link*, uint64_t> taken;
     std::erase_if(batch, [&](const Message* message) {
       const Request* const group = message->rendezvous_.operation.request;
-      const PairComm* const pair = message->pair_;
-      if (!message->ready_ || held.contains(group) || pair->unsettled != 0 ||
-          message->turn_ != pair->turns_launched + taken[pair]) {
+      const Link* const link = message->link_;
+      if (!message->workspace_ || held.contains(group) || link->unsettled != 0 ||
+          message->turn_ != link->turns_launched + taken[link]) {
         held.insert(group);
         return true;
       }
-      ++taken[pair];
+      ++taken[link];
       return false;
     });
   }
-  if (batch.empty()) return;
-  const auto is_captured = [](const Message* message) { return message->call_.placement == Placement::cuda_graph; };
-  nccl_.submit(std::ranges::any_of(batch, is_captured), [&](const NcclApi& api) {
-    int result = 0;
-    for (Message* message : batch) {
-      const Call& call = message->call_;
-      const bool sends = message->rendezvous_.is_sender();
-      const auto transfer = sends ? api.send : api.receive;
-      result = first_failure(result, transfer(find_allocation(sends ? call.in : call.out).address, call.block_bytes(),
-                                              NcclType::uint8, sends ? 1 : 0, message->pair_->comm, message->stream_));
-      ++message->pair_->turns_launched;
-      ++message->pair_->unsettled;
-      message->launched_ = true;
-      message->withdraw();
-    }
-    return result;
-  });
+  return batch;
 }
 
-Steps NcclMessages::Message::carry(std::shared_ptr<Workspace> workspace) {
-  const bool sends = rendezvous_.is_sender();
-  Nccl& nccl = owner_.nccl_;
-  std::shared_ptr<PairComm>& pair = owner_.pairs_[{call_.peer, sends}];
-  if (!pair) pair = make_in_context<PairComm>();
-  pair_ = pair.get();
-
-  struct {
-    uint64_t turn;
-    NcclId id;
-  } notice{};
-  if (sends) {
-    notice.turn = pair_->turns_given++;
-    if (notice.turn == 0) notice.id = nccl.create_id();
-    co_await rendezvous_.send(&notice, sizeof notice);
-  } else {
-    co_await rendezvous_.receive(&notice, sizeof notice);
+// With one hardware queue, nothing that waits for a transfer may come before the last of them.
+void NcclMessages::launch_what_can_go() {
+  const std::vector<Message*> batch = find_what_can_go();
+  if (batch.empty()) return;
+  std::vector<NcclTransfer> transfers;
+  bool is_captured = false;
+  for (Message* message : batch) {
+    const Call& call = message->call_;
+    const bool sends = message->rendezvous_.is_sender();
+    Link& link = *message->link_;
+    const ContextScope scope(call.residence.context);
+    record(link.event.get(), message->callers_stream());
+    wait_on(link.stream.get(), link.event.get());
+    StreamFlags flags(message->workspace_->flag_pages());
+    message->wait_.emplace(resources_, message->workspace_, call).begin(flags).enqueue(link.stream.get());
+    transfers.push_back({link.comm, link.stream.get(), find_allocation(sends ? call.in : call.out).address,
+                         call.block_bytes(), sends ? 1 : 0, sends});
+    is_captured |= call.placement == Placement::cuda_graph;
+    ++link.turns_launched;
+    ++link.unsettled;
+    message->withdraw();
   }
-  turn_ = notice.turn;
-  if (turn_ == 0) pair_->comm = nccl.create(notice.id, sends ? 0 : 1, 2);
-  while (pair_->comm == nullptr || !nccl.has_settled(pair_->comm)) co_yield Progress::stuck;
+  submit_transfers(resources_.nccl, is_captured, transfers);
+}
 
-  stream_ = call_.stream != nullptr ? static_cast<CUstream>(call_.stream) : pair_->own_stream.get();
-  if (call_.stream == nullptr) workspace->messages.join(stream_, CU_STREAM_LEGACY);
-  ready_ = true;
-  for (owner_.launch_what_can_go(); !launched_; owner_.launch_what_can_go()) co_yield Progress::stuck;
-  co_await nccl.settle(pair_->comm);
-  --pair_->unsettled;
-  owner_.wiring_.message_counters.add(UNISONO_NCCL_BYTES, call_.block_bytes());
-  if (call_.stream != nullptr) co_return;
+Steps NcclMessages::Message::carry(std::shared_ptr<Workspace> workspace, bool& carried) {
+  GpuResources& resources = owner_.resources_;
+  std::shared_ptr<Link>& link = owner_.links_[{call_.peer, rendezvous_.is_sender()}];
+  if (!link) link = make_in_context<Link>();
+  link_ = link.get();
+  if (rendezvous_.is_sender()) {
+    turn_ = link_->turns_given++;
+    co_await rendezvous_.send(&turn_, sizeof turn_);
+  } else {
+    co_await rendezvous_.receive(&turn_, sizeof turn_);
+  }
+  if (turn_ == 0) {
+    co_await link_->connect(resources, rendezvous_);
+    link_->has_tried = true;
+  }
+  while (!link_->has_tried) co_yield Progress::stuck;
+  carried = link_->comm != nullptr;
+  if (!carried) co_return;
+
+  workspace_ = workspace;
+  for (owner_.launch_what_can_go(); !wait_; owner_.launch_what_can_go()) co_yield Progress::stuck;
+  co_await resources.nccl.settle(link_->comm);
+  --link_->unsettled;
+  StreamFlags flags(workspace->flag_pages());
+  wait_->end(flags, link_->stream.get());
+  resources.message_counters.add(UNISONO_NCCL_BYTES, call_.block_bytes());
   const Event end = create_event();
-  record(end.get(), stream_);
+  record(end.get(), link_->stream.get());
+  if (call_.stream != nullptr) co_return wait_on(callers_stream(), end.get());
   co_await completion_of(end.get());
-  owner_.wiring_.membership.failure.throw_if_set();
+  resources.membership.failure.throw_if_set();
 }
 
 }  // namespace unisono::impl

@@ -1,21 +1,20 @@
 #pragma once
 
-#include <list>
 #include <map>
-#include "cuda/nccl/nccl.h"
-#include "paths/gpu/gpu.h"
-#include "paths/gpu/workspace.h"
+
+#include "paths/gpu/message_wait.h"
+#include "paths/gpu/nccl_link.h"
 
 namespace unisono::impl {
 
-// Messages between GPUs. Each direction between two ranks has an NCCL communicator of its own, made on first
-// use, since only the two ranks are there to make it. NCCL has no tags, so messages are matched on the host, and both
-// sides then launch them in the order that the sender gives. The messages of a group are launched together.
+// Messages between GPUs, enqueued once they are matched. NCCL has no tags, so both sides launch them in the order that
+// the sender gives, on a link for each direction. The messages of a group are launched together, each on its link's
+// stream: on one stream, their order would be NCCL's choice, and the two ends' could differ.
 class NcclMessages {
-  struct PairComm;
+  struct Link;
 
  public:
-  // Exists from the start of every GPU message, so that the rest of its group waits until its way is known.
+  // Exists from the start of every such message, so that the rest of its group waits until its way is known.
   class Message {
    public:
     Message(NcclMessages& owner, Rendezvous& rendezvous);
@@ -24,30 +23,33 @@ class NcclMessages {
     ~Message() { withdraw(); }
 
     void withdraw() { std::erase(owner_.messages_, this); }
-    // In the call's context.
-    Steps carry(std::shared_ptr<Workspace> workspace);
+    // In the call's context. It is not carried if NCCL refuses to start.
+    Steps carry(std::shared_ptr<Workspace> workspace, bool& carried);
 
    private:
     friend class NcclMessages;
 
+    [[nodiscard]] CUstream callers_stream() const {
+      return call_.stream != nullptr ? static_cast<CUstream>(call_.stream) : CU_STREAM_LEGACY;
+    }
+
     NcclMessages& owner_;
     Rendezvous& rendezvous_;
     const Call& call_;
-    PairComm* pair_ = nullptr;
+    Link* link_ = nullptr;
     uint64_t turn_ = 0;
-    CUstream stream_ = nullptr;
-    bool ready_ = false;
-    bool launched_ = false;
+    std::shared_ptr<Workspace> workspace_;  // Once it is ready.
+    std::optional<MessageWait> wait_;       // Once it is launched.
   };
 
-  NcclMessages(const GpuWiring& wiring, Nccl& nccl) : wiring_(wiring), nccl_(nccl) {}
+  explicit NcclMessages(GpuResources& resources) : resources_(resources) {}
 
  private:
+  [[nodiscard]] std::vector<Message*> find_what_can_go() const;
   void launch_what_can_go();
 
-  GpuWiring wiring_;
-  Nccl& nccl_;
-  std::map<std::pair<int, bool>, std::shared_ptr<PairComm>> pairs_;  // By peer, and whether this rank sends.
+  GpuResources& resources_;
+  std::map<std::pair<int, bool>, std::shared_ptr<Link>> links_;  // By peer, and whether this rank sends.
   std::vector<Message*> messages_;
 };
 

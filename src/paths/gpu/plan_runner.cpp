@@ -1,4 +1,5 @@
 #include "paths/gpu/plan_runner.h"
+#include "cuda/nccl/collectives.h"
 #include "reduce/reduce.h"
 
 namespace unisono::impl {
@@ -10,17 +11,10 @@ static_assert(kMostGpuKernelSources == kMostGpuRanks && kMostGpuLocalRanks <= kM
 
 }  // namespace
 
-CUdeviceptr Party::address(const Slice& slice, size_t first, size_t piece) const {
-  const bool is_input = slice.buffer == Buffer::input;
-  const CUdeviceptr base = address_of(is_input ? call.in : call.out);
-  if (!bounced[is_input ? 0 : 1]) return base + geometry.chunk(slice, first, piece).offset;
-  return base + (geometry.block_count(slice.buffer) > 1 ? slice.block * piece * call.element_size() : 0);
-}
-
 // One piece on its way through the rounds. Copies are gathered into one launch until they depend on each other.
 class PlanRunner::Piece {
  public:
-  Piece(const PlanRunner& runner, std::span<const Party> parties, size_t first, size_t length, const Tools& tools)
+  Piece(PlanRunner& runner, std::span<const Party> parties, size_t first, size_t length, const Tools& tools)
       : runner_(runner),
         parties_(parties),
         call_(parties.front().call),
@@ -28,7 +22,7 @@ class PlanRunner::Piece {
         length_(length),
         tools_(tools) {}
 
-  // Returns whether NCCL has work.
+  // Returns whether it has listed any for NCCL.
   bool move(const std::vector<Move>& moves) {
     const bool has_data = info(call_.collective).in != Extent::none;
     const auto is_remote = [&](const Move& move) {
@@ -39,15 +33,11 @@ class PlanRunner::Piece {
       if (from.party >= 0 && to.party >= 0) copy(find(from.party, from.slice), find(to.party, to.slice));
     }
     flush();
-    if (std::ranges::none_of(moves, is_remote)) return false;
-    tools_.nccl.submit(call_.placement == Placement::cuda_graph, [&](const NcclApi& api) {
-      int result = 0;
-      for (const Move& move : moves) {
-        if (is_remote(move)) result = first_failure(result, transfer(api, move, has_data));
-      }
-      return result;
-    });
-    return true;
+    const size_t before = runner_.transfers_.size();
+    for (const Move& move : moves) {
+      if (is_remote(move)) list_transfer(move, has_data);
+    }
+    return runner_.transfers_.size() != before;
   }
 
   void run(int party, const LocalStep& step) {
@@ -56,13 +46,13 @@ class PlanRunner::Piece {
     if (target.items == 0) return;
     flush();
     const bool widens = partial_size(call_.type) != call_.element_size();
-    KernelArguments arguments{.ranks = int(step.sources.size()),
-                              .divisor = step.ranks,
-                              .bytes = target.items * call_.element_size(),
-                              .cancelled = tools_.cancelled,
-                              .wide_output = widens && step.target.form == Form::partial,
-                              .scaled = step.kind == LocalStep::Kind::scale,
-                              .out = {{target.address, 0}}};
+    KernelArguments arguments{tools_.terms};
+    arguments.ranks = int(step.sources.size());
+    arguments.divisor = step.ranks;
+    arguments.bytes = target.items * call_.element_size();
+    arguments.wide_output = widens && step.target.form == Form::partial;
+    arguments.scaled = step.kind == LocalStep::Kind::scale;
+    arguments.out[0] = {target.address, 0};
     if (arguments.ranks > kMostGpuRanks)
       fail(UNISONO_UNSUPPORTED, "the algorithm in UNISONO_TUNE cannot serve so many GPUs");
     std::memcpy(&arguments.factor, parties_[party].factor.data(), sizeof arguments.factor);
@@ -71,24 +61,21 @@ class PlanRunner::Piece {
       if (widens && step.sources[source].form == Form::partial) arguments.wide_inputs |= uint64_t{1} << source;
     }
     const unisono_op op = is_builtin(call_.op) ? call_.op : UNISONO_SUM;
-    tools_.kernels.reduce(call_.type, arguments.scaled ? UNISONO_PRODUCT : op, arguments, tools_.stream);
+    tools_.kernels->reduce(call_.type, arguments.scaled ? UNISONO_PRODUCT : op, arguments, tools_.stream);
   }
 
   void flush() {
-    copies_.cancelled = tools_.cancelled;
-    if (copies_.ranks != 0) tools_.kernels.copy(copies_, tools_.stream);
+    if (copies_.ranks != 0) tools_.kernels->copy(copies_, tools_.stream);
     copies_.ranks = 0;
     copies_.bytes = 0;
   }
 
  private:
-  [[nodiscard]] int transfer(const NcclApi& api, const Move& move, bool has_data) const {
+  void list_transfer(const Move& move, bool has_data) const {
     const bool sends = move.from.party >= 0;
     const End& own = sends ? move.from : move.to;
     const Operand operand = has_data ? find(own.party, own.slice) : Operand{tools_.scratch + (sends ? 0 : 16), 1, 1};
-    const int peer = runner_.layout_.gpu_of[(sends ? move.to : move.from).rank];
-    return (sends ? api.send : api.receive)(operand.address, operand.bytes, NcclType::uint8, peer, tools_.comm,
-                                            tools_.stream);
+    runner_.transfers_.push_back({operand, runner_.layout_.gpu_of[(sends ? move.to : move.from).rank], sends});
   }
 
   [[nodiscard]] Operand find(int party, const Slice& slice) const {
@@ -114,26 +101,27 @@ class PlanRunner::Piece {
     copies_.bytes = std::max<uint64_t>(copies_.bytes, to.bytes);
   }
 
-  const PlanRunner& runner_;
+  PlanRunner& runner_;
   std::span<const Party> parties_;
   const Call& call_;
   size_t first_;
   size_t length_;
   const Tools& tools_;
-  KernelArguments copies_{};
+  KernelArguments copies_{tools_.terms};
 };
 
 // Both ends of a transfer must cut it alike, so the pieces suit the rank that needs the most scratch.
-Steps PlanRunner::prepare(const Call& call, const PlannedAlgorithm& algorithm, const Domains& domains,
-                          const HostGather& gather) {
+void PlanRunner::prepare(const Call& call, const PlannedAlgorithm& algorithm, const Domains& domains) {
   domains_ = &domains;
   const bool scaled = call.signature.op == kScaledSumCode;
   key_ = {&algorithm, call.root, scaled};
   if (!shapes_.contains(key_)) {
-    const Plan plan = make_plan(algorithm, {domains, rank_, call.root, true}, scaled);
-    std::vector<int> needs(domains.size());
-    co_await gather(&plan.slots, needs.data(), sizeof plan.slots);
-    shapes_[key_] = {plan.blocks, std::ranges::max(needs)};
+    Shape shape;
+    for (int rank = 0; rank < domains.size(); ++rank) {
+      const Plan plan = make_plan(algorithm, {domains, rank, call.root, true}, scaled);
+      shape = {std::max(shape.blocks, plan.blocks), std::max(shape.most_slots, plan.slots)};
+    }
+    shapes_[key_] = shape;
   }
   shape_ = shapes_[key_];
   const size_t slots = size_t(layout_.largest) * shape_.most_slots;
@@ -176,18 +164,58 @@ const std::vector<PlanRunner::Round>& PlanRunner::rounds_for(std::span<const Par
   return rounds;
 }
 
+Steps PlanRunner::transfer(const Call& call, const Tools& tools) {
+  tools.nccl.submit(call.placement == Placement::cuda_graph, [&](const NcclApi& api) {
+    int result = 0;
+    for (const auto& [operand, gpu, sends] : std::exchange(transfers_, {})) {
+      result = first_failure(result, (sends ? api.send : api.receive)(operand.address, operand.bytes, NcclType::uint8,
+                                                                      gpu, tools.comm, tools.stream));
+    }
+    return result;
+  });
+  co_await tools.nccl.settle(tools.comm);
+}
+
+// A last round that only hands results out joins the next piece's first call of NCCL.
 Steps PlanRunner::run(std::span<const Party> parties, size_t piece, size_t first, size_t end, Tools tools) {
   const std::vector<Round>& rounds = rounds_for(parties);
+  const auto avoids_scratch = [](const Move& move) {
+    return move.from.slice.buffer != Buffer::scratch && move.to.slice.buffer != Buffer::scratch;
+  };
+  const bool can_defer =
+      rounds.size() > 1 && rounds.back().steps.empty() && std::ranges::all_of(rounds.back().moves, avoids_scratch);
+  transfers_.clear();
   do {
     Piece current(*this, parties, first, piece, tools);
     for (const Round& round : rounds) {
-      if (current.move(round.moves)) co_await tools.nccl.settle(tools.comm);
+      if (current.move(round.moves) && !(can_defer && &round == &rounds.back()))
+        co_await transfer(parties.front().call, tools);
       for (const auto& step : round.steps) current.run(step.first, step.second);
       current.flush();
     }
     first += piece;
     if (first < end) co_yield Progress::moved;
   } while (first < end);
+  if (!transfers_.empty()) co_await transfer(parties.front().call, tools);
+}
+
+Steps run_in_one_nccl_call(const Call& call, Method method, std::array<CUdeviceptr, 2> buffers, int ranks,
+                           PlanRunner::Tools tools) {
+  if (call.count == 0) co_return;
+  const size_t bytes = call.block_bytes();
+  tools.nccl.submit(call.placement == Placement::cuda_graph, [&](const NcclApi& api) {
+    if (method == Method::nccl_gathered)
+      return api.all_gather(buffers[0], tools.scratch, bytes, NcclType::uint8, tools.comm, tools.stream);
+    return enqueue_nccl_collective(api, call, buffers[0], buffers[1], tools.comm, tools.stream);
+  });
+  co_await tools.nccl.settle(tools.comm);
+  if (method != Method::nccl_gathered || buffers[1] == 0) co_return;
+  KernelArguments arguments{tools.terms};
+  arguments.ranks = arguments.divisor = ranks;
+  arguments.bytes = bytes;
+  for (int rank = 0; rank < ranks; ++rank) arguments.in[rank] = {tools.scratch + rank * bytes, 0};
+  arguments.out[0] = {buffers[1], 0};
+  tools.kernels->reduce(call.type, call.op, arguments, tools.stream);
 }
 
 }  // namespace unisono::impl

@@ -1,161 +1,130 @@
-// Ties together one rank's workspaces, its paths for collectives and messages, and NCCL.
+// Ties together one rank's resources, and its ways for collectives and messages.
 
+#include "paths/gpu/ahead/collectives.h"
 #include "paths/gpu/collectives.h"
 #include "paths/gpu/cuda_copier.h"
-#include "paths/gpu/local_messages.h"
-#include "paths/gpu/nccl_messages.h"
+#include "paths/gpu/message_dispatch.h"
+#include "paths/gpu/parts.h"
+#include "paths/gpu/stream_release.h"
 
 namespace unisono::impl {
 namespace {
 
 class RankGpu final : public Gpu {
  public:
-  explicit RankGpu(const GpuWiring& wiring)
-      : wiring_(wiring),
-        roster_(wiring.membership.roster),
-        workspaces_(wiring.flag_page, roster_.local_size()),
-        nccl_(wiring.settings),
-        local_messages_(wiring),
-        nccl_messages_(wiring, nccl_) {}
+  explicit RankGpu(const GpuWiring& wiring) : resources_(wiring), roster_(resources_.roster) {}
 
-  Steps join(const Call& call, HostGather gather) override {
-    return in_context(call.residence.context, take_census(std::move(gather)));
+  Steps join(void* context, HostGather gather) override {
+    return in_context(context, join_in_context(std::move(gather)));
   }
   [[nodiscard]] std::span<const int> gpu_of_ranks() const override {
-    return path_ ? std::span(path_->layout().gpu_of) : std::span<const int>();
+    const Census* const census = resources_.census;
+    return census != nullptr ? std::span(census->layout.gpu_of) : std::span<const int>();
   }
 
-  Steps run(const Call& call, const Route& route, const Topology& topology, size_t longest_block,
-            const HostGather& gather) override {
-    return in_context(call.residence.context, path_->run(call, route, topology, longest_block, workspaces_, gather),
-                      [this] { return path_->waits_for_others(); });
+  Steps run(const Call& call, const Route& route, const Topology& topology, size_t longest_block) override {
+    runs_ahead_ = false;
+    return in_context(call.residence.context, collectives_->run(call, route, topology, longest_block),
+                      [this] { return collectives_->waits_for_others(); });
   }
-  [[nodiscard]] std::vector<int> awaited() const override { return path_ ? path_->awaited() : std::vector<int>(); }
+  Steps run_parts(const Call& call, const Division& division, GpuStep step) override {
+    return in_context(call.residence.context, parts_.run(call, division, std::move(step)));
+  }
+  [[nodiscard]] std::vector<int> awaited() const override {
+    if (resources_.census == nullptr) return {};
+    return runs_ahead_ ? ahead_collectives_.awaited() : collectives_->awaited();
+  }
+  Steps carry(Rendezvous& rendezvous, bool& carried) override { return messages_.carry(rendezvous, carried); }
 
-  Steps carry(Rendezvous& rendezvous, bool& carried) override {
-    return in_context(rendezvous.operation.call.residence.context, transfer(rendezvous, carried));
+  [[nodiscard]] bool goes_ahead() const override { return resources_.census != nullptr && census_->goes_ahead; }
+  void trust_messages() override { ahead_messages_.trust(); }
+  void prepare_collective(Call& call, const std::optional<GpuRoute>& route) override {
+    const ContextScope scope(call.residence.context);
+    ahead_collectives_.prepare(call, route);
   }
+  void prepare_messages(std::span<Call* const> calls, bool may_be_direct) override {
+    ahead_messages_.prepare(calls, may_be_direct);
+  }
+  [[nodiscard]] bool has_launches_pending() override { return !launches_.empty(); }
+  Steps wait_for_earlier_launches(const Call& call) override {
+    return ahead_collectives_.wait_for_earlier_launches(call);
+  }
+  Steps run_ahead(const Call& call, const GpuRoute& route, std::function<Steps()> agree) override {
+    runs_ahead_ = true;
+    return in_context(call.residence.context, ahead_collectives_.run(call, route, std::move(agree)),
+                      [this] { return ahead_collectives_.waits_for_others(); });
+  }
+  void guard_staged(const Call& call) override;
 
   std::shared_ptr<Copier> copier(const Call& call, size_t slot_bytes) override;
   void inspect(bool is_monitor_thread) override;
   bool release() noexcept override;
+  void acknowledge_failure() noexcept override { release_.acknowledge(); }
+  [[nodiscard]] std::optional<uint64_t> first_undone_call() override;
   [[nodiscard]] bool idle() noexcept override;
+  [[nodiscard]] bool has_delivered() override { return ahead_messages_.has_delivered(); }
   [[nodiscard]] size_t device_bytes() override {
-    size_t bytes = 0;
-    for (const std::shared_ptr<Workspace>& workspace : workspaces_.all()) bytes += workspace->device_bytes();
+    size_t bytes = ahead_collectives_.bounce().bytes() + ahead_messages_.device_bytes() + parts_.device_bytes();
+    for (const std::shared_ptr<Workspace>& workspace : resources_.workspaces.all()) bytes += workspace->device_bytes();
     return bytes;
   }
 
  private:
-  Steps take_census(HostGather gather);
-  Steps transfer(Rendezvous& rendezvous, bool& carried);
-  void watch_stream(FlagPage::RankFlags& own);
-  [[nodiscard]] std::string name_token(uint32_t token) const {
-    return token == kMessageToken ? "a message on " + wiring_.membership.roster.quoted_name
-                                  : wiring_.membership.roster.name_call(token);
-  }
+  Steps join_in_context(HostGather gather);
+  [[nodiscard]] bool has_only_events() const { return resources_.census != nullptr && collectives_->has_only_events(); }
+  CUresult health();
+  void look_for_different_replays() const;
+  void watch_nccl(bool is_monitor_thread);
+  void watch_streams();
+  void watch_events();
 
-  GpuWiring wiring_;
+  std::optional<Census> census_;
+  GpuResources resources_;
   const Roster& roster_;
-  Workspaces workspaces_;
-  Nccl nccl_;
-  LocalMessages local_messages_;
-  NcclMessages nccl_messages_;
-  std::unique_ptr<GpuCollectives> path_;
-  std::atomic<const GpuCollectives*> published_path_ = nullptr;
-  std::mutex mutex_;
-  std::vector<std::weak_ptr<Copier>> copiers_;
-  std::optional<Stopwatch> since_cancelled_;
-  bool streams_released_ = false;
-  Stopwatch since_stream_moved_;
+  StreamRelease release_{resources_};
+  LaunchQueue launches_;
+  std::optional<GpuCollectives> collectives_;
+  AheadCollectives ahead_collectives_{resources_, launches_};
+  AheadMessages ahead_messages_{resources_, launches_};
+  MessageDispatch messages_{resources_, ahead_messages_};
+  GpuParts parts_{resources_};
+  bool runs_ahead_ = false;
+
+  // The monitor thread's.
+  std::optional<Stopwatch> since_nccl_failed_;
+  Stopwatch since_asked_;
+  std::pair<uint64_t, uint32_t> latest_calls_;  // Enqueued, and begun by a kernel.
+  Stopwatch since_calls_moved_;
+  std::atomic<uint64_t> known_done_ = 0;
 };
 
-Steps RankGpu::take_census(HostGather gather) {
-  const std::shared_ptr<Workspace> workspace = workspaces_.of_current_context();
-  const GpuCard own(workspace->device_uuid);
-  std::vector<GpuCard> cards(roster_.size());
-  co_await gather(&own, cards.data(), sizeof own);
-  GpuLayout layout(roster_, wiring_.settings, cards);
-
-  NcclComm* comm = nullptr;
-  if (layout.obstacle.empty() && layout.count() > 1) {
-    struct Readiness {
-      FixedText<256> obstacle;
-      NcclId id;
-    };
-    const bool leads = layout.mates.front() == roster_.rank;
-    Readiness ready{FixedText<256>(leads ? nccl_.obstacle(workspace->device) : ""), {}};
-    if (roster_.rank == 0 && ready.obstacle.view().empty()) ready.id = nccl_.create_id();
-    std::vector<Readiness> all(roster_.size());
-    co_await gather(&ready, all.data(), sizeof ready);
-    const auto unready = std::ranges::find_if(all, [](const Readiness& one) { return !one.obstacle.view().empty(); });
-    if (unready != all.end()) {
-      if (roster_.rank == 0) {
-        wiring_.log.warn("GPU calls on {} are staged through host memory, since rank {} cannot use NCCL: {}",
-                         wiring_.membership.roster.quoted_name, unready - all.begin(), unready->obstacle.view());
-      }
-      co_return;
-    }
-    if (leads) comm = nccl_.create(all.front().id, layout.gpu_of[roster_.rank], layout.count());
-    if (leads) co_await nccl_.settle(comm);
-  }
-  if (roster_.rank == 0) {
-    const std::string way =
-        layout.count() == 1 ? "share one GPU" : fmt::format("use {} GPUs joined by NCCL", layout.count());
-    wiring_.log.info("GPU calls on {} {}", wiring_.membership.roster.quoted_name,
-                     layout.obstacle.empty() ? way : "are staged through host memory, since " + layout.obstacle);
-  }
-  if (!layout.obstacle.empty()) co_return;
-  path_ = std::make_unique<GpuCollectives>(wiring_, std::move(layout), workspace->device_uuid, nccl_, comm);
-  published_path_ = path_.get();
+Steps RankGpu::join_in_context(HostGather gather) {
+  co_await take_census(resources_, std::move(gather), census_);
+  if (!census_) co_return;
+  collectives_.emplace(resources_, *census_);
+  resources_.census = &*census_;
 }
 
-Steps RankGpu::transfer(Rendezvous& rendezvous, bool& carried) {
-  NcclMessages::Message message(nccl_messages_, rendezvous);
-  while (!rendezvous.is_matched()) co_yield Progress::stuck;
-  if (!rendezvous.peer_on_gpu) co_return;
-
-  const Call& call = rendezvous.operation.call;
-  const std::shared_ptr<Workspace> workspace = workspaces_.of_current_context();
-  struct Situation {
-    GpuCard card;
-    Placement placement;
-    bool reachable;
-  };
-  const Situation own{GpuCard(workspace->device_uuid), call.placement, call.residence.reachable};
-  Situation other = own;
-  co_await rendezvous.trade(own, other);
-  if (own.placement != other.placement) {
-    fail(UNISONO_MISMATCH, "only one of ranks {} and {} captures their message with tag {} on {} in a CUDA graph",
-         roster_.rank, call.peer, call.tag, wiring_.membership.roster.quoted_name);
-  }
-  carried = call.count == 0;
-  if (carried || !own.reachable || !other.reachable) co_return;
-
-  if (can_share(roster_, wiring_.settings, roster_.rank, own.card, call.peer, other.card) &&
-      roster_.local_ranks.size() <= kMostGpuLocalRanks) {
-    carried = true;
-    message.withdraw();
-    co_await local_messages_.carry(rendezvous, workspace);
-  } else if (wiring_.settings.allows(TransportKind::nccl) &&
-             !collide_in_nccl(roster_, roster_.rank, own.card, call.peer, other.card)) {
-    const bool is_ready = nccl_.obstacle(workspace->device).empty();
-    co_await rendezvous.trade(is_ready, carried);
-    carried &= is_ready;
-    if (carried) co_await message.carry(workspace);
-  }
+void RankGpu::guard_staged(const Call& call) {
+  if (!resources_.watch.stops_streams()) return;
+  const ContextScope scope(call.residence.context);
+  const std::shared_ptr<Workspace> workspace = resources_.workspaces.of_current_context();
+  auto* const stream = static_cast<CUstream>(call.stream);
+  StreamFlags flags(workspace->flag_pages());
+  resources_.watch.guard(*workspace, flags, stream);
+  flags.enqueue(stream);
+  record(workspace->staged.get(), stream);
 }
 
 std::shared_ptr<Copier> RankGpu::copier(const Call& call, size_t slot_bytes) {
   constexpr size_t kMostPooled = 16;
   const ContextScope scope(call.residence.context);
-  const std::shared_ptr<Workspace> workspace = workspaces_.of_current_context();
+  const std::shared_ptr<Workspace> workspace = resources_.workspaces.of_current_context();
   const auto make = [&] {
+    if (resources_.watch.stops_streams()) workspace->prepare_to_go_ahead();
     const bool for_peers = !is_message(call.collective) && roster_.on_one_host() && !roster_.in_one_process();
     std::shared_ptr<Copier> fresh = make_cuda_copier(slot_bytes, for_peers);
-    const std::scoped_lock lock(mutex_);
-    std::erase_if(copiers_, std::mem_fn(&std::weak_ptr<Copier>::expired));
-    copiers_.push_back(fresh);
+    release_.remember(fresh);
     return fresh;
   };
   if (!is_message(call.collective)) {
@@ -171,79 +140,124 @@ std::shared_ptr<Copier> RankGpu::copier(const Call& call, size_t slot_bytes) {
   return pool.emplace_back(make());
 }
 
-// The mark in the top bit lasts until the stream next writes the word.
-void RankGpu::watch_stream(FlagPage::RankFlags& own) {
-  constexpr uint32_t kSeen = 1U << 31;
-  uint32_t token = own.waiting;
-  if (token < kSeen) {
-    if (token != 0) own.waiting.compare_exchange_strong(token, token | kSeen);
-    since_stream_moved_ = {};
+// Why a context runs nothing any more, if so.
+CUresult RankGpu::health() {
+  for (const std::shared_ptr<Workspace>& workspace : resources_.workspaces.all()) {
+    const ContextScope scope(workspace->context.handle);
+    const CUresult result = driver().cuStreamQuery(workspace->unused_stream.get());
+    if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY) return result;
+  }
+  return CUDA_SUCCESS;
+}
+
+bool RankGpu::idle() noexcept {
+  const auto is_idle = [](const std::shared_ptr<Workspace>& workspace) {
+    const ContextScope scope(workspace->context.handle);
+    const auto is_over = [](const Event& event) { return driver().cuEventQuery(event.get()) != CUDA_ERROR_NOT_READY; };
+    return is_over(workspace->collectives.finished) && is_over(workspace->messages.finished) &&
+           is_over(workspace->staged) && (!workspace->collective_copier || workspace->collective_copier->idle());
+  };
+  try {
+    return health() != CUDA_SUCCESS ||
+           (!resources_.watch.has_waits() && std::ranges::all_of(resources_.workspaces.all(), is_idle));
+  } catch (const std::exception&) {
+    return true;  // A context that cannot be made current runs nothing.
+  }
+}
+
+void RankGpu::look_for_different_replays() const {
+  if (!resources_.has_flags()) return;
+  for (const int rank : roster_.local_ranks) {
+    const uint32_t token = resources_.flags_of(rank).replays_differ;
+    if (token == 0) continue;
+    fail(UNISONO_MISMATCH,
+         "rank {} replayed {} while another rank replayed a different call\nEvery rank must replay the same graphs "
+         "in the same order.",
+         rank, resources_.watch.name_token(token));
+  }
+}
+
+// NCCL sees a peer's sockets close before its death is known here, and cannot say which rank that is.
+void RankGpu::watch_nccl(bool is_monitor_thread) {
+  constexpr Seconds kTimeForTheCause = 500ms;
+  try {
+    resources_.nccl.throw_if_failed();
+  } catch (const Error&) {
+    if (!is_monitor_thread) {
+      for (const Stopwatch stopwatch;
+           !resources_.membership.failure.is_set() && stopwatch.elapsed() < kTimeForTheCause;)
+        std::this_thread::sleep_for(1ms);
+      throw;
+    }
+    if (!since_nccl_failed_) since_nccl_failed_.emplace();
+    if (since_nccl_failed_->elapsed() >= kTimeForTheCause) throw;
+  }
+}
+
+// The driver is left alone while nothing is under way, since the program may be about to end its context.
+void RankGpu::watch_streams() {
+  constexpr Seconds kTimeBetweenQuestions = 100ms;
+  resources_.watch.examine();
+  if (since_asked_.elapsed() < kTimeBetweenQuestions) return;
+  since_asked_ = {};
+  if (!resources_.may_be_busy.exchange(false) && !resources_.watch.has_graphs()) return;
+  if (const CUresult result = health(); result != CUDA_SUCCESS && result != CUDA_ERROR_DEINITIALIZED) {
+    const char* text = "unknown error";
+    driver().cuGetErrorString(result, &text);
+    if (resources_.has_flags()) status_in(resources_.own_flags()).is_running = 0;
+    fail(UNISONO_CUDA_ERROR, "the CUDA context of {} has failed: {} ({})", roster_.describe(roster_.rank), text,
+         int(result));
+  }
+  if (resources_.watch.has_waits()) resources_.may_be_busy = true;
+  if (has_only_events() && roster_.size() > 1 && roster_.rank == 0 && !resources_.watch.has_graphs()) watch_events();
+}
+
+// Such streams count nothing, so the leader goes by its kernels.
+void RankGpu::watch_events() {
+  const uint64_t latest = collectives_->latest_number();
+  if (idle()) {
+    if (!resources_.membership.failure.is_set()) known_done_ = latest;
     return;
   }
-  if (since_stream_moved_.elapsed() < wiring_.settings.timeout) return;
-  std::vector<std::string> states(roster_.size());
-  for (size_t local = 0; local < roster_.local_ranks.size(); ++local) {
-    if (wiring_.flag_page.ranks[local].waiting == 0)
-      states[roster_.local_ranks[local]] = "has a stream that is not in the call";
-  }
-  fail(UNISONO_TIMED_OUT, "the stream of rank {} has waited {:.3g} s in {}{}\nEvery rank must replay the same graphs.",
-       roster_.rank, since_stream_moved_.elapsed().count(), name_token(token & ~kSeen), tabulate_by_rank(states));
+  resources_.may_be_busy = true;
+  const std::pair<uint64_t, uint32_t> calls(latest, uint32_t{status_in(resources_.own_flags()).latest_call});
+  if (std::exchange(latest_calls_, calls) != calls) since_calls_moved_ = {};
+  if (since_calls_moved_.elapsed() < resources_.settings.timeout) return;
+  fail(UNISONO_TIMED_OUT,
+       "the streams of {} have not finished a call for {:.3g} s, although all ranks have made {}\nIf the job is only "
+       "slow, raise UNISONO_TIMEOUT.",
+       roster_.quoted_name, since_calls_moved_.elapsed().count(), roster_.name_call(latest));
 }
 
 void RankGpu::inspect(bool is_monitor_thread) {
   try {
-    nccl_.throw_if_failed();
-    if (roster_.local_ranks.size() > kMostGpuLocalRanks) return;
-    for (size_t local = 0; local < roster_.local_ranks.size(); ++local) {
-      const uint32_t token = wiring_.flag_page.ranks[local].replays_differ;
-      if (token == 0) continue;
-      fail(UNISONO_MISMATCH,
-           "rank {} replayed {} while another rank replayed a different call\nEvery rank must replay the same graphs "
-           "in the same order.",
-           roster_.local_ranks[local], name_token(token));
-    }
-    if (is_monitor_thread) watch_stream(wiring_.flag_page.ranks[wiring_.membership.roster.local_rank]);
+    look_for_different_replays();
+    watch_nccl(is_monitor_thread);
+    if (!is_monitor_thread) return;
+    watch_streams();
+    resources_.peers.sweep();
+    ahead_collectives_.bounce().trim();
+    ahead_messages_.trim();
+    parts_.trim();
   } catch (const Error& error) {
-    wiring_.membership.failure.report(error);
+    resources_.membership.failure.report(error);
   }
 }
 
 bool RankGpu::release() noexcept {
-  FlagPage& page = wiring_.flag_page;
-  page.cancelled = 1;
-  nccl_.abort();
-  const std::scoped_lock lock(mutex_);
-  for (const std::weak_ptr<Copier>& known : copiers_) {
-    if (const std::shared_ptr<Copier> copier = known.lock()) copier->release();
+  try {
+    return release_.advance([this] { return !idle(); });
+  } catch (const std::exception&) {
+    return false;  // For lack of memory or threads. The next try may have them.
   }
-  if (streams_released_) return true;
-  // A kernel that began before the cancellation still writes to the buffers. None runs this long.
-  constexpr Seconds kLongestKernel = 250ms;
-  if (!since_cancelled_) since_cancelled_.emplace();
-  if (const GpuCollectives* path = published_path_) {
-    if (path->kernel_may_be_running() && since_cancelled_->elapsed() < kLongestKernel) return false;
-    path->release_streams();
-  }
-  for (FlagPage::RankFlags& local :
-       std::span(page.ranks).first(std::min<size_t>(roster_.local_ranks.size(), kMostGpuLocalRanks))) {
-    for (FlagPage::Handshake& handshake : local.messages) handshake.release();
-  }
-  return streams_released_ = true;
 }
 
-bool RankGpu::idle() noexcept {
-  try {
-    return std::ranges::all_of(workspaces_.all(), [](const std::shared_ptr<Workspace>& workspace) {
-      const ContextScope scope(workspace->context.handle);
-      const auto is_over = [](const Workspace::Line& line) {
-        return driver().cuEventQuery(line.finished.get()) != CUDA_ERROR_NOT_READY;
-      };
-      return is_over(workspace->collectives) && is_over(workspace->messages) &&
-             (!workspace->collective_copier || workspace->collective_copier->idle());
-    });
-  } catch (const std::exception&) {
-    return true;  // A context that cannot be made current runs nothing.
-  }
+std::optional<uint64_t> RankGpu::first_undone_call() {
+  if (resources_.census == nullptr || roster_.size() == 1) return std::nullopt;
+  const FlagPage::RankFlags& leader = resources_.flags_of(census_->layout.mates.front());
+  if (!has_only_events()) return resources_.watch.first_number_after(release_.finished_rounds());
+  if (roster_.rank != 0 || (idle() && status_in(leader).was_cancelled == 0)) return std::nullopt;
+  return std::max<uint64_t>(known_done_ + 1, status_in(leader).latest_call);
 }
 
 }  // namespace

@@ -29,18 +29,53 @@ Workspace::Workspace(FlagPage& flag_page, int local_ranks) : flag_page_(flag_pag
   check(driver().cuDeviceGetUuid(&device_uuid, device), "identify the GPU");
 }
 
-// An address can be registered only once, so each workspace takes another one for the page.
+// An address can be registered only once, so each workspace takes another one for the pages.
+const MappedPages& Workspace::pages_of(void* part, size_t bytes) {
+  const std::scoped_lock lock(mutex_);
+  if (const auto known = shared_pages_.find(part); known != shared_pages_.end()) return known->second;
+  return shared_pages_.try_emplace(part, map_again(part, bytes), bytes, part).first->second;
+}
+
 const MappedPages& Workspace::flag_pages() {
-  std::call_once(flags_mapped_, [&] {
-    const size_t bytes = FlagPage::bytes_for(local_ranks_);
-    flag_pages_.emplace(map_again(&flag_page_, bytes), bytes, &flag_page_);
-  });
-  return *flag_pages_;  // NOLINT(bugprone-unchecked-optional-access): set just above.
+  std::call_once(flags_mapped_, [&] { flag_pages_ = &pages_of(&flag_page_, FlagPage::bytes_for(local_ranks_)); });
+  return *flag_pages_;
 }
 
 const Kernels& Workspace::kernels() {
-  if (!kernels_) kernels_ = Kernels::of_current_context();
+  std::call_once(kernels_loaded_, [&] { lane_ = (kernels_ = Kernels::of_current_context())->take_lane(); });
   return *kernels_;
+}
+
+uint32_t Workspace::lane() {
+  kernels();
+  return *lane_;
+}
+
+CUdeviceptr Workspace::table_copy() {
+  const TableLayout longest(std::min(local_ranks_, kMostGpuRanks), true, Pattern::trades);
+  const std::scoped_lock lock(mutex_);
+  if (!table_copy_) table_copy_ = allocate_device_memory(longest.end);
+  return address_of(table_copy_.get());
+}
+
+RingCopier& Workspace::ring_copier() {
+  const std::scoped_lock lock(mutex_);
+  return ring_copier_ ? *ring_copier_ : ring_copier_.emplace();
+}
+
+void Workspace::prepare_to_go_ahead() {
+  flag_pages();
+  kernels();
+  table_copy();
+}
+
+void Workspace::trap(const std::atomic<uint32_t>& word) noexcept {
+  try {
+    const ContextScope scope(context.handle);
+    const Stream stream = create_stream();
+    kernels().trap_if(flag_pages().on_device(word), stream.get());
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the context has ended already.
+  }
 }
 
 CUdeviceptr Workspace::scratch(size_t bytes) {

@@ -4,12 +4,19 @@
 #include <mutex>
 #include <optional>
 #include "cuda/kernels/kernels.h"
-#include "paths/gpu/stream_flags.h"
+#include "paths/gpu/ahead/ring_copier.h"
+#include "paths/gpu/pinned_slots.h"
 #include "paths/staged/copier.h"
 
 namespace unisono::impl {
 
-// All that a rank keeps in one CUDA context. Most of it is made on first use, while that context is current.
+inline volatile KernelStatus& status_in(const FlagPage::RankFlags& flags) {
+  static_assert(sizeof flags.kernel == sizeof(KernelStatus));
+  return *reinterpret_cast<KernelStatus*>(const_cast<std::atomic<uint32_t>*>(flags.kernel.data()));
+}
+
+// All that a rank keeps in one CUDA context. Most of it is made on first use, by any thread, while that context is
+// current.
 class Workspace {
  public:
   // Collectives and messages each have one, since different threads may run them.
@@ -32,8 +39,21 @@ class Workspace {
   Workspace(FlagPage& flag_page, int local_ranks);
 
   const MappedPages& flag_pages();
+  // For a part of a shared mapping.
+  template <class Part>
+  const MappedPages& pages_of(Part& part) {
+    return pages_of(&part, sizeof part);
+  }
   const Kernels& kernels();
+  // For the kernels of collectives.
+  uint32_t lane();
+  CUdeviceptr table_copy();
   CUdeviceptr scratch(size_t bytes);
+  RingCopier& ring_copier();
+  // Does what would wait for the context's streams later, or hold a call for long.
+  void prepare_to_go_ahead();
+  // Ends the context, if the word in the flag page is set. It may block.
+  void trap(const std::atomic<uint32_t>& word) noexcept;
   [[nodiscard]] size_t device_bytes() const {
     return scratch_bytes_ + collectives.bounce_bytes + messages.bounce_bytes;
   }
@@ -43,15 +63,26 @@ class Workspace {
   CUuuid device_uuid{};
   Line collectives;
   Line messages;
+  Event staged = create_event();           // After the guard of the latest staged call.
+  Stream unused_stream = create_stream();  // Asking it tells whether the context has failed.
+  PinnedSlots slots;
   std::shared_ptr<Copier> collective_copier;
   std::vector<std::shared_ptr<Copier>> message_copiers;
 
  private:
+  const MappedPages& pages_of(void* part, size_t bytes);
+
   FlagPage& flag_page_;
   int local_ranks_;
   std::once_flag flags_mapped_;
-  std::optional<MappedPages> flag_pages_;
+  const MappedPages* flag_pages_ = nullptr;
+  std::once_flag kernels_loaded_;
   std::shared_ptr<const Kernels> kernels_;
+  std::mutex mutex_;
+  std::map<const void*, MappedPages> shared_pages_;
+  std::shared_ptr<const uint32_t> lane_;
+  DeviceMemory table_copy_;
+  std::optional<RingCopier> ring_copier_;
   DeviceMemory scratch_;
   std::atomic<size_t> scratch_bytes_ = 0;
 };

@@ -3,27 +3,17 @@
 namespace unisono::testing {
 namespace {
 
-using ::testing::Each;
 using Gpu = GpuTest;
 using GpuGraphs = GpuJobTest;
-INSTANTIATE_TEST_SUITE_P(Gpu, GpuGraphs, ::testing::Values(kSharedProcesses, kNcclTwo, kNcclClusters), kJobName);
+INSTANTIATE_TEST_SUITE_P(Gpu, GpuGraphs,
+                         ::testing::Values(kSharedProcesses, kNcclTwo, kNcclClusters, kAheadShared, kAheadNcclThree),
+                         kJobName);
 
 constexpr size_t kCount = 1000;
 
-std::shared_ptr<CUgraphExec_st> capture(cudaStream_t stream, const std::function<void()>& calls) {
-  check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
-  calls();
-  cudaGraph_t graph = nullptr;
-  check(cudaStreamEndCapture(stream, &graph));
-  cudaGraphExec_t ready = nullptr;
-  check(cudaGraphInstantiate(&ready, graph));
-  check(cudaGraphDestroy(graph));
-  return {ready, cudaGraphExecDestroy};
-}
-
 TEST_P(GpuGraphs, ReplaysMixWithEagerCalls) {
   run([](Communicator& world) {
-    for (const Allocator allocator : {Allocator::plain, Allocator::mapping}) {
+    for (const Allocator allocator : {Allocator::plain, Allocator::mapping, Allocator::expandable}) {
       GpuBuffers buffers(allocator);
       const auto memory = buffers.upload(std::vector<float>(kCount, 1));
       const std::span data(memory.get(), kCount);
@@ -32,12 +22,12 @@ TEST_P(GpuGraphs, ReplaysMixWithEagerCalls) {
         world.all_reduce(data, Op::sum, on_stream);
         world.scan(data, Op::max, on_stream);
       });
-      EXPECT_THAT(buffers.download(memory.get(), kCount), Each(1));
+      EXPECT_THAT(buffers.download(memory.get(), kCount), AllAre(1));
       for (int round = 0; round < 3; ++round) {
         check(cudaGraphLaunch(graph.get(), buffers.stream()));
         if (round != 0) world.all_reduce(data, Op::sum, on_stream);
       }
-      EXPECT_THAT(buffers.download(memory.get(), kCount), Each(std::pow(world.size(), 5)));
+      EXPECT_THAT(buffers.download(memory.get(), kCount), AllAre(std::pow(world.size(), 5)));
       world.check();
     }
   });
@@ -57,7 +47,7 @@ TEST_P(GpuGraphs, MessagesAreReplayed) {
       check(cudaMemcpyAsync(held.data(), arriving.data(), held.size_bytes(), cudaMemcpyDefault, buffers.stream()));
     });
     for (int round = 0; round < 5; ++round) check(cudaGraphLaunch(graph.get(), buffers.stream()));
-    EXPECT_THAT(buffers.download(memory.get(), kCount), Each((world.rank() + 5) % world.size()));
+    EXPECT_THAT(buffers.download(memory.get(), kCount), AllAre((world.rank() + 5) % world.size()));
     world.check();
   });
 }
@@ -72,7 +62,7 @@ TEST_P(GpuGraphs, CommunicatorMayGoBeforeItsGraph) {
     check(cudaGraphLaunch(graph.get(), buffers.stream()));
     const int ranks = world.size();
     world.close();
-    EXPECT_THAT(buffers.download(memory.get(), kCount), Each(ranks));
+    EXPECT_THAT(buffers.download(memory.get(), kCount), AllAre(ranks));
   });
 }
 
@@ -100,7 +90,7 @@ TEST_F(Gpu, StagingRefusesCapture) {
       EXPECT_THAT(error_of(call), IsError(UNISONO_UNSUPPORTED, HasSubstr("cannot be captured in a CUDA graph")));
     });
     call();
-    EXPECT_THAT(buffers.download(memory.get(), kCount), Each(world.size()));
+    EXPECT_THAT(buffers.download(memory.get(), kCount), AllAre(world.size()));
   });
 }
 

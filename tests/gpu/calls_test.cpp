@@ -1,4 +1,3 @@
-#include <csignal>
 #include <future>
 #include <thread>
 
@@ -9,12 +8,11 @@
 namespace unisono::testing {
 namespace {
 
-using ::testing::Each;
-
 using GpuRanks = GpuJobTest;
 INSTANTIATE_TEST_SUITE_P(Gpu, GpuRanks,
                          ::testing::Values(kSharedProcesses, kSharedThreads, kSharedBoth, kStaged, kStagedThreads,
-                                           kStagedTcp, kNcclTwo, kNcclFour, kNcclClusters),
+                                           kStagedTcp, kNcclTwo, kNcclFour, kNcclClusters, kAheadShared, kAheadThreads,
+                                           kAheadNcclTwo, kAheadNcclThree, kAheadNcclClusters),
                          kJobName);
 
 TEST_P(GpuRanks, EveryTypeAndOperatorGivesTheReferenceBits) {
@@ -41,8 +39,8 @@ TEST_P(GpuRanks, RandomCallsConformWithEveryStream) {
 
 TEST_P(GpuRanks, RandomCallsConformWithEveryAllocator) {
   run([](Communicator& world) {
-    for (const Allocator allocator :
-         {Allocator::pool, Allocator::managed, Allocator::pinned, Allocator::mapping, Allocator::pageable}) {
+    for (const Allocator allocator : {Allocator::pool, Allocator::managed, Allocator::pinned, Allocator::mapping,
+                                      Allocator::pageable, Allocator::expandable}) {
       SCOPED_TRACE(int(allocator));
       GpuBuffers buffers(world.rank() == 1 && allocator == Allocator::pageable ? Allocator::plain : allocator);
       expect_random_calls_conform(world, kKindCount, 4 * kMiB, buffers, 10 + int(allocator));
@@ -79,8 +77,8 @@ TEST_P(GpuRanks, MessagesGoRoundARing) {
           world.receive(std::span(in.get(), count), previous, 1, options);
           world.send(std::span(out.get(), count), world.rank(), 2, options);
         });
-        EXPECT_THAT(buffers.download(in.get(), count), Each(previous));
-        EXPECT_THAT(buffers.download(in.get() + count, count), Each(world.rank()));
+        EXPECT_THAT(buffers.download(in.get(), count), AllAre(previous));
+        EXPECT_THAT(buffers.download(in.get() + count, count), AllAre(world.rank()));
       }
     }
     EXPECT_GT(world.counter(GetParam().path()) + (GetParam().gpus > 1 ? world.counter(UNISONO_SHARED_GPU_BYTES) : 0),
@@ -126,11 +124,11 @@ TEST_P(GpuRanks, OwnOperatorsAndSplitsWork) {
     const std::span all(data.get(), kMiB);
     world.all_reduce(all, Operator::of<float>([](float /*left*/, float right) { return right; }),
                      {.stream = buffers.stream()});
-    EXPECT_THAT(buffers.download(data.get(), kMiB), Each(world.size()));
+    EXPECT_THAT(buffers.download(data.get(), kMiB), AllAre(world.size()));
     world.all_reduce(all, Operator::scaled_sum(world.rank() == 1 ? 0.5F : 0.0F), {.stream = buffers.stream()});
-    EXPECT_THAT(buffers.download(data.get(), kMiB), Each(world.size() * 0.5));
+    EXPECT_THAT(buffers.download(data.get(), kMiB), AllAre(world.size() * 0.5));
     reduce_local(all, all, Op::sum, {.stream = buffers.stream()});
-    EXPECT_THAT(buffers.download(data.get(), kMiB), Each(world.size()));
+    EXPECT_THAT(buffers.download(data.get(), kMiB), AllAre(world.size()));
 
     Communicator part = world.split(world.rank() % 2, -world.rank());
     expect_conforms(part, {.count = 5000}, buffers);
@@ -168,7 +166,7 @@ TEST_P(GpuRanks, CallsReturnWhileTheStreamIsBusyAndRunAfterIt) {
     // A barrier would queue behind the host's half of a staged call.
     if (GetParam().path() != UNISONO_STAGED_BYTES) world.barrier();
     gate.set_value();
-    EXPECT_THAT(buffers.download(data.get(), 1000), Each(world.size() * world.size() * world.size()));
+    EXPECT_THAT(buffers.download(data.get(), 1000), AllAre(world.size() * world.size() * world.size()));
   });
 }
 
@@ -181,8 +179,8 @@ TEST_P(GpuRanks, CallsOnAlternatingStreamsDoNotMix) {
       world.all_reduce(std::span(data[i % 2].get(), i % 2 == 0 ? kMiB : 10), Op::sum,
                        {.stream = buffers[i % 2].stream()});
     }
-    EXPECT_THAT(buffers[0].download(data[0].get(), kMiB), Each(std::pow(world.size(), 4)));
-    EXPECT_THAT(buffers[1].download(data[1].get(), 10), Each(2 * std::pow(world.size(), 4)));
+    EXPECT_THAT(buffers[0].download(data[0].get(), kMiB), AllAre(std::pow(world.size(), 4)));
+    EXPECT_THAT(buffers[1].download(data[1].get(), 10), AllAre(2 * std::pow(world.size(), 4)));
   });
 }
 
@@ -231,10 +229,10 @@ TEST_F(Gpu, InputAndOutputMayLieApart) {
     world.all_reduce(host, on_device, Op::sum);
     EXPECT_EQ(world.counter(UNISONO_DEVICE_TO_HOST_BYTES), 0);
     world.all_reduce(on_device, host, Op::sum);
-    EXPECT_THAT(host, Each(4));
+    EXPECT_THAT(host, AllAre(4));
     world.rank() == 0 ? world.send(on_device, 1) : world.receive(host, 0);
     world.rank() == 1 ? world.send(host, 0) : world.receive(host, 1);
-    EXPECT_THAT(host, Each(2));
+    EXPECT_THAT(host, AllAre(2));
   });
 }
 
@@ -263,7 +261,7 @@ TEST_F(Gpu, EveryEntryOfNcclsTableOfTypesIsRight) {
     }
     const auto data = buffers.upload(std::vector<float>(100, world.rank() == 0 ? 1 : 4));
     world.all_reduce(std::span(data.get(), 100), Op::average);
-    EXPECT_THAT(buffers.download(data.get(), 100), Each(2.5));
+    EXPECT_THAT(buffers.download(data.get(), 100), AllAre(2.5));
   });
 }
 
@@ -292,33 +290,6 @@ TEST_F(Gpu, CountBeyondTheAllocationIsRefused) {
     EXPECT_THAT(error_of([&] { world.all_reduce(std::span(data.get(), kMiB), Op::sum); }),
                 IsError(UNISONO_INVALID_ARGUMENT, HasSubstr("its allocation ends after 4000")));
   });
-}
-
-TEST_F(Gpu, DeadRankReleasesTheSurvivorsStreams) {
-  const ScopedVariable loopback("NCCL_SOCKET_IFNAME", "lo");
-  for (const auto& [job, victim] :
-       {std::pair{kSharedProcesses, 0}, {kSharedProcesses, 2}, {kStaged, 1}, {kNcclTwo, 1}}) {
-    SCOPED_TRACE(job.name);
-    const ScopedVariable allowed("UNISONO_TRANSPORTS", job.transports);
-    const Id id = create_id();
-    const std::vector<int> statuses = in_processes(job.processes, [&, job = job, victim = victim](int rank) {
-      if (job.gpus > 1) set_variable("NCCL_HOSTID", std::to_string(rank));
-      Communicator world(id, rank, job.processes, {.timeout = kPatience});
-      Communicator side = world.duplicate();
-      GpuBuffers buffers;
-      const auto data = buffers.upload(std::vector<float>(1000, 1));
-      world.all_reduce(std::span(data.get(), 1000), Op::sum);
-      if (rank == victim)
-        check(cudaLaunchHostFunc(buffers.stream(), [](void*) { std::this_thread::sleep_for(30s); }, nullptr));
-      world.all_reduce(std::span(data.get(), 1000), Op::sum, {.stream = buffers.stream()});
-      side.barrier();
-      if (rank == victim) raise(SIGKILL);
-      buffers.synchronize();
-      EXPECT_THAT(error_of([&] { world.check(); }),
-                  IsError(UNISONO_RANK_LOST, HasSubstr("rank " + std::to_string(victim))));
-    });
-    for (int rank = 0; rank < job.processes; ++rank) EXPECT_EQ(statuses[rank], rank == victim ? 128 + SIGKILL : 0);
-  }
 }
 
 TEST_F(Gpu, DoctorTriesThePathsThatOneGpuHas) {

@@ -1,11 +1,13 @@
 // Contexts and device memory.
 
+#include <thread>
+
+#include "../../src/capi/drop_ins.h"
 #include "support/gpu.h"
 
 namespace unisono::testing {
 namespace {
 
-using ::testing::Each;
 using Gpu = GpuTest;
 // These read how much of the GPU's memory is free, so nothing else may use it meanwhile.
 using GpuAlone = GpuTest;
@@ -73,34 +75,71 @@ TEST_F(Gpu, CallerNeedsNoCurrentContext) {
       world.all_reduce(std::span(data.get(), 100), Op::sum);
       EXPECT_EQ(current_context(), nullptr);
     });
-    EXPECT_THAT(buffers.download(data.get(), 100), Each(2));
+    EXPECT_THAT(buffers.download(data.get(), 100), AllAre(2));
   });
 }
 
 TEST_F(Gpu, AddressesThatComeBackWorkAcrossCommunicators) {
-  const Id other_id = create_id();
-  run_processes(2, [&](Communicator& world) {
-    Communicator other(other_id, world.rank(), 2);
-    GpuBuffers buffers;
-    for (size_t round = 0; round < 12; ++round) {
-      expect_conforms(round % 2 == 0 ? world : other, {.count = size_t{300} << (round % 3 * 6), .seed = round},
-                      buffers);
-    }
-  });
+  for (const GpuJob& job : {kSharedProcesses, kAheadShared}) {
+    job.run([&](Communicator& world) {
+      Communicator other = world.duplicate();
+      GpuBuffers buffers;
+      for (size_t round = 0; round < 12; ++round) {
+        expect_conforms(round % 2 == 0 ? world : other, {.count = size_t{300} << (round % 3 * 6), .seed = round},
+                        buffers);
+      }
+    });
+  }
 }
 
-TEST_F(GpuAlone, FreedBuffersAreReleased) {
-  run_processes(2, [](Communicator& world) {
-    GpuBuffers buffers;
-    const auto small = buffers.upload(std::vector<float>(100, 0));
-    world.all_reduce(std::span(small.get(), 100), Op::sum);
-    const ptrdiff_t before = free_memory(world);
-    for (int round = 1; round <= 4; ++round) {
-      const size_t bytes = 64 * kMiB * round;
-      world.all_reduce(std::span(buffers.allocate(bytes).get(), bytes), Op::max);
-    }
-    for (int round = 0; round < 4; ++round) world.all_reduce(std::span(small.get(), 100), Op::sum);
-    EXPECT_LT(before - free_memory(world), 8 * kMiB);
+TEST_F(Gpu, ExpandableSegmentsAreMappedAndMayBeReplaced) {
+  for (const GpuJob& job : {kSharedProcesses, kAheadShared}) {
+    job.run([&](Communicator& world) {
+      constexpr size_t kCount = 7 * kMiB;
+      GpuBuffers buffers(Allocator::expandable);
+      const auto memory = buffers.upload(std::vector<float>(kCount, 0));
+      for (size_t round = 0; round < 4; ++round) {
+        const std::vector<float> values(kCount, float(round + world.rank()));
+        check(
+            cudaMemcpyAsync(memory.get(), values.data(), kCount * sizeof(float), cudaMemcpyDefault, buffers.stream()));
+        const std::span part = std::span(memory.get(), kCount).subspan(round == 0 ? 3 * kMiB : 1);
+        world.all_reduce(part, Op::sum, {.stream = buffers.stream()});
+        EXPECT_TRUE(buffers.download(part.data(), part.size()) ==
+                    std::vector<float>(part.size(), float(3 * round + 3)));
+        map_anew(memory.get() + (round + world.rank()) * kMiB);
+      }
+      EXPECT_EQ(unisono_private_device_bytes(world.get()), 0);
+    });
+  }
+}
+
+TEST_F(GpuAlone, FreedBuffersAreReleasedThoughNoCallFollows) {
+  for (const bool ahead : {false, true}) {
+    GpuJob{.name = "", .processes = 2, .ahead = ahead}.run([](Communicator& world) {
+      GpuBuffers buffers;
+      const auto small = buffers.upload(std::vector<float>(100, 0));
+      world.all_reduce(std::span(small.get(), 100), Op::sum);
+      const ptrdiff_t before = free_memory(world);
+      for (const Allocator allocator : {Allocator::plain, Allocator::expandable}) {
+        const size_t bytes = is_on_model() ? 16 * kMiB : allocator == Allocator::plain ? 12'288 * kMiB : 256 * kMiB;
+        world.all_reduce(std::span(GpuBuffers(allocator).allocate(bytes).get(), bytes), Op::max);
+        for (int tries = 0; tries < 100 && before - free_memory(world) >= ptrdiff_t(8 * kMiB); ++tries)
+          std::this_thread::sleep_for(50ms);
+        EXPECT_LT(before - free_memory(world), ptrdiff_t(8 * kMiB));
+      }
+    });
+  }
+}
+
+TEST_F(Gpu, BounceBufferOfACallThatWentAheadIsGivenBack) {
+  kAheadShared.run([](Communicator& world) {
+    GpuBuffers buffers(Allocator::pool);
+    const auto data = buffers.upload(std::vector<float>(5 * kMiB, 1));
+    world.all_reduce(std::span(data.get(), 5 * kMiB), Op::sum);
+    EXPECT_LE(unisono_private_device_bytes(world.get()), 20 * kMiB);
+    for (int tries = 0; tries < 100 && unisono_private_device_bytes(world.get()) != 0; ++tries)
+      std::this_thread::sleep_for(50ms);
+    EXPECT_EQ(unisono_private_device_bytes(world.get()), 0);
   });
 }
 
