@@ -41,7 +41,7 @@ class GpuDispatch final : public Path, public Launcher {
   // Gpu::trust_messages.
   void join_now(void* context);
   // On the thread of a GpuJoining.
-  Steps join(void* context, HostGather gather) { return gpu()->join(context, std::move(gather)); }
+  Steps join(void* context, HostGather gather) const { return gpu()->join(context, std::move(gather)); }
 
   // Null until the first GPU call. Any thread may ask.
   [[nodiscard]] Gpu* gpu() const { return published_gpu_; }

@@ -40,6 +40,23 @@ struct Request::DirectLaunch {
     return true;
   }
 
+  // Returns whether it has polled a scheduler meanwhile.
+  static bool enqueue_by_level(std::vector<DirectLaunch>& all) {
+    bool has_polled = false;
+    if (all.size() > 1) std::ranges::stable_sort(all, {}, &DirectLaunch::level);
+    for (auto first = all.begin(); first != all.end();) {
+      const auto level_end = std::ranges::upper_bound(all, first->level, {}, &DirectLaunch::level);
+      for (DirectLaunch& launch : std::span(first, level_end)) {
+        launch.is_over = launch.is_over || launch.advance();
+        if (launch.is_over) continue;
+        launch.scheduler->poll(false);
+        has_polled = true;
+      }
+      while (first != level_end && first->is_over) ++first;
+    }
+    return has_polled;
+  }
+
   Scheduler* scheduler;
   size_t level;
   std::vector<Operation*> operations;
@@ -138,20 +155,8 @@ void Request::submit_in_order(const Schedulers& all) {
     for (int polls = 0; polls < kPollsBeforeLaunch && scheduler->poll(false);) ++polls;
     scheduler->hand_over(false);
   }
-  bool has_polled = false;
-  if (direct.size() > 1) std::ranges::stable_sort(direct, {}, &DirectLaunch::level);
-  for (auto first = direct.begin(); first != direct.end();) {
-    const auto level_end = std::ranges::upper_bound(direct, first->level, {}, &DirectLaunch::level);
-    for (DirectLaunch& launch : std::span(first, level_end)) {
-      launch.is_over = launch.is_over || launch.advance();
-      if (launch.is_over) continue;
-      launch.scheduler->poll(false);
-      has_polled = true;
-    }
-    while (first != level_end && first->is_over) ++first;
-  }
-  for (const std::shared_ptr<Scheduler>& scheduler : all) {
-    if (has_polled) scheduler->hand_over(false);
+  if (DirectLaunch::enqueue_by_level(direct)) {
+    for (const std::shared_ptr<Scheduler>& scheduler : all) scheduler->hand_over(false);
   }
   for (const DirectLaunch& launch : direct) {
     for (size_t count = launch.operations.size(); count != 0; --count)

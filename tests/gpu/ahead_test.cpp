@@ -194,9 +194,10 @@ TEST_F(Gpu, FloatSumsTakeTheNumberOfNcclCallsThatTheManualGives) {
         [bytes = bytes, calls = calls](Communicator& world) {
           GpuBuffers buffers;
           const auto data = buffers.upload(std::vector<float>(bytes / sizeof(float), 1));
-          world.all_reduce(std::span(data.get(), bytes / sizeof(float)), Op::sum);
+          const std::span values(data.get(), bytes / sizeof(float));
+          world.all_reduce(values, Op::sum);
           EXPECT_EQ(count_in_model("gpu_model_nccl_launches"), calls) << bytes << " bytes";
-          EXPECT_THAT(buffers.download(data.get() + bytes / sizeof(float) - 9, 9), AllAre(world.size()));
+          EXPECT_THAT(buffers.download(&values.back() - 8, 9), AllAre(world.size()));
         });
   }
 }

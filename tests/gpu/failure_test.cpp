@@ -121,7 +121,7 @@ TEST_P(GpuFailures, RankWhoseContextFailsIsNamedAtOnce) {
     Joined own(world);
     if (world.rank() == 1) trap_after(have_enqueued, own.buffers.stream());
     world.all_reduce(own.data, Op::sum, own.on_stream);
-    if (world.rank() == 1) return have_enqueued.reach(), is_named.await(world.size() - 1), void(_exit(0));
+    if (world.rank() == 1) return have_enqueued.reach(), is_named.await(world.size() - 1), _exit(0);
     own.buffers.synchronize();
     EXPECT_THAT(error_of([&] { world.check(); }),
                 IsError(UNISONO_CUDA_ERROR, ContainsRegex("the CUDA context of rank 1 .* has failed")));

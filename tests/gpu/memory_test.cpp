@@ -121,7 +121,8 @@ TEST_F(GpuAlone, FreedBuffersAreReleasedThoughNoCallFollows) {
       world.all_reduce(std::span(small.get(), 100), Op::sum);
       const ptrdiff_t before = free_memory(world);
       for (const Allocator allocator : {Allocator::plain, Allocator::expandable}) {
-        const size_t bytes = is_on_model() ? 16 * kMiB : allocator == Allocator::plain ? 12'288 * kMiB : 256 * kMiB;
+        const size_t on_gpu = allocator == Allocator::plain ? 12'288 * kMiB : 256 * kMiB;
+        const size_t bytes = is_on_model() ? 16 * kMiB : on_gpu;
         world.all_reduce(std::span(GpuBuffers(allocator).allocate(bytes).get(), bytes), Op::max);
         for (int tries = 0; tries < 100 && before - free_memory(world) >= ptrdiff_t(8 * kMiB); ++tries)
           std::this_thread::sleep_for(50ms);

@@ -225,9 +225,28 @@ TEST_P(NcclStreams, TwoCommunicatorsMayBeCalledInOppositeOrders) {
   });
 }
 
+// An all-reduce, a ring or one message.
+std::function<void()> draw_call(Rank& own, ncclComm_t comm, std::mt19937& random) {
+  size_t count = random() % 16 == 0 ? 30'000 : random() % 600;
+  if (random() % 100 == 0) count = kLong / 2 + 99;
+  const size_t first = random() % 4096;
+  const int stream = int(random() % 3);
+  const int from = int(random() % own.size);
+  const int to = (from + 1 + int(random() % (own.size - 1))) % own.size;
+  return [=, &own, kind = random() % 3] {
+    if (kind == 0) return own.all_reduce(count, first, stream, comm);
+    if (kind == 1 || own.rank == from)
+      own.send((own.rank + own.size + to - from) % own.size, count, first, stream, comm);
+    if (kind == 1 || own.rank == to)
+      own.receive((own.rank + own.size + from - to) % own.size, count, first, stream, comm);
+  };
+}
+
 TEST_P(NcclStreams, RandomGroupsComplete) {
   const char* const given = secure_getenv("GROUP_ROUNDS");
-  const int rounds = given != nullptr ? std::stoi(given) : GetParam().has_gpu_each && !is_on_model() ? 20 : 300;
+  // NCCL's kernels spin, and so take whole time slices of the one GPU.
+  const int usual_rounds = GetParam().has_gpu_each && !is_on_model() ? 20 : 300;
+  const int rounds = given != nullptr ? std::stoi(given) : usual_rounds;
   run(GetParam().has_gpu_each && given != nullptr ? 2 : 3, [&](Rank& own) {
     const std::array comms{own.comm, own.duplicate(), own.duplicate()};
     std::mt19937 common(1);
@@ -236,19 +255,7 @@ TEST_P(NcclStreams, RandomGroupsComplete) {
       std::array<std::vector<std::function<void()>>, comms.size()> calls;
       for (size_t left = 1 + common() % 4; left != 0; --left) {
         const size_t which = common() % comms.size();
-        const size_t count = common() % 100 == 0 ? kLong / 2 + 99 : common() % 16 == 0 ? 30'000 : common() % 600;
-        const size_t first = common() % 4096;
-        const int stream = int(common() % 3);
-        const int from = int(common() % own.size);
-        const int to = (from + 1 + int(common() % (own.size - 1))) % own.size;
-        calls.at(which).emplace_back(
-            [&own, comm = comms.at(which), kind = common() % 3, count, first, stream, from, to] {
-              if (kind == 0) return own.all_reduce(count, first, stream, comm);
-              if (kind == 1 || own.rank == from)
-                own.send((own.rank + own.size + to - from) % own.size, count, first, stream, comm);
-              if (kind == 1 || own.rank == to)
-                own.receive((own.rank + own.size + from - to) % own.size, count, first, stream, comm);
-            });
+        calls.at(which).push_back(draw_call(own, comms.at(which), common));
       }
       std::ranges::shuffle(calls, timing);
       if (timing() % 16 == 0) std::this_thread::sleep_for(timing() % 500 * 1us);
@@ -265,9 +272,9 @@ TEST_P(NcclStreams, GroupInAGraphHasOneOrder) {
     const std::array comms{own.comm, own.duplicate()};
     own.warm_up();
     const auto graph = capture(own.streams[0].stream(), [&] {
-      for (int round = 0; round < 10; ++round) {
+      for (int first = 0; first < 10; ++first) {
         Rank::grouped([&] {
-          own.send(1 - own.rank, kShort, round), own.receive(1 - own.rank, kShort, round);
+          own.send(1 - own.rank, kShort, first), own.receive(1 - own.rank, kShort, first);
           for (const int which : {own.rank, 1 - own.rank}) own.all_reduce(kShort, which, 0, comms.at(which));
         });
       }
@@ -280,7 +287,8 @@ TEST_P(NcclStreams, GroupInAGraphHasOneOrder) {
 TEST_P(NcclStreams, GraphsHoldManySendsAndGiveTheirRoomBack) {
   if (has_one_queue()) GTEST_SKIP() << "the queues play no part";
   // On a shared GPU, the first loop makes more sends than graphs can hold at once.
-  const int graphs = GetParam().has_gpu_each ? 3 : secure_getenv("GROUP_ROUNDS") != nullptr ? 520 : 12;
+  const int shared_graphs = secure_getenv("GROUP_ROUNDS") != nullptr ? 520 : 12;
+  const int graphs = GetParam().has_gpu_each ? 3 : shared_graphs;
   run(2, [&](Rank& own) {
     own.warm_up();
     const auto capture_exchanges = [&] {

@@ -52,11 +52,11 @@ std::vector<size_t> calls_of(int rank, std::span<const Operation> group, std::mt
   return own;
 }
 
-bool completes(const Order& order, int queues, unsigned seed) {
-  std::mt19937 random(seed);
-  const std::vector<Operation> group = draw_group(random);
-  using Launch = std::vector<size_t>;
-  std::map<std::pair<int, int>, std::deque<Launch>> by_rank_and_queue;
+using Launch = std::vector<size_t>;
+using Queues = std::map<std::pair<int, int>, std::deque<Launch>>;
+
+Queues enqueue(std::span<const Operation> group, const Order& order, int queues, std::mt19937& random) {
+  Queues by_rank_and_queue;
   for (int rank = 0; rank < kRanks; ++rank) {
     const std::vector<size_t> own = calls_of(rank, group, random);
     std::vector<GroupedCall> calls(own.size());
@@ -67,6 +67,13 @@ bool completes(const Order& order, int queues, unsigned seed) {
     for (const auto& [level, launch] : launches)
       by_rank_and_queue[{rank, group[launch.front()].stream % queues}].push_back(launch);
   }
+  return by_rank_and_queue;
+}
+
+bool completes(const Order& order, int queues, unsigned seed) {
+  std::mt19937 random(seed);
+  const std::vector<Operation> group = draw_group(random);
+  Queues by_rank_and_queue = enqueue(group, order, queues, random);
   for (size_t left = group.size(); left != 0; --left) {
     std::vector<size_t> ranks_there(group.size());
     for (auto& [place, queue] : by_rank_and_queue) {

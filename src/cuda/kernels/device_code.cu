@@ -1,6 +1,8 @@
 #include "cuda/kernels/entry.cuh"
 #include "reduce/operators.h"
 
+// As in entry.cuh. A reduction stays one function, so that its loads are in flight together.
+// NOLINTBEGIN(modernize-avoid-c-arrays, performance-no-int-to-ptr, readability-function-cognitive-complexity)
 namespace unisono::impl {
 namespace {
 
@@ -275,3 +277,4 @@ static_assert(kOpNames.size() == 13);
 UNISONO_FOR_EACH_ELEMENT(UNISONO_REDUCTIONS)
 
 }  // namespace unisono::impl
+// NOLINTEND(modernize-avoid-c-arrays, performance-no-int-to-ptr, readability-function-cognitive-complexity)

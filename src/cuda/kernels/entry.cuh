@@ -3,7 +3,10 @@
 
 #include "cuda/kernels/arguments.h"
 
+// Device code has no std::array, and gets its addresses as integers.
+// NOLINTBEGIN(modernize-avoid-c-arrays, performance-no-int-to-ptr, misc-anonymous-namespace-in-header)
 namespace unisono::impl {
+namespace {
 
 enum Verdict : uint32_t { kOpen, kRun, kCancel };
 
@@ -13,12 +16,12 @@ struct Lane {
   uint32_t blocks_told;
   uint32_t blocks_left;
   volatile uint32_t verdict;
-  uint64_t table[TableLayout(1, false, Pattern::copies).end / sizeof(uint64_t)];  // NOLINT(modernize-avoid-c-arrays)
+  uint64_t table[TableLayout(1, false, Pattern::copies).end / sizeof(uint64_t)];
 };
-static __device__ Lane lanes[kKernelLanes];
+__device__ Lane lanes[kKernelLanes];
 
 // What a block works with.
-static __shared__ KernelArguments arguments;
+__shared__ KernelArguments arguments;
 
 template <class T>
 __device__ T* at(uint64_t address) {
@@ -135,4 +138,6 @@ __device__ inline void end() {
   }
 }
 
+}  // namespace
 }  // namespace unisono::impl
+// NOLINTEND(modernize-avoid-c-arrays, performance-no-int-to-ptr, misc-anonymous-namespace-in-header)

@@ -122,6 +122,7 @@ std::optional<CUdeviceptr> ImportTable::open(uint32_t slot) {
     if (!old.is_closed) return std::nullopt;
     allocations_.erase(known);
   }
+  // NOLINTNEXTLINE(modernize-make-shared): Clang before 16 cannot make an aggregate so.
   const std::shared_ptr<OpenAllocation> fresh(
       new OpenAllocation{owner_process_, {directory_, &entry}, entry.id, entry.buffer, entry.block, context});
   if (!OpenAllocations::of_this_process().open(fresh)) return std::nullopt;

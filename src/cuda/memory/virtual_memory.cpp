@@ -47,7 +47,7 @@ VirtualMapping::VirtualMapping(CUdeviceptr base, size_t bytes, const Descriptor&
 }
 
 // The mapping keeps the memory.
-void VirtualMapping::map(CUmemGenericAllocationHandle memory) {
+void VirtualMapping::map(CUmemGenericAllocationHandle memory) const {
   CUresult result = driver().cuMemMap(base_, bytes_, 0, memory, 0);
   driver().cuMemRelease(memory);
   check(result, "map device memory");

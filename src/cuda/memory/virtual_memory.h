@@ -35,7 +35,7 @@ class VirtualMapping {
   ~VirtualMapping() { driver().cuMemUnmap(base_, bytes_); }
 
  private:
-  void map(CUmemGenericAllocationHandle memory);
+  void map(CUmemGenericAllocationHandle memory) const;
 
   CUdeviceptr base_;
   size_t bytes_;

@@ -75,6 +75,7 @@ Steps connect(GpuResources& resources, const HostGather& gather, Census& census,
   }
   Refusal own(refusal.empty() ? "" : "share the GPU: " + refusal);
   if (speaks_nccl) {
+    resources.watch.note_nccl();
     Nccl::Attempt attempt;
     co_await resources.nccl.create(all.front().id, layout.gpu_of[roster.rank], layout.count(), attempt);
     census.comm = attempt.comm;

@@ -168,10 +168,12 @@ void GpuCollectives::gather_streams() {
       flags.ask(own.replay, token_of(call_->number)).wait(own.replay.go);
     }
   } else {
-    resources_.watch.add(std::shared_ptr<StreamWait>(new StreamWait{
-        workspace_, call_->signature, call_->timeout, {}, call_->number, &own.arrived, &leader.finished, ++rounds_}));
+    auto wait = std::make_shared<StreamWait>(workspace_, *call_, &own.arrived, &leader.finished);
+    wait->number = call_->number;
+    wait->mark = ++rounds_;
+    resources_.watch.add(std::move(wait));
     if (is_leader()) {
-      flags.note(own.arrived, rounds_);
+      flags.count_to(own.arrived, rounds_);
       for (const int rank : followers()) flags.wait(resources_.flags_of(rank).arrived, rounds_);
     } else {
       flags.count_to(own.arrived, rounds_).wait(leader.finished, rounds_);

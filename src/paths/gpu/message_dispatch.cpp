@@ -82,7 +82,7 @@ Steps MessageDispatch::carry(Rendezvous& rendezvous, bool& carried) {
   std::optional<NcclMessages::Message> waiting;
   if (launch == nullptr) waiting.emplace(nccl_, rendezvous);
   for (; !rendezvous.is_matched(); co_yield Progress::stuck) {
-    if (launch != nullptr) launch->advance_if_postponed();
+    if (launch != nullptr && rendezvous.is_sender()) launch->advance_if_postponed();
   }
   carried = launch != nullptr && AheadMessages::both_are_planned(rendezvous);
   Steps rest = in_context(call.residence.context, carried ? ahead_.finish(rendezvous, MessageWay::unknown)

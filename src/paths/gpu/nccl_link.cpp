@@ -11,6 +11,7 @@ Steps NcclLink::connect(GpuResources& resources, Rendezvous& rendezvous) {
   } else {
     co_await rendezvous.receive(&id, sizeof id);
   }
+  resources.watch.note_nccl();
   Nccl::Attempt attempt;
   co_await resources.nccl.create(id, sends ? 0 : 1, 2, attempt, stream.get());
   const bool is_connected = attempt.comm != nullptr;
@@ -25,9 +26,10 @@ Steps NcclLink::connect(GpuResources& resources, Rendezvous& rendezvous) {
 void submit_transfers(Nccl& nccl, bool captured, std::span<const NcclTransfer> transfers) {
   nccl.submit(captured, [&](const NcclApi& api) {
     int result = 0;
-    for (const auto& [comm, stream, address, bytes, peer, sends] : transfers)
-      result =
-          first_failure(result, (sends ? api.send : api.receive)(address, bytes, NcclType::uint8, peer, comm, stream));
+    for (const NcclTransfer& one : transfers) {
+      const auto function = one.sends ? api.send : api.receive;
+      result = first_failure(result, function(one.address, one.bytes, NcclType::uint8, one.peer, one.comm, one.stream));
+    }
     return result;
   });
 }

@@ -24,8 +24,8 @@ class GpuParts::Reduction {
         step_(std::move(step)),
         stream_(stream) {
     const size_t subtrees = division.subtrees().size();
-    rows_ = division.is_even() ? (scatters_ ? ranks_ : 1)
-                               : division.most_subtrees() * ranks_ + subtrees + division.order().size();
+    const size_t even_rows = scatters_ ? ranks_ : 1;
+    rows_ = division.is_even() ? even_rows : division.most_subtrees() * ranks_ + subtrees + division.order().size();
     block_ = scatters_ || division.is_even() ? call.count : divide_up(call.count, ranks_);
     piece_ = folds_into_output()
                  ? block_
@@ -200,8 +200,8 @@ Steps GpuParts::run(const Call& call, const Division& division, GpuStep step) {
 void GpuParts::trim() {
   const std::scoped_lock lock(mutex_);
   if (last_use_ && is_complete(last_use_->get())) {
-    last_use_.reset();
-    in_use_.reset();
+    last_use_ = nullptr;
+    in_use_ = nullptr;
   }
   memory_.trim();
 }

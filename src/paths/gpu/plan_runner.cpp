@@ -188,7 +188,7 @@ Steps PlanRunner::run(std::span<const Party> parties, size_t piece, size_t first
   do {
     Piece current(*this, parties, first, piece, tools);
     for (const Round& round : rounds) {
-      if (current.move(round.moves) && !(can_defer && &round == &rounds.back()))
+      if (current.move(round.moves) && (!can_defer || &round != &rounds.back()))
         co_await transfer(parties.front().call, tools);
       for (const auto& step : round.steps) current.run(step.first, step.second);
       current.flush();

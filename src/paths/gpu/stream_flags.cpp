@@ -35,11 +35,6 @@ StreamFlags& StreamFlags::count_to(const Counter& counter, uint64_t count) {
   return add(CU_STREAM_MEM_OP_WRITE_VALUE_32, pages_->on_device(counter), uint32_t(count));
 }
 
-StreamFlags& StreamFlags::note(const Counter& counter, uint64_t count) {
-  count_to(counter, count).batch_.back().writeValue.flags = CU_STREAM_WRITE_VALUE_NO_MEMORY_BARRIER;
-  return *this;
-}
-
 StreamFlags& StreamFlags::wait(const Flag& flag) {
   return add(CU_STREAM_MEM_OP_WAIT_VALUE_64, pages_->on_device(flag), UINT64_MAX, CU_STREAM_WAIT_VALUE_AND);
 }

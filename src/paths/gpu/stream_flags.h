@@ -41,8 +41,6 @@ class StreamFlags {
   StreamFlags& write(const std::atomic<uint32_t>& word, uint32_t value);
   StreamFlags& write(const std::atomic<uint64_t>& word, uint64_t value);
   StreamFlags& count_to(const Counter& counter, uint64_t count);
-  // The same, but it does not wait for earlier writes to be seen.
-  StreamFlags& note(const Counter& counter, uint64_t count);
   // Until the value is not zero, or the flag is released.
   StreamFlags& wait(const Flag& flag);
   // Not under capture: it is left out if the counter is there already.

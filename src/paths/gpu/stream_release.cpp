@@ -68,8 +68,8 @@ void StreamRelease::end_waits() {
   }
 }
 
-// With few queues, every guard is followed by a trap. Otherwise one goes on another stream; should that be stuck behind
-// the guard after all, the stream is let go, and the trap comes right behind it.
+// A trap goes on another stream. In case that is stuck behind the guard, the stream is let go in the end: into a trap
+// of its own if guards have one, or else with the other right behind it.
 void StreamRelease::stop_program() {
   FlagPage::RankFlags& own = resources_.own_flags();
   if (!since_trap_) {
@@ -80,11 +80,11 @@ void StreamRelease::stop_program() {
         resources_.roster.quoted_name);
     own.must_trap = 1;
     for (const std::shared_ptr<Workspace>& workspace : resources_.workspaces.all()) {
-      if (resources_.watch.has_few_queues()) break;
       start_thread("unisono-trap", [workspace, word = &own.must_trap] { workspace->trap(*word); }).detach();
     }
   }
-  if (resources_.watch.has_few_queues() || since_trap_->elapsed() > 1s) own.may_pass |= FlagPage::RankFlags::kIsLetGo;
+  if (since_trap_->elapsed() > (resources_.watch.guards_have_traps() ? 100ms : 1s))
+    own.may_pass |= FlagPage::RankFlags::kIsLetGo;
 }
 
 bool StreamRelease::advance(const std::function<bool()>& is_busy) {

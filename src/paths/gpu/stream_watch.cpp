@@ -12,7 +12,7 @@ bool read_whether_queues_are_few() {
 
 }  // namespace
 
-StreamFlags& StreamWait::begin(StreamFlags& flags) { return flags.in(slot.pages()).count_to(*begun, mark); }
+StreamFlags& StreamWait::begin(StreamFlags& flags) const { return flags.in(slot.pages()).count_to(*begun, mark); }
 StreamFlags& StreamWait::end(StreamFlags& flags) const { return flags.in(slot.pages()).count_to(*ended, mark); }
 
 StreamWatch::StreamWatch(const GpuWiring& wiring)
@@ -24,7 +24,7 @@ StreamWatch::StreamWatch(const GpuWiring& wiring)
 
 std::shared_ptr<StreamWait> StreamWatch::make_wait(std::shared_ptr<Workspace> workspace, const Call& call,
                                                    size_t more_bytes) {
-  const std::shared_ptr<StreamWait> wait(new StreamWait{std::move(workspace), call.signature, call.timeout});
+  const auto wait = std::make_shared<StreamWait>(std::move(workspace), call);
   wait->slot = wait->workspace->slots.take(kCounterBytes + more_bytes);
   std::memset(wait->slot.data(), 0, kCounterBytes + more_bytes);
   wait->begun = reinterpret_cast<Counter*>(wait->slot.data());
@@ -49,7 +49,7 @@ void StreamWatch::add(std::shared_ptr<StreamWait> wait) {
 void StreamWatch::guard(Workspace& workspace, StreamFlags& flags, CUstream stream) const {
   if (!stops_streams() || !wiring_.has_flags()) return;
   flags.in(workspace.flag_pages()).wait_for_nonzero(wiring_.own_flags().may_pass);
-  if (!has_few_queues_) return;
+  if (!guards_have_traps()) return;
   flags.enqueue(stream);
   workspace.kernels().trap_if(workspace.flag_pages().on_device(wiring_.own_flags().must_trap), stream);
 }

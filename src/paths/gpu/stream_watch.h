@@ -10,8 +10,12 @@ namespace unisono::impl {
 
 // A stretch of a stream in which it waits for other ranks, and what must stay until it is past that.
 struct StreamWait {
+  StreamWait(std::shared_ptr<Workspace> own, const Call& call, const Counter* first = nullptr,
+             const Counter* last = nullptr)
+      : workspace(std::move(own)), signature(call.signature), timeout(call.timeout), begun(first), ended(last) {}
+
   // For one that has no counters but these. Both return `flags`.
-  StreamFlags& begin(StreamFlags& flags);
+  StreamFlags& begin(StreamFlags& flags) const;
   StreamFlags& end(StreamFlags& flags) const;
   [[nodiscard]] bool is_over() const { return ended->lets_pass(mark); }
 
@@ -20,8 +24,8 @@ struct StreamWait {
   Seconds timeout;
   std::vector<std::pair<int, bool>> messages{};  // Each one's peer, and whether it is a send.
   std::atomic<uint64_t> number = 0;              // Of a collective, once it has one.
-  const Counter* begun = nullptr;
-  const Counter* ended = nullptr;
+  const Counter* begun;
+  const Counter* ended;
   uint64_t mark = 1;  // What they count to.
 
   PinnedSlots::Slot slot{};
@@ -52,6 +56,9 @@ class StreamWatch {
   [[nodiscard]] bool stops_streams() const { return wiring_.settings.gpu_failure == GpuFailure::stop; }
   // Whether a kernel on another stream may be unable to pass one that waits.
   [[nodiscard]] bool has_few_queues() const { return has_few_queues_; }
+  // NCCL's abort waits for the whole GPU, and until then no other thread can launch a trap.
+  void note_nccl() { has_nccl_ = true; }
+  [[nodiscard]] bool guards_have_traps() const { return has_few_queues_ || has_nccl_; }
 
   // For the monitor thread. Throws if a stream has waited too long.
   void examine();
@@ -79,6 +86,7 @@ class StreamWatch {
   GpuWiring wiring_;
   const Roster& roster_;
   bool has_few_queues_;
+  std::atomic<bool> has_nccl_ = false;
   std::atomic<bool> has_graphs_ = false;
   std::mutex mutex_;
   Waits collectives_;

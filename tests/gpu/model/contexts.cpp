@@ -79,8 +79,8 @@ CUresult cuDevicePrimaryCtxGetState(CUdevice /*device*/, unsigned* flags, int* i
   return *flags = 0, *is_active = int{has_primary}, CUDA_SUCCESS;
 }
 
-extern "C" CUresult cuCtxCreate_v2(CUcontext* context, unsigned /*flags*/,
-                                   CUdevice /*device*/) {  // NOLINT(readability-identifier-naming)
+// NOLINTNEXTLINE(readability-identifier-naming)
+extern "C" CUresult cuCtxCreate_v2(CUcontext* context, unsigned /*flags*/, CUdevice /*device*/) {
   return cuCtxPushCurrent(*context = new CUctx_st);
 }
 
@@ -126,6 +126,9 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned tasks, un
 CUresult cuStreamBatchMemOp(CUstream stream, unsigned count, CUstreamBatchMemOpParams* steps, unsigned /*flags*/) {
   for (const CUstreamBatchMemOpParams& step : std::span(steps, count)) {
     if (!is_known_memory(std::bit_cast<void*>(step.waitValue.address))) return CUDA_ERROR_INVALID_VALUE;
+    const bool writes =
+        step.operation == CU_STREAM_MEM_OP_WRITE_VALUE_32 || step.operation == CU_STREAM_MEM_OP_WRITE_VALUE_64;
+    if (writes && step.writeValue.flags != 0) return CUDA_ERROR_INVALID_VALUE;
   }
   enqueue(stream, {[all = std::vector(steps, steps + count), done = size_t{0}]() mutable {
             while (done < all.size() && perform(all[done])) ++done;

@@ -77,7 +77,9 @@ Block& add_block(CUdeviceptr base, size_t bytes, Kind kind, std::shared_ptr<File
 std::pair<CUdeviceptr, Block> find_block(CUdeviceptr address) {
   const std::scoped_lock lock(memory().mutex);
   auto found = memory().blocks.upper_bound(address);
-  if (found == memory().blocks.begin() || (--found, address >= found->first + found->second.bytes)) return {};
+  if (found == memory().blocks.begin()) return {};
+  --found;
+  if (address >= found->first + found->second.bytes) return {};
   return *found;
 }
 
@@ -130,7 +132,7 @@ size_t mapped_bytes() {
 
 using namespace unisono::gpu_model;
 
-// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name, google-runtime-int)
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name, readability-non-const-parameter)
 
 CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
   return *address = CUdeviceptr(allocate(bytes, Kind::plain)), CUDA_SUCCESS;
@@ -305,4 +307,4 @@ CUresult cuMemcpyBatchAsync(CUdeviceptr* to, CUdeviceptr* from, size_t* bytes, s
 }
 #endif
 
-// NOLINTEND(readability-inconsistent-declaration-parameter-name, google-runtime-int)
+// NOLINTEND(readability-inconsistent-declaration-parameter-name, readability-non-const-parameter)

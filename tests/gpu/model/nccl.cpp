@@ -2,7 +2,8 @@
 //
 // - A communicator runs one launch at a time: a group's collectives in order, and then all its messages together.
 // - The communicators of a group go in the order of their first calls, as before NCCL 2.26.
-// - A send can be only 1 MiB ahead of its receive, and a direction's first message blocks until its peer has made one.
+// - A send can be only 1 MiB ahead of its receive.
+// - A direction's first message waits for the whole GPU, and until its peer has made one.
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -128,7 +129,10 @@ int end_group() {
   const std::vector<Launch> all = std::exchange(group, {});
   std::vector<Transfer> messages;
   for (const Launch& launch : all) std::ranges::copy(launch.messages.transfers, std::back_inserter(messages));
-  for (const Transfer& message : messages) message.channel->is_connected[message.sends] = true;
+  const auto own_end = [](const Transfer& one) -> auto& { return one.channel->is_connected[size_t{one.sends}]; };
+  if (!std::ranges::all_of(messages, own_end) && all.front().comm->is_blocking && messages.front().bytes != 0)
+    synchronize_device();
+  for (const Transfer& message : messages) own_end(message) = true;
   const auto attempt = [=, has_started = std::make_shared<bool>()] {
     if (!std::ranges::all_of(messages,
                              [](const Transfer& one) { return one.channel->is_connected[!one.sends].load(); }))
@@ -168,7 +172,7 @@ int add_collective(char* in, size_t stride, size_t bytes, Comm* comm, CUstream s
   return add(comm, stream, [&](Launch& launch) { launch.collectives.push_back(step); });
 }
 
-int add_reduction(char* in, bool scatters, char* out, size_t count, int type, int op, Comm* comm, CUstream stream) {
+int add_reduction(char* in, bool scatters, void* out, size_t count, int type, int op, Comm* comm, CUstream stream) {
   constexpr std::array kTypes{"INT8",   "UINT8",   "INT32",   "UINT32",  "INT64",
                               "UINT64", "FLOAT16", "FLOAT32", "FLOAT64", "BFLOAT16"};
   constexpr std::array kSizes{1, 1, 4, 4, 8, 8, 2, 4, 8, 2};
@@ -177,7 +181,7 @@ int add_reduction(char* in, bool scatters, char* out, size_t count, int type, in
   const std::string kernel =
       std::string("UNISONO_") + kTypes.at(ignores_sign ? type | 1 : type) + '_' + std::to_string(kOps.at(op));
   const size_t bytes = count * kSizes.at(type);
-  return add_collective(in, scatters ? bytes : 0, bytes, comm, stream, [=](char* all) {
+  return add_collective(in, scatters ? bytes : 0, bytes, comm, stream, [=](const char* all) {
     impl::KernelArguments arguments{};
     arguments.ranks = arguments.divisor = comm->size;
     arguments.bytes = bytes;
@@ -250,12 +254,12 @@ int ncclReduce(char* in, char* out, size_t count, int type, int op, int root, vo
 
 int ncclAllGather(char* in, char* out, size_t bytes, int /*type*/, void* comm, CUstream stream) {
   auto* const own = static_cast<Comm*>(comm);
-  return add_collective(in, 0, bytes, own, stream, [=](char* all) { std::memcpy(out, all, bytes * own->size); });
+  return add_collective(in, 0, bytes, own, stream, [=](const char* all) { std::memcpy(out, all, bytes * own->size); });
 }
 
 int ncclBroadcast(char* in, char* out, size_t bytes, int /*type*/, int root, void* comm, CUstream stream) {
   return add_collective(in, 0, bytes, static_cast<Comm*>(comm), stream,
-                        [=](char* all) { std::memcpy(out, all + root * bytes, bytes); });
+                        [=](const char* all) { std::memcpy(out, all + root * bytes, bytes); });
 }
 }
 // NOLINTEND(readability-identifier-naming)

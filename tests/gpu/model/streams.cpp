@@ -17,12 +17,15 @@ using namespace std::chrono_literals;
 namespace unisono::gpu_model {
 
 struct Item {
+  Item(Work own, Items earlier, CUstream capturing = nullptr)
+      : work(std::move(own)), after(std::move(earlier)), stream(capturing) {}
+
   Work work;
   Items after;
   std::atomic<bool> is_issued = false;
   std::atomic<bool> is_done = false;
   // In a graph:
-  CUstream stream = nullptr;
+  CUstream stream;
   CUevent records = nullptr;
   CUevent awaits = nullptr;
 };
@@ -189,7 +192,7 @@ void add(Items& to, const Items& more) {
 }
 
 std::shared_ptr<Item> capture(CUstream stream, Work work) {
-  const std::shared_ptr<Item> item(new Item{.work = std::move(work), .after = stream->last_captured, .stream = stream});
+  const auto item = std::make_shared<Item>(std::move(work), stream->last_captured, stream);
   stream->last_captured = {stream->graph->items.emplace_back(item)};
   return item;
 }
@@ -200,7 +203,7 @@ void enqueue(CUstream stream, Work work, Items* order) {
   std::unique_lock held = device().lock();
   stream = find(stream);
   if (stream->graph != nullptr) return std::ignore = capture(stream, std::move(work)), void();
-  const std::shared_ptr<Item> item(new Item{std::move(work), stream->last});
+  const auto item = std::make_shared<Item>(std::move(work), stream->last);
   stream->last = {item};
   if (order != nullptr) add(item->after, std::exchange(*order, {item}));
   device().submit(held, stream, item);
@@ -356,7 +359,7 @@ CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream) {
     if (node->records != nullptr) *node->records = {own};
     if (!node->work.advance) continue;
     const auto advance = [work = node->work, objects = graph->objects]() mutable { return work.advance(); };
-    own = {std::shared_ptr<Item>(new Item{{advance, node->work.blocks_queue}, own})};
+    own = {std::make_shared<Item>(Work{advance, node->work.blocks_queue}, own)};
     device().submit(held, node->stream == graph->streams.front() ? stream : node->stream, own.front());
   }
   stream->last = launched.at(graph->items.back().get());

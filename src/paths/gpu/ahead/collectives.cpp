@@ -84,7 +84,7 @@ void AheadCollectives::plan(CollectiveLaunch& launch, const Call& call, const Gp
   workspace_ = workspace;
   FlagPage::RankFlags& own = resources_.own_flags();
   launch.route = route;
-  launch.wait.reset(new StreamWait{workspace, call.signature, call.timeout, {}, 0, &own.arrived, &own.passed});
+  launch.wait = std::make_shared<StreamWait>(workspace, call, &own.arrived, &own.passed);
   find_buffers(launch, call);
   // Every write costs a stream a microsecond, so where nothing follows the work, its end stands for the call's.
   if (!resources_.watch.stops_streams() && launch.wait->bounces.empty())
@@ -151,7 +151,7 @@ Steps AheadCollectives::enqueue(CollectiveLaunch& launch, const Call& call) {
     copy_on(stream, input.address, input.own, call.residence.extents[0]);
   }
 
-  is_shared() && !is_leader() ? flags.count_to(own.arrived, mark) : flags.note(own.arrived, mark);
+  flags.count_to(own.arrived, mark);
   if (!is_shared()) {
     flags.wait(own.agreed, mark).enqueue(stream);
     co_await call_nccl(launch, call, stream);
@@ -177,8 +177,7 @@ Steps AheadCollectives::enqueue(CollectiveLaunch& launch, const Call& call) {
     copy_back(launch, call, stream);
   }
   resources_.watch.guard(*workspace_, flags, stream);
-  if (launch.wait->ended == &own.passed)
-    launch.wait->bounces.empty() ? flags.note(own.passed, mark) : flags.count_to(own.passed, mark);
+  if (launch.wait->ended == &own.passed) flags.count_to(own.passed, mark);
   flags.enqueue(stream);
   if (shares_scratch) record(line.finished.get(), stream);
   if (call.stream != nullptr && call.stream != stream) line.join(static_cast<CUstream>(call.stream), stream);

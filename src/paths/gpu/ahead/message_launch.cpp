@@ -1,156 +1,6 @@
 #include "paths/gpu/ahead/message_launch.h"
 
 namespace unisono::impl {
-namespace {
-
-constexpr size_t kLongestShortMessage = 64 * kKiB;
-// So much of one launch always fits the ring once the earlier ones have been taken.
-constexpr size_t kMostShortBytesOfLink = 256 * kKiB;
-
-static_assert(LinkArea::kRingBytes / kCacheLine << MessageLaunch::kNoteShift <= UINT16_MAX);
-
-size_t room_for(size_t bytes) { return round_up(bytes, kCacheLine); }
-
-}  // namespace
-
-void MessageLaunch::note_ways() {
-  may_use_common_nccl = std::ranges::any_of(messages, [](const Message& message) {
-    return message.way == MessageWay::common_nccl ||
-           (message.way == MessageWay::unknown && !message.call->enqueueing->is_single);
-  });
-}
-
-// A direct one leaves once it is enqueued. If that fails, so has the communicator.
-void MessageLaunch::end_call() {
-  if (resources_.membership.failure.is_set()) leave();
-}
-
-// NCCL has room for a send of this length, and so has the ring on the GPU.
-bool MessageLaunch::is_single_that_waits() const {
-  const Message& message = messages.front();
-  if (is_captured_ || message.way == MessageWay::withdrawn || !message.call->enqueueing->is_single) return false;
-  return !message.sends ||
-         message.bytes > (message.way == MessageWay::shared_gpu ? MessageLink::kDeviceRingBytes : kMiB);
-}
-
-bool MessageLaunch::needs_patience() const {
-  return is_single_that_waits() && !budget_.has_room_for(messages.front().link);
-}
-
-void MessageLaunch::plan_send(Message& message, size_t& short_bytes, std::map<MessageLink*, size_t>& bounced) {
-  MessageLink& link = *message.link;
-  const Allocation allocation = find_allocation(message.call->in);
-  message.own = allocation.address;
-  if (message.bytes <= kLongestShortMessage && allocation.is_on_device() &&
-      short_bytes + room_for(message.bytes) <= kMostShortBytesOfLink) {
-    short_bytes += room_for(message.bytes);
-    const RingCursor::Place place = link.host_ring.take(message.bytes, message.number);
-    message.ring_place = &link.area->ring.at(place.offset);
-    message.previous = place.previous;
-    message.note = 1 | kIsInHostRing | place.offset / kCacheLine << kNoteShift;
-    return;
-  }
-  // Among others, a send that waits for room would hold up the rest.
-  if (messages.size() == 1 && message.bytes <= MessageLink::kDeviceRingBytes) {
-    if (!link.device_ring_memory)
-      link.device_ring_memory = std::make_shared<ExportableMemory>(MessageLink::kDeviceRingBytes);
-    link.device_bytes = link.device_ring_memory->bytes();
-    const RingCursor::Place place = link.device_ring.take(message.bytes, message.number);
-    message.copy = link.device_ring_memory->address() + place.offset;
-    message.previous = place.previous;
-    return;
-  }
-  message.waits_until_taken = true;
-  if (const std::optional<BufferHandle> handle =
-          resources_.peers.share(allocation, message.bytes, message.peer, false)) {
-    message.handle = *handle;
-  } else {
-    bounced[&link] += room_for(message.bytes);
-  }
-}
-
-void MessageLaunch::plan_bounces(const std::map<MessageLink*, size_t>& bounced) {
-  for (const auto& [link, bytes] : bounced) {
-    CUdeviceptr next = wait_->bounces.emplace_back(link->bounce.take(bytes))->address();
-    const uint64_t previous = link->latest_bounced;
-    for (Message* message : sends_) {
-      const bool is_shared = message->handle.kind != BufferHandle::Kind::address || message->handle.offset != 0;
-      if (message->link != link || !message->waits_until_taken || is_shared) continue;
-      message->copy = std::exchange(next, next + room_for(message->bytes));
-      message->previous = previous;
-      link->latest_bounced = message->number;
-    }
-  }
-  for (Message* message : sends_) {
-    if (message->copy == 0) continue;
-    const std::optional<BufferHandle> handle =
-        resources_.peers.share(find_allocation(pointer_to(message->copy)), message->bytes, message->peer, false);
-    if (!handle) fail(UNISONO_UNSUPPORTED, "CUDA cannot share memory between processes on this system");
-    message->handle = *handle;
-  }
-}
-
-// A sender whose messages are not all short waits for this stream, and so must not be kept behind another. With two
-// such, a stream cannot know whom to serve first. Their host halves then watch the senders' streams, and hand the
-// messages to this one's kernels as they come.
-void MessageLaunch::plan_receives() {
-  std::map<const MessageLink*, size_t> short_bytes;
-  for (Message* message : receives_) {
-    message->own = find_allocation(message->call->out).address;
-    short_bytes[message->link] +=
-        message->bytes <= kLongestShortMessage ? room_for(message->bytes) : kMostShortBytesOfLink + 1;
-  }
-  const auto has_waiting_sender = [&](const Message* message) {
-    return short_bytes[message->link] > kMostShortBytesOfLink && message->peer != resources_.roster.rank;
-  };
-  if (short_bytes.size() < 2) return;
-  const std::span urgent(receives_.begin(), std::ranges::stable_partition(receives_, has_waiting_sender).begin());
-  if (std::ranges::all_of(urgent, [&](const Message* message) { return message->link == urgent.front()->link; }))
-    return;
-  relayed_ = urgent.size();
-  for (Message* message : urgent) message->is_relayed = true;
-}
-
-void MessageLaunch::plan() {
-  const int rank = resources_.roster.rank;
-  std::map<MessageLink*, size_t> short_bytes;
-  std::map<MessageLink*, size_t> bounced;
-  for (Message& message : messages) {
-    const MessageWay way = message.way;
-    if (way == MessageWay::withdrawn) continue;
-    message.note = 1 | uint16_t(way) << kNoteShift;
-    resources_.message_counters.add(way == MessageWay::shared_gpu ? UNISONO_SHARED_GPU_BYTES : UNISONO_NCCL_BYTES,
-                                    message.bytes);
-    if (message.bytes == 0) continue;
-    if (way != MessageWay::shared_gpu) {
-      message.own = find_allocation(message.sends ? message.call->in : message.call->out).address;
-      by_nccl_.push_back(&message);
-      continue;
-    }
-    MessageLink& link = *message.link;
-    if (link.area == nullptr)
-      link.area = &resources_.peers.link(message.sends ? rank : message.peer, message.sends ? message.peer : rank);
-    message.number = ++link.count;
-    (message.sends ? sends_ : receives_).push_back(&message);
-    if (message.sends) plan_send(message, short_bytes[&link], bounced);
-  }
-  plan_receives();
-  if (!is_captured_ && sends_.size() + receives_.size() + by_nccl_.size() != 0) {
-    size_t gates = 0;
-    for (Message* message : receives_) message->gate = gates++;
-    for (Message* message : by_nccl_) message->gate = message->sends ? 0 : gates++;
-    wait_ = StreamWatch::make_wait(workspace_, *messages.front().call, gates * kGateBytes);
-    for (const Message& message : messages) {
-      if (&message != &messages.front()) wait_->messages.emplace_back(message.peer, message.sends);
-    }
-    for (size_t gate = 0; gate < gates; ++gate) wait_->gates.push_back(&gate_of(gate));
-    plan_bounces(bounced);
-    if (!receives_.empty()) wait_->lane = workspace_->kernels().take_lane();
-    resources_.watch.add(wait_);
-    if (!is_patient_ && is_single_that_waits()) budget_.note(messages.front().link, wait_);
-  }
-  stage = Stage::planned;
-}
 
 // As NCCL does, the work goes on the first stream, behind what is on all. A call without one has a stream of its own.
 CUstream MessageLaunch::join_streams() {
@@ -160,7 +10,7 @@ CUstream MessageLaunch::join_streams() {
   }
   const bool is_default = streams_.front() == CU_STREAM_LEGACY || streams_.front() == CU_STREAM_PER_THREAD;
   const bool can_use_first =
-      streams_.front() != nullptr && !(is_default && !by_nccl_.empty() && resources_.nccl.launches_from_own_thread());
+      streams_.front() != nullptr && (!is_default || by_nccl_.empty() || !resources_.nccl.launches_from_own_thread());
   if (can_use_first && streams_.size() == 1) return streams_.front();
   own_stream_ = make_in_context<NcclLink>();
   CUstream first = can_use_first ? streams_.front() : own_stream_->stream.get();
@@ -189,7 +39,7 @@ void MessageLaunch::enqueue_sends(StreamFlags& flags, CUstream stream) {
   }
 }
 
-KernelArguments MessageLaunch::copy_for(const Message& message) const {
+KernelArguments MessageLaunch::copy_for(const Message& message) {
   KernelArguments arguments{};
   arguments.ranks = 1;
   arguments.bytes = message.bytes;
@@ -243,12 +93,37 @@ Steps MessageLaunch::enqueue_receives(StreamFlags& flags, CUstream stream) {
   }
 }
 
+// With `forks`, each NCCL communicator gets a stream of its own, behind `stream`.
+NcclTransfer MessageLaunch::transfer_for(const Message& message, CUstream stream, bool forks) {
+  NcclTransfer transfer{nullptr, stream, message.own, message.bytes, message.peer, message.sends};
+  NcclLink* link = nullptr;
+  if (message.way == MessageWay::common_nccl) {
+    transfer.comm = resources_.census.load()->comm;
+    if (forks && !own_stream_) own_stream_ = make_in_context<NcclLink>();
+    link = own_stream_.get();
+  } else {
+    link = message.link->nccl.get();
+    transfer.comm = link->comm;
+    transfer.peer = message.sends ? 1 : 0;
+  }
+  if (forks) transfer.stream = link->stream.get();
+  if (transfer.stream != stream && std::ranges::count(forked_, link) == 0) {
+    record(link->event.get(), stream);
+    wait_on(transfer.stream, link->event.get());
+    forked_.push_back(link);
+  }
+  return transfer;
+}
+
 // A gate before a send would make that wait for the peers of the receives. It then comes afterwards, where it still
 // keeps the stream from going on with a message that did not match.
+//
+// NCCL waits for the whole GPU when it connects, so a gate that this very thread would open must not be in its way.
 Steps MessageLaunch::call_nccl(StreamFlags& flags, CUstream stream, bool forks) {
   const auto wait_for_gates = [&] {
     for (const Message* message : by_nccl_) {
-      if (!message->sends && !is_captured_) flags.in(wait_->slot.pages()).wait(gate_of(message->gate), 1);
+      if (!message->sends && !is_captured_ && (is_direct || !message->is_matched))
+        flags.in(wait_->slot.pages()).wait(gate_of(message->gate), 1);
     }
   };
   const bool has_sends = !sends_.empty() || std::ranges::any_of(by_nccl_, &Message::sends);
@@ -256,26 +131,8 @@ Steps MessageLaunch::call_nccl(StreamFlags& flags, CUstream stream, bool forks) 
   if (gates_first) wait_for_gates();
   flags.enqueue(stream);
   std::vector<NcclTransfer> transfers;
-  for (const Message* message : by_nccl_) {
-    NcclTransfer transfer{nullptr, stream, message->own, message->bytes, message->peer, message->sends};
-    NcclLink* link = nullptr;
-    if (message->way == MessageWay::common_nccl) {
-      transfer.comm = resources_.census.load()->comm;
-    } else {
-      link = message->link->nccl.get();
-      transfer.comm = link->comm;
-      transfer.peer = message->sends ? 1 : 0;
-    }
-    if (forks && link == nullptr && !own_stream_) own_stream_ = make_in_context<NcclLink>();
-    if (forks && link == nullptr) link = own_stream_.get();
-    if (forks) transfer.stream = link->stream.get();
-    if (transfer.stream != stream && std::ranges::count(forked_, link) == 0) {
-      record(link->event.get(), stream);
-      wait_on(transfer.stream, link->event.get());
-      forked_.push_back(link);
-    }
-    transfers.push_back(transfer);
-  }
+  transfers.reserve(by_nccl_.size());
+  for (const Message* message : by_nccl_) transfers.push_back(transfer_for(*message, stream, forks));
   submit_transfers(resources_.nccl, is_captured_, transfers);
   for (const NcclTransfer& transfer : transfers) {
     while (!resources_.nccl.has_settled(transfer.comm)) co_yield Progress::stuck;
@@ -303,58 +160,70 @@ Steps MessageLaunch::wait_in_host_half(StreamFlags& flags, CUstream stream) {
   while (!message.sends && !gate_of(message.gate).lets_pass(1)) co_yield Progress::stuck;
 }
 
-Steps MessageLaunch::enqueue_in_context() {
-  if (sends_.size() + receives_.size() + by_nccl_.size() != 0) {
-    CUstream stream = join_streams();
-    StreamFlags flags(workspace_->flag_pages());
-    const std::optional<MessageWait> in_graph =
-        is_captured_ ? std::optional<MessageWait>(std::in_place, resources_, workspace_, *messages.front().call)
-                     : std::nullopt;
-    in_graph ? in_graph->begin(flags) : wait_->begin(flags);
-    // A link's counters must grow in order, also when its messages are on different streams.
-    const uint64_t stream_id = is_captured_ ? 0 : identity_of(stream);
-    for (const auto* list : {&sends_, &receives_}) {
-      for (const Message* message : *list) {
-        MessageLink& link = *message->link;
-        if (std::exchange(link.latest_stream, stream_id) != stream_id)
-          flags.in(pages_of(*message)).wait(message->sends ? link.area->sent : link.area->taken, message->number - 1);
-      }
+// A link's counters must grow in order, also when its messages are on different streams.
+void MessageLaunch::follow_other_streams(StreamFlags& flags, CUstream stream) const {
+  const uint64_t stream_id = is_captured_ ? 0 : identity_of(stream);
+  for (const auto* list : {&sends_, &receives_}) {
+    for (const Message* message : *list) {
+      MessageLink& link = *message->link;
+      if (std::exchange(link.latest_stream, stream_id) != stream_id)
+        flags.in(pages_of(*message)).wait(message->sends ? link.area->sent : link.area->taken, message->number - 1);
     }
-    enqueue_sends(flags, stream);
-    if (is_patient_ && by_nccl_.empty()) co_await wait_in_host_half(flags, stream);
-
-    // What runs side by side needs a stream for each NCCL communicator.
-    const auto is_from_peer = [&](const Message* message) { return message->peer != resources_.roster.rank; };
-    const auto needs_other_comm = [&](const Message* message) {
-      const Message& first = *by_nccl_.front();
-      return message->way != first.way || (first.way == MessageWay::own_nccl && message->link != first.link);
-    };
-    const bool forks = !by_nccl_.empty() && (std::ranges::any_of(receives_, is_from_peer) ||
-                                             std::ranges::any_of(by_nccl_, needs_other_comm));
-    if (!forks) co_await enqueue_receives(flags, stream);
-    if (!by_nccl_.empty()) co_await call_nccl(flags, stream, forks);
-
-    for (const Message* message : sends_) {
-      if (message->waits_until_taken) flags.in(pages_of(*message)).wait(message->link->area->taken, message->number);
-    }
-    if (!forked_.empty()) flags.enqueue(stream);
-    for (const NcclLink* link : forked_) {
-      record(link->event.get(), link->stream.get());
-      wait_on(stream, link->event.get());
-    }
-    if (in_graph) {
-      in_graph->end(flags, stream);
-    } else {
-      resources_.watch.guard(*workspace_, flags, stream);
-      wait_->end(flags).enqueue(stream);
-    }
-    for (CUstream other : streams_) {
-      if (other == stream || other == nullptr) continue;
-      record(own_stream_->event.get(), stream);
-      wait_on(other, own_stream_->event.get());
-    }
-    resources_.may_be_busy.store(true, std::memory_order_relaxed);
   }
+}
+
+// What runs side by side needs a stream for each NCCL communicator.
+bool MessageLaunch::must_fork() const {
+  const auto is_from_peer = [&](const Message* message) { return message->peer != resources_.roster.rank; };
+  const auto needs_other_comm = [&](const Message* message) {
+    const Message& first = *by_nccl_.front();
+    return message->way != first.way || (first.way == MessageWay::own_nccl && message->link != first.link);
+  };
+  return !by_nccl_.empty() &&
+         (std::ranges::any_of(receives_, is_from_peer) || std::ranges::any_of(by_nccl_, needs_other_comm));
+}
+
+void MessageLaunch::wait_for_the_rest(StreamFlags& flags, CUstream stream) const {
+  for (const Message* message : sends_) {
+    if (message->waits_until_taken) flags.in(pages_of(*message)).wait(message->link->area->taken, message->number);
+  }
+  if (!forked_.empty()) flags.enqueue(stream);
+  for (const NcclLink* link : forked_) {
+    record(link->event.get(), link->stream.get());
+    wait_on(stream, link->event.get());
+  }
+}
+
+Steps MessageLaunch::enqueue_work() {
+  CUstream stream = join_streams();
+  StreamFlags flags(workspace_->flag_pages());
+  const std::optional<MessageWait> in_graph =
+      is_captured_ ? std::optional<MessageWait>(std::in_place, resources_, workspace_, *messages.front().call)
+                   : std::nullopt;
+  in_graph ? in_graph->begin(flags) : wait_->begin(flags);
+  follow_other_streams(flags, stream);
+  enqueue_sends(flags, stream);
+  if (is_patient_ && by_nccl_.empty()) co_await wait_in_host_half(flags, stream);
+  const bool forks = must_fork();
+  if (!forks) co_await enqueue_receives(flags, stream);
+  if (!by_nccl_.empty()) co_await call_nccl(flags, stream, forks);
+  wait_for_the_rest(flags, stream);
+  if (in_graph) {
+    in_graph->end(flags, stream);
+  } else {
+    resources_.watch.guard(*workspace_, flags, stream);
+    wait_->end(flags).enqueue(stream);
+  }
+  for (CUstream other : streams_) {
+    if (other == stream || other == nullptr) continue;
+    record(own_stream_->event.get(), stream);
+    wait_on(other, own_stream_->event.get());
+  }
+  resources_.may_be_busy.store(true, std::memory_order_relaxed);
+}
+
+Steps MessageLaunch::enqueue_in_context() {
+  if (has_work()) co_await enqueue_work();
   stage = Stage::enqueued;
   leave();
 }

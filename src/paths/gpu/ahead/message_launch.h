@@ -30,6 +30,7 @@ class MessageLaunch final : public LaunchQueue::Entry {
     std::atomic<MessageWay> way;
     bool is_bound = way != MessageWay::unknown;  // It had its way from the start, and cannot leave it.
     uint64_t question = 0;
+    bool is_matched = !is_bound;  // Only for a launch that is not direct. A way is found after the match.
 
     // From its plan.
     uint16_t note = 1;
@@ -74,6 +75,7 @@ class MessageLaunch final : public LaunchQueue::Entry {
   std::atomic<Stage> stage = Stage::postponed;
 
  private:
+  static constexpr size_t kLongestShortMessage = 64 * kKiB;
   // Each receive has one: a gate, and the table of its kernel.
   static constexpr size_t kGateBytes = sizeof(Counter) + TableLayout(1, false, Pattern::copies).end;
 
@@ -84,15 +86,23 @@ class MessageLaunch final : public LaunchQueue::Entry {
   [[nodiscard]] const MappedPages& pages_of(const Message& message) const {
     return workspace_->pages_of(*message.link->area);
   }
-  [[nodiscard]] KernelArguments copy_for(const Message& message) const;
+  [[nodiscard]] bool has_work() const { return sends_.size() + receives_.size() + by_nccl_.size() != 0; }
+  static KernelArguments copy_for(const Message& message);
 
   [[nodiscard]] bool is_single_that_waits() const;
   void plan_send(Message& message, size_t& short_bytes, std::map<MessageLink*, size_t>& bounced);
   void plan_bounces(const std::map<MessageLink*, size_t>& bounced);
   void plan_receives();
+  void plan_on_shared_gpu(Message& message);
+  void plan_wait(const std::map<MessageLink*, size_t>& bounced);
 
   Steps enqueue_in_context();
+  Steps enqueue_work();
   CUstream join_streams();
+  void follow_other_streams(StreamFlags& flags, CUstream stream) const;
+  [[nodiscard]] bool must_fork() const;
+  void wait_for_the_rest(StreamFlags& flags, CUstream stream) const;
+  NcclTransfer transfer_for(const Message& message, CUstream stream, bool forks);
   void enqueue_sends(StreamFlags& flags, CUstream stream);
   Steps enqueue_receives(StreamFlags& flags, CUstream stream);
   void enqueue_receive(const Message& message, StreamFlags& flags, CUstream stream);

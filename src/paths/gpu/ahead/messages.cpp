@@ -30,7 +30,7 @@ bool AheadMessages::can_go_ahead(const Call& call) const {
 }
 
 MessageWay AheadMessages::known_way(const Call& call, MessageLink& link) {
-  const MessageWay way = link.ways[call.enqueueing->is_single];
+  const MessageWay way = link.ways[size_t{call.enqueueing->is_single}];
   if (way != MessageWay::unknown || !is_trusted_) return way;
   const bool is_shared = resources_.census.load()->layout.count() == 1 || call.peer == resources_.roster.rank;
   return is_shared ? MessageWay::shared_gpu : MessageWay::common_nccl;
@@ -87,7 +87,7 @@ Steps AheadMessages::find_terms(const Call& call, AheadTerms& terms) {
   while (!message.is_bound && message.link->answers != message.question) co_yield Progress::stuck;
   const bool is_single = call.enqueueing->is_single;
   terms = {true, message.is_bound, is_single,
-           message.is_bound ? message.way.load() : message.link->ways[is_single].load()};
+           message.is_bound ? message.way.load() : message.link->ways[size_t{is_single}].load()};
 }
 
 // Like NCCL, this needs all ranks to come. Those that do not are given up on.
@@ -132,7 +132,7 @@ Steps AheadMessages::find_way(Rendezvous& rendezvous, bool shares_gpu, bool can_
   if (way == MessageWay::unknown && link.nccl->comm != nullptr) way = MessageWay::own_nccl;
   // The peer may be joined a moment before this rank.
   while (way == MessageWay::common_nccl && !resources_.joining.is_over()) co_yield Progress::stuck;
-  link.ways[own.is_single] = way;
+  link.ways[size_t{own.is_single}] = way;
 }
 
 void AheadMessages::reject(const Call& call, std::string_view reason) const {
@@ -158,6 +158,7 @@ Steps AheadMessages::finish(Rendezvous& rendezvous, MessageWay way) const {
   MessageLaunch& launch = *launch_of(call);
   Message& message = message_of(call);
   answer(launch, message, way);
+  if (!launch.is_direct) message.is_matched = true;
   // What this rank has just said may still be in its queue, and launching can block until the peer has heard it.
   if (!launch.is_direct) co_yield Progress::moved;
   for (launch.advance_if_postponed(); launch.stage == MessageLaunch::Stage::postponed; launch.advance_if_postponed())
