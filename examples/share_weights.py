@@ -1,11 +1,11 @@
 """An FSDP2 trainer hands its weights to tensor-parallel workers after every few steps, as RL post-training does.
 
-torchrun --nproc-per-node 4 share_weights.py
+torchrun --nproc-per-node 4 share_weights.py [--device cuda]
 
-The first half of the ranks train in float32, and the others serve in bfloat16. All run on the CPU, since resharding
-takes only host memory.
+The first half of the ranks train in float32, and the others serve in bfloat16. They may all share one GPU.
 """
 
+import argparse
 from typing import Any
 
 import torch
@@ -14,22 +14,20 @@ from torch import nn
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
-from train import VOCABULARY, make_model, next_loss, train
+from train import VOCABULARY, make_model, next_loss, pick_device, train
 
 import unisono
 
-CPU = torch.device("cpu")
-
 
 def make_trainer(mesh: DeviceMesh) -> nn.Module:
-    model = make_model(CPU)
+    model = make_model(torch.device(mesh.device_type))
     for part in [*model[1:-1], model]:
         fully_shard(part, mesh=mesh)
     return model
 
 
 def make_worker(mesh: DeviceMesh, checkpoint: dict[str, torch.Tensor] | None = None) -> nn.Module:
-    model = make_model(CPU).to(torch.bfloat16).requires_grad_(False)
+    model = make_model(torch.device(mesh.device_type)).to(torch.bfloat16).requires_grad_(False)
     if checkpoint:
         model.load_state_dict(checkpoint)
     by_columns = {name: ColwiseParallel() for name in ("query", "key", "value", "up")}
@@ -47,10 +45,13 @@ def fetch_checkpoint(trainer: nn.Module | None) -> dict[str, torch.Tensor]:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
+    device = pick_device(parser.parse_args().device)
     dist.init_process_group(backend="unisono")
     with unisono.init() as world:
         half = world.size // 2
-        trainers, workers = DeviceMesh("cpu", range(half)), DeviceMesh("cpu", range(half, world.size))
+        trainers, workers = DeviceMesh(device.type, range(half)), DeviceMesh(device.type, range(half, world.size))
         trains = world.rank < half
         model = make_trainer(trainers) if trains else make_worker(workers)
 
@@ -59,14 +60,14 @@ def main() -> None:
 
         for update in range(3):
             if trains:
-                list(train(model, CPU, steps=10, seed=update * half + world.rank))
+                list(train(model, device, steps=10, seed=update * half + world.rank))
             plan.run(changes_only=True)
 
             checkpoint = fetch_checkpoint(model if trains else None)
             if not trains:
-                prompt = torch.arange(VOCABULARY).view(8, -1)
+                prompt = torch.arange(VOCABULARY, device=device).view(8, -1)
                 assert torch.equal(model(prompt), make_worker(workers, checkpoint)(prompt))
-                loss = next_loss(model, CPU, torch.Generator().manual_seed(99)).item()
+                loss = next_loss(model, device, torch.Generator().manual_seed(99)).item()
                 if world.rank == half:
                     print(f"update {update}: the workers have loss {loss:.4f}, and the logits of a fresh copy")
     dist.destroy_process_group()

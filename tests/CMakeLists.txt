@@ -3,7 +3,8 @@ include(GoogleTest)
 # The tests spend their time in the library, so they are optimised lightly to build quickly.
 add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-O1>)
 
-add_library(test_support STATIC support/conformance.cpp support/hosts.cpp support/job.cpp support/reference.cpp support/shell.cpp)
+add_library(test_support STATIC support/conformance.cpp support/hosts.cpp support/job.cpp support/random_layouts.cpp
+  support/reference.cpp support/shell.cpp)
 target_include_directories(test_support PUBLIC .)
 target_compile_definitions(test_support INTERFACE HAS_UCX=$<BOOL:${UNISONO_UCX}>)
 target_link_libraries(test_support PUBLIC unisono::unisono GTest::gtest_main GTest::gmock fmt::fmt Threads::Threads)

@@ -10,27 +10,25 @@ constexpr std::array kTypes{UNISONO_INT8,    UNISONO_UINT8,    UNISONO_INT32,   
                             UNISONO_INT64,   UNISONO_UINT64,   UNISONO_FLOAT16,     UNISONO_FLOAT32,
                             UNISONO_FLOAT64, UNISONO_BFLOAT16, UNISONO_FLOAT8_E4M3, UNISONO_FLOAT8_E5M2};
 
-unisono_type type_for(int type) {
-  if (unsigned(type) >= kTypes.size()) refuse(std::to_string(type) + " is not an ncclDataType_t");
-  return kTypes.at(type);
-}
-
 // One call on its way to Unisono.
 struct Call {
   Call(Comm& on, int nccl_type, void* stream)
       : comm(on), native(on.active()), type(type_for(nccl_type)), scope(on.context) {
-    // To NCCL, null is the default stream. In a program without CUDA, the call blocks.
-    const bool has_default_stream = stream == nullptr && cuda::current_context() != nullptr;
-    options.stream = has_default_stream ? std::bit_cast<void*>(uintptr_t{1}) : stream;
-    int is_capturing = 0;
-    if (stream != nullptr && cuda::call("cuStreamIsCapturing", stream, &is_capturing) == 0 && is_capturing != 0)
+    options.stream = stream_for(stream);
+    if (stream != nullptr && cuda::call("cuStreamIsCapturing", stream, &capture) == 0 && capture != 0)
       on.is_in_graphs = true;
   }
 
-  unisono_op op_for(int op) {
+  // It may put other elements in the place of `in`.
+  unisono_op op_for(int op, const void*& in, size_t count) {
     if (unsigned(op) < kOps.size()) return kOps.at(op);
     if (!comm.scalings.contains(op)) refuse(std::to_string(op) + " is not an operator of this communicator");
     Comm::Scaling scaling = comm.scalings.at(op);
+    if (scaling.factor_on_device != nullptr && capture != 0) {
+      if (scaling.type != type) refuse("the operator is for another type");
+      in = premultiply(comm, scaling, in, count, options.stream);
+      return UNISONO_SUM;
+    }
     if (scaling.factor_on_device != nullptr) {
       if (options.stream != nullptr) cuda::require("cuStreamSynchronize", options.stream);
       cuda::copy(scaling.factor.data(), scaling.factor_on_device, unisono_type_size(scaling.type));
@@ -41,18 +39,13 @@ struct Call {
     return made;
   }
 
-  // NCCL lets the two ends of a message name different types.
-  [[nodiscard]] size_t bytes_of(size_t count) const {
-    if (count > SIZE_MAX / unisono_type_size(type)) refuse("the count " + std::to_string(count) + " is too large");
-    return count * unisono_type_size(type);
-  }
-
   template <class Function, class... Arguments>
   void run(Function* function, Arguments... arguments) const {
     check(function(native.get(), arguments..., &options));
   }
 
-  const Comm& comm;
+  Comm& comm;
+  int capture = 0;
   Native native;
   unisono_type type;
   cuda::Scope scope;
@@ -89,22 +82,38 @@ Result with_config(const CallConfig* given, Comm* comm, void* stream, Plain* pla
 
 }  // namespace
 
+unisono_type type_for(int nccl_type) {
+  if (unsigned(nccl_type) >= kTypes.size()) refuse(std::to_string(nccl_type) + " is not an ncclDataType_t");
+  return kTypes.at(nccl_type);
+}
+
+size_t bytes_of(size_t count, unisono_type type) {
+  if (count > SIZE_MAX / unisono_type_size(type)) refuse("the count " + std::to_string(count) + " is too large");
+  return count * unisono_type_size(type);
+}
+
 NCCL_FUNCTION(Result, ncclAllReduce, const void* in, void* out, size_t count, int type, int op, Comm* comm,
               void* stream) {
-  return submit(comm, type, stream,
-                [&](Call& call) { call.run(unisono_all_reduce, in, out, count, call.type, call.op_for(op)); });
+  return submit(comm, type, stream, [&](Call& call) {
+    const unisono_op own = call.op_for(op, in, count);
+    call.run(unisono_all_reduce, in, out, count, call.type, own);
+  });
 }
 
 NCCL_FUNCTION(Result, ncclReduce, const void* in, void* out, size_t count, int type, int op, int root, Comm* comm,
               void* stream) {
-  return submit(comm, type, stream,
-                [&](Call& call) { call.run(unisono_reduce, in, out, count, call.type, call.op_for(op), root); });
+  return submit(comm, type, stream, [&](Call& call) {
+    const unisono_op own = call.op_for(op, in, count);
+    call.run(unisono_reduce, in, out, count, call.type, own, root);
+  });
 }
 
 NCCL_FUNCTION(Result, ncclReduceScatter, const void* in, void* out, size_t count, int type, int op, Comm* comm,
               void* stream) {
-  return submit(comm, type, stream,
-                [&](Call& call) { call.run(unisono_reduce_scatter, in, out, count, call.type, call.op_for(op)); });
+  return submit(comm, type, stream, [&](Call& call) {
+    const unisono_op own = call.op_for(op, in, count * call.native->size());
+    call.run(unisono_reduce_scatter, in, out, count, call.type, own);
+  });
 }
 
 NCCL_FUNCTION(Result, ncclBroadcast, const void* in, void* out, size_t count, int type, int root, Comm* comm,
@@ -184,14 +193,16 @@ NCCL_FUNCTION(Result, ncclScatterConfig, const void* in, void* out, size_t count
   return with_config(config, comm, stream, ncclScatter, in, out, count, type, root);
 }
 
+// NCCL lets the two ends of a message name different types.
 NCCL_FUNCTION(Result, ncclSend, const void* data, size_t count, int type, int peer, Comm* comm, void* stream) {
   return submit(comm, type, stream,
-                [&](Call& call) { call.run(unisono_send, data, call.bytes_of(count), UNISONO_UINT8, peer, 0); });
+                [&](Call& call) { call.run(unisono_send, data, bytes_of(count, call.type), UNISONO_UINT8, peer, 0); });
 }
 
 NCCL_FUNCTION(Result, ncclRecv, void* data, size_t count, int type, int peer, Comm* comm, void* stream) {
-  return submit(comm, type, stream,
-                [&](Call& call) { call.run(unisono_receive, data, call.bytes_of(count), UNISONO_UINT8, peer, 0); });
+  return submit(comm, type, stream, [&](Call& call) {
+    call.run(unisono_receive, data, bytes_of(count, call.type), UNISONO_UINT8, peer, 0);
+  });
 }
 
 NCCL_FUNCTION(Result, ncclGroupStart) {
@@ -204,6 +215,7 @@ NCCL_FUNCTION(Result, ncclGroupEnd) {
     const Group ended = unisono_group_depth() == 1 ? std::exchange(group, {}) : Group{};
     check(ended.failure ? unisono_group_cancel() : unisono_group_end(nullptr));
     if (ended.failure) std::rethrow_exception(ended.failure);
+    for (const std::function<void()>& start : ended.starts) start();
     for (const std::function<void()>& finish : ended.set_ups) finish();
   });
 }

@@ -30,6 +30,8 @@ class Native {
   std::shared_future<Communicator> made_;
 };
 
+using OpenWindow = std::shared_ptr<unisono_window>;
+
 // What an ncclComm_t points to. A call holds a reference, since another thread may abort the communicator meanwhile.
 class Comm {
  public:
@@ -40,6 +42,26 @@ class Comm {
     std::array<std::byte, 8> factor;
     const void* factor_on_device;
   };
+
+  struct Windows {
+    struct Registered {
+      OpenWindow window;
+      void* buffer;
+    };
+
+    std::map<void*, Registered> registered;  // By ncclWindow_t.
+    OpenWindow signals;                      // It closes first, since its waits are for puts into the others.
+  };
+
+  [[nodiscard]] Windows windows() const {
+    const std::scoped_lock lock(mutex_);
+    return windows_;
+  }
+  template <class Change>
+  void change_windows(const Change& change) {
+    const std::scoped_lock lock(mutex_);
+    change(windows_);
+  }
 
   // Suspending replaces it, perhaps while a watchdog's thread asks for errors.
   [[nodiscard]] Native native() const {
@@ -52,7 +74,15 @@ class Comm {
   }
   [[nodiscard]] Native active() const {
     if (is_suspended) refuse("the communicator is suspended; call ncclCommResume first", UNISONO_UNSUPPORTED);
+    std::unique_lock lock(mutex_);
+    const std::shared_future<void> resumption = resumption_;
+    lock.unlock();
+    if (resumption.valid()) resumption.get();
     return native();
+  }
+  void resume_with(std::shared_future<void> resumption) {
+    const std::scoped_lock lock(mutex_);
+    std::swap(resumption_, resumption);
   }
 
   uint64_t magic = kMagic;
@@ -64,10 +94,13 @@ class Comm {
   std::atomic<bool> is_suspended = false;
   std::atomic<bool> is_in_graphs = false;
   std::map<int, Scaling> scalings;  // By ncclRedOp_t.
+  std::vector<std::shared_ptr<std::byte>> kept_for_graphs;
 
  private:
   mutable std::mutex mutex_;
   Native native_;
+  Windows windows_;
+  std::shared_future<void> resumption_;
 };
 
 inline bool is_foreign(const Comm* comm) { return comm != nullptr && comm->magic != Comm::kMagic; }
@@ -75,6 +108,15 @@ inline bool is_foreign(const Comm* comm) { return comm != nullptr && comm->magic
 inline std::shared_ptr<Comm> hold(Comm* comm) {
   if (is_foreign(comm)) refuse("the communicator is not one of this library's");
   return required(comm, "the communicator").self;
+}
+
+unisono_type type_for(int nccl_type);
+size_t bytes_of(size_t count, unisono_type type);
+// Returns where the stream, which is under capture, puts the products.
+const void* premultiply(Comm& comm, const Comm::Scaling& scaling, const void* in, size_t count, void* stream);
+// To NCCL, null is the default stream. In a program without CUDA, the call blocks.
+inline void* stream_for(void* given) {
+  return given == nullptr && cuda::current_context() != nullptr ? std::bit_cast<void*>(uintptr_t{1}) : given;
 }
 
 // Collective. As in NCCL, it is part of set-up, so that not even the first call waits for a peer.
@@ -99,7 +141,9 @@ void* find_in_real_nccl(const char* name);
 // This thread's open group.
 struct Group {
   std::vector<std::shared_ptr<Comm>> used;
-  std::vector<std::function<void()>> set_ups;  // Each waits for one that is under way.
+  std::vector<std::function<void()>> starts;   // These run at its end, and wait for no other rank's call.
+  std::vector<std::function<void()>> set_ups;  // Then these. Each waits for something that is under way.
+  std::map<const Comm*, std::shared_ptr<std::shared_future<void>>> registrations;  // The latest of each.
   std::exception_ptr failure;
 };
 inline thread_local Group group;

@@ -33,20 +33,4 @@ NCCL_FUNCTION(Result, ncclCommDeregister, Comm* comm, void* handle) {
   return guarded([&] { hold(comm); });
 }
 
-NCCL_FUNCTION(Result, ncclCommWindowRegister, Comm* comm, void* buffer, size_t bytes, void** window, int /*flags*/) {
-  return ncclCommRegister(comm, buffer, bytes, window);
-}
-
-NCCL_FUNCTION(Result, ncclCommWindowDeregister, Comm* comm, void* window) {
-  FORWARD_IF_FOREIGN(comm, ncclCommWindowDeregister, comm, window)
-  return ncclCommDeregister(comm, window);
-}
-
-NCCL_FUNCTION(Result, ncclWinGetUserPtr, Comm* comm, void* window, void** buffer) {
-  return guarded([&] {
-    hold(comm);
-    required(buffer, "the place for the pointer") = &required(static_cast<char*>(window), "the window");
-  });
-}
-
 }  // namespace unisono::dropin

@@ -52,11 +52,6 @@ NCCL_FUNCTION(Result, ncclSetEncryption, const EncryptionConfig* config) {
 #define NCCL_LACKS(name) \
   NCCL_FUNCTION(Result, name) { return lacks(#name); }
 
-// Windows take no GPU memory.
-NCCL_LACKS(ncclPutSignal)
-NCCL_LACKS(ncclSignal)
-NCCL_LACKS(ncclWaitSignal)
-
 // The table of NCCL's own parameters.
 NCCL_LACKS(ncclParamBind)
 NCCL_LACKS(ncclParamGet)

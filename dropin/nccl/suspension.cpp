@@ -27,7 +27,9 @@ NCCL_FUNCTION(Result, ncclCommSuspend, Comm* comm, int flags) {
     constexpr int kMemory = 1;
     const std::shared_ptr<Comm> held = hold(comm);
     if ((flags & kMemory) == 0) return;
-    if (held->is_suspended.exchange(true)) refuse("the communicator is suspended already", UNISONO_UNSUPPORTED);
+    if (held->is_suspended) refuse("the communicator is suspended already", UNISONO_UNSUPPORTED);
+    std::ignore = held->active();  // Until it has resumed.
+    held->is_suspended = true;
     run_collectively([held] { give_memory_back(*held); });
   });
 }
@@ -36,7 +38,10 @@ NCCL_FUNCTION(Result, ncclCommResume, Comm* comm) {
   return guarded([&] {
     const std::shared_ptr<Comm> held = hold(comm);
     if (!held->is_suspended.exchange(false)) refuse("the communicator is not suspended", UNISONO_UNSUPPORTED);
-    run_collectively([held] { join_gpus(*held->native(), held->context); });
+    // The next call waits for it, so that one thread can resume several ranks in turn.
+    held->resume_with(std::async(std::launch::async, [native = held->native(), context = held->context]() mutable {
+      join_gpus(*std::exchange(native, {}), context);
+    }));
   });
 }
 

@@ -32,18 +32,21 @@ typedef struct unisono_reshard unisono_reshard;
  * tensor's name. The plan keeps only the `data` pointers. Wanted memory must not overlap other shards, except where
  * they hold the same values.
  *
- * Here and in a run, the options may give a timeout. GPU memory, a stream, a request, a callback and a group are
- * UNISONO_UNSUPPORTED. */
+ * Each shard may be in host memory, or on the rank's GPU. Here and in a run, the options may give a timeout and a
+ * stream. Capture, a request, a callback and a group are UNISONO_UNSUPPORTED. */
 UNISONO_API unisono_status unisono_reshard_create(unisono_comm* comm, const unisono_shard* have, size_t have_count,
                                                   const unisono_shard* want, size_t want_count,
                                                   const unisono_options* options, unisono_reshard** plan);
 
 /* Collective, with the same `changes_only` on all ranks. If that is nonzero, only the elements whose bits differ from
  * the last run's are sent, and the result is the same. The first such run sends everything, and from then on each rank
- * keeps a copy of what it sends. */
+ * keeps a copy of what it sends.
+ *
+ * It begins after the work of the stream, or else of the legacy stream, and returns when the result is there. */
 UNISONO_API unisono_status unisono_reshard_run(unisono_reshard* plan, int changes_only, const unisono_options* options);
 
-/* What this rank sent to others in the last run, with what it passed on. 0 for NULL. */
+/* What this rank sent to others in the last run, with what it passed on. Copies within a GPU do not count. 0 for NULL.
+ */
 UNISONO_API uint64_t unisono_reshard_sent_bytes(const unisono_reshard* plan);
 
 /* Not collective, and may follow the communicator's destruction. Accepts NULL. */

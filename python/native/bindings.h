@@ -10,9 +10,9 @@ void bind_windows(nb::module_& module);
 
 // Makes a collective call, `call(comm, options)`, when it is this thread's turn on the communicator.
 template <class Call>
-void take_turn(const Handle& handle, double timeout, const Call& call) {
+void take_turn(const Handle& handle, double timeout, const Call& call, uintptr_t stream = 0) {
   const Shared shared = handle.open();
-  const unisono_options options{.size = sizeof options, .timeout = timeout};
+  const unisono_options options{.size = sizeof options, .stream = std::bit_cast<void*>(stream), .timeout = timeout};
   without_gil([&] {
     const std::scoped_lock turn(shared->collectives);
     check(call(shared->handle.get(), &options));

@@ -80,6 +80,12 @@ inline bool is_contiguous(const nb::ndarray<nb::ro>& array, Order order) {
   return true;
 }
 
+inline void require_usable_device(const nb::ndarray<nb::ro>& array) {
+  constexpr std::array kUsable{nb::device::cpu::value, nb::device::cuda::value, nb::device::cuda_host::value,
+                               nb::device::cuda_managed::value};
+  if (std::ranges::count(kUsable, array.device_type()) == 0) throw nb::value_error("is not in host or CUDA memory");
+}
+
 struct ArrayBuffer {
   // `as_type` reads the bytes as another type than the array's own.
   ArrayBuffer(nb::handle source, bool writable, std::optional<int> as_type) : array(import_array(source, writable)) {
@@ -92,10 +98,7 @@ struct ArrayBuffer {
   }
 
   void require_plain_layout() const {
-    constexpr std::array kUsableDevices{nb::device::cpu::value, nb::device::cuda::value, nb::device::cuda_host::value,
-                                        nb::device::cuda_managed::value};
-    if (std::ranges::count(kUsableDevices, array.device_type()) == 0)
-      throw nb::value_error("is not in host or CUDA memory");
+    require_usable_device(array);
     if (!is_contiguous(array, Order::c)) throw nb::value_error("is not C-contiguous");
   }
 

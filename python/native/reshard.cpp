@@ -18,8 +18,7 @@ struct NativeShard {
     if (!found) throw nb::type_error("has an element type that Unisono lacks");
     type = *found;
     if (array.itemsize() != unisono_type_size(type)) throw nb::value_error("is viewed as a type of another size");
-    if (array.device_type() != nb::device::cpu::value && array.device_type() != nb::device::cuda_host::value)
-      throw nb::value_error("is not in host memory");
+    require_usable_device(array);
     shape.assign(array.shape_ptr(), array.shape_ptr() + array.ndim());
     strides.assign(array.stride_ptr(), array.stride_ptr() + array.ndim());
     whole_shape = std::move(whole).value_or(shape);
@@ -69,10 +68,13 @@ struct NativePlan {
     plan.reset(made, unisono_reshard_destroy);
   }
 
-  void run(const Handle& handle, bool changes_only, double timeout) const {
-    take_turn(handle, timeout, [&](unisono_comm* /*comm*/, const unisono_options* options) {
-      return unisono_reshard_run(plan.get(), int{changes_only}, options);
-    });
+  void run(const Handle& handle, bool changes_only, uintptr_t stream, double timeout) const {
+    take_turn(
+        handle, timeout,
+        [&](unisono_comm* /*comm*/, const unisono_options* options) {
+          return unisono_reshard_run(plan.get(), int{changes_only}, options);
+        },
+        stream);
   }
 
   std::shared_ptr<unisono_reshard> plan;

@@ -1,5 +1,3 @@
-#include <nanobind/stl/optional.h>
-
 #include "bindings.h"
 
 namespace unisono::python {
@@ -47,14 +45,18 @@ class NativeWindow {
     return count;
   }
 
-  [[nodiscard]] std::optional<nb::ndarray<nb::memview, uint8_t>> map(int peer) const {
+  // For GPU memory: its address, its length, and what keeps it.
+  [[nodiscard]] nb::object map(int peer) const {
     using Share = std::shared_ptr<OpenWindow>;
     void* memory = nullptr;
     check(unisono_window_peer(share()->handle, peer, &memory, nullptr));
-    if (memory == nullptr) return std::nullopt;
+    if (memory == nullptr) return nb::none();
     const size_t bytes = size(peer) * unisono_type_size(open_->memory.type);
     const nb::capsule owner(new Share(open_), [](void* owned) noexcept { delete static_cast<Share*>(owned); });
-    return nb::ndarray<nb::memview, uint8_t>(memory, {bytes}, owner);
+    unisono_memory where{};
+    check(unisono_window_memory(open_->handle, peer, &where));
+    if (where == UNISONO_MEMORY_CUDA) return nb::make_tuple(uintptr_t(memory), bytes, owner);
+    return nb::cast(nb::ndarray<nb::memview, uint8_t>(memory, {bytes}, owner));
   }
 
   void close() {

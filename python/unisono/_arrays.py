@@ -93,8 +93,9 @@ def is_on_gpu(array: Any) -> bool:
     return array.__dlpack_device__()[0] in _GPU_MEMORIES
 
 
-def _export_from_gpu(array: Any, stream: int) -> object:
+def export_from_gpu(array: Any, stream: int) -> object:
     """The array's library makes the named stream wait for its own. PyTorch orders nothing unless one is named."""
+    stream = stream or _LEGACY_DEFAULT_STREAM
     try:
         # Only the versioned form says whether the array is read-only.
         return array.__dlpack__(stream=stream, max_version=(1, 0))
@@ -108,7 +109,7 @@ def _exported(role: str, source: Any, stream: int) -> object:
     if hasattr(source, "is_conj") and (source.is_conj() or source.is_neg()):
         raise ArgumentError(f"unisono: the {role} is a conjugated or negated view")
     try:
-        return _export_from_gpu(source, stream or _LEGACY_DEFAULT_STREAM) if is_on_gpu(source) else source
+        return export_from_gpu(source, stream) if is_on_gpu(source) else source
     except (BufferError, ValueError) as error:
         raise ArgumentError(f"unisono: the {role} cannot be exported through DLPack: {error}") from None
 

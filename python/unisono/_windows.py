@@ -20,6 +20,14 @@ def _checked(offset: int) -> int:
     return offset
 
 
+class GpuBytes:
+    """Another rank's GPU memory, for `torch.as_tensor` or `cupy.asarray`."""
+
+    def __init__(self, address: int, length: int, owner: object) -> None:
+        self._owner = owner
+        self.__cuda_array_interface__ = {"shape": (length,), "typestr": "|u1", "data": (address, False), "version": 3}
+
+
 class Window:
     """`Communicator.window` makes one. It keeps its array, and closes when it is collected, and at exit.
 
@@ -55,9 +63,10 @@ class Window:
         """The elements in that rank's window."""
         return self._native.size(peer)
 
-    def map(self, peer: int) -> memoryview | None:
+    def map(self, peer: int) -> memoryview | GpuBytes | None:
         """The bytes of that rank's window, or None if they cannot be mapped. The view keeps this window open."""
-        return self._native.map(peer)
+        found = self._native.map(peer)
+        return GpuBytes(*found) if isinstance(found, tuple) else found
 
     def close(self) -> None:
         """Not collective. It takes effect after the calls of other threads, and once views from `map` are gone."""

@@ -21,4 +21,8 @@ UNISONO_API unisono_status unisono_private_watch(const unisono_comm* comm);
 // For a process that is about to end: the other ranks take that as they would unisono_comm_destroy. It frees nothing,
 // since CUDA and NCCL may be shutting down, and does nothing while GPU work is unfinished.
 UNISONO_API unisono_status unisono_private_leave(unisono_comm* comm);
+UNISONO_API unisono_status unisono_private_leave_window(unisono_window* window);
+
+// Returns once the streams are past the window's calls, or the window has failed.
+UNISONO_API unisono_status unisono_private_finish_window(unisono_window* window);
 }

@@ -20,9 +20,9 @@ unisono_status unisono_reshard_create(unisono_comm* comm, const unisono_shard* h
   return guarded(__func__, [&] {
     required(plan, "the place for the plan") = nullptr;
     Communicator& communicator = communicator_of(comm);
-    const Seconds timeout = read_blocking_options(options, kReshardCalls, communicator.settings().timeout);
+    const BlockingOptions own = read_blocking_options(options, kReshardCalls, communicator.settings().timeout);
     *plan = reinterpret_cast<unisono_reshard*>(
-        new Resharding(communicator, list_of(have, have_count), list_of(want, want_count), timeout));
+        new Resharding(communicator, list_of(have, have_count), list_of(want, want_count), own));
   });
 }
 

@@ -1,4 +1,5 @@
 #include "capi/blocking.h"
+#include "capi/drop_ins.h"
 #include "windows/one_sided_window.h"
 
 using namespace unisono::impl;
@@ -18,10 +19,10 @@ unisono_status unisono_window_create(unisono_comm* comm, void* memory, size_t co
   return guarded(__func__, [&] {
     required(window, "the place for the window") = nullptr;
     Communicator& parent = communicator_of(comm);
-    const Seconds timeout = read_blocking_options(options, kWindowCalls, parent.settings().timeout);
+    const BlockingOptions own = read_blocking_options(options, kWindowCalls, parent.settings().timeout);
     parent.check();
     *window = reinterpret_cast<unisono_window*>(
-        new OneSidedWindow(parent, static_cast<std::byte*>(memory), count, type, timeout));
+        new OneSidedWindow(parent, static_cast<std::byte*>(memory), count, type, own));
   });
 }
 
@@ -57,10 +58,25 @@ unisono_status unisono_window_peer(unisono_window* window, int peer, void** memo
   });
 }
 
+unisono_status unisono_window_memory(unisono_window* window, int peer, unisono_memory* where) {
+  return guarded(__func__, [&] {
+    required(where, "the place for the result") =
+        window_of(window).peer(peer).is_on_gpu ? UNISONO_MEMORY_CUDA : UNISONO_MEMORY_HOST;
+  });
+}
+
 unisono_status unisono_window_destroy(unisono_window* window) {
   return guarded(__func__, [&] {
     if (window == nullptr) return;
     if (in_callback()) fail(UNISONO_INVALID_ARGUMENT, "a callback must not destroy a window");
     OneSidedWindow::destroy(std::unique_ptr<OneSidedWindow>(&window_of(window)));
   });
+}
+
+unisono_status unisono_private_leave_window(unisono_window* window) {
+  return guarded(__func__, [&] { window_of(window).leave_at_exit(); });
+}
+
+unisono_status unisono_private_finish_window(unisono_window* window) {
+  return guarded(__func__, [&] { window_of(window).finish_streams(); });
 }

@@ -177,7 +177,16 @@ void Communicator::tick() {
   Gpu* const gpu = gpu_.gpu();
   if (gpu == nullptr) return;
   if (!membership_.failure.is_set()) gpu->inspect(true);
+  if (const std::function<void()>* const watch = window_watch_) (*watch)();
+  if (membership_.is_failure_known) gpu->acknowledge_failure();
   if (membership_.failure.is_set()) gpu->release();
+}
+
+WindowStreams& Communicator::serve_window(void* context, std::span<std::byte> board,
+                                          const std::function<void()>& watch) {
+  window_watch_ = &watch;
+  gpu_.make_gpu_once();
+  return gpu_.gpu()->serve_window(context, board);
 }
 
 void Communicator::check(bool watching) const {

@@ -56,6 +56,10 @@ class Communicator final : private Endpoint {
   // See GpuDispatch::join_now.
   void join_gpus(void* context) { gpu_.join_now(context); }
 
+  // See Gpu::serve_window. The monitor thread runs `watch` at every tick, so that must outlive the communicator too.
+  WindowStreams& serve_window(void* context, std::span<std::byte> board, const std::function<void()>& watch);
+  [[nodiscard]] bool gpu_is_busy() const;
+
   // Blocks until the call is complete.
   void run(Call& call);
   // Checks the call, and adds it to `request`.
@@ -83,7 +87,6 @@ class Communicator final : private Endpoint {
   void run_on_own_transports(Call& call);
   void run_over_supplied_transport(Call& call);
   void add(Call& call, Path* path, const Route& chosen, Request& request);
-  [[nodiscard]] bool gpu_is_busy() const;
   void finish_gpu_work();
   bool wait_for_gpu(Seconds limit);
 
@@ -110,6 +113,7 @@ class Communicator final : private Endpoint {
   HostPaths host_;
   GpuJoining gpu_joining_;
   GpuDispatch gpu_;
+  std::atomic<const std::function<void()>*> window_watch_ = nullptr;
   LatestRoute latest_;
   std::shared_ptr<Request> staged_ahead_;  // The host's half of the latest call that was staged ahead.
 };

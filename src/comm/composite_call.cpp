@@ -67,6 +67,32 @@ std::vector<std::string> CompositeCall::all_gather(const std::function<std::stri
   return descriptions;
 }
 
+// A stream that is stuck in another call has a timeout of its own, and that error says more.
+void CompositeCall::wait_for(const char* what, const std::function<bool()>& is_there) const {
+  constexpr Seconds kGrace = 1s;
+  const Stopwatch stopwatch;
+  try {
+    drive_until_done(Scheduler::Attendance(communicator_.scheduler().lock()), [&](std::optional<Seconds> /*stalled*/) {
+      const bool is_over = is_there();
+      communicator_.membership().failure.throw_if_set();
+      if (!is_over && stopwatch.elapsed() - kGrace > timeout_)
+        fail(UNISONO_TIMED_OUT, "it has waited {:.3g} s for {}", stopwatch.elapsed().count(), what);
+      return progress_of(is_over, false);
+    });
+  } catch (...) {
+    give_up();
+    communicator_.check();
+  }
+}
+
+void CompositeCall::give_up() const {
+  const Error error = current_error();
+  const Roster& roster = communicator_.roster();
+  communicator_.membership().failure.report(
+      {error.status(), fmt::format("{} failed in {}() on {}\n{}", roster.describe(roster.rank),
+                                   info(whole_.collective).name, roster.quoted_name, error.what())});
+}
+
 void CompositeCall::add_send(Request& request, int peer, int tag, std::span<const std::byte> data) const {
   Call call = step({.collective = Collective::send, .in = data.data(), .count = data.size(), .peer = peer, .tag = tag});
   communicator_.defer(call, request);

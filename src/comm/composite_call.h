@@ -6,6 +6,11 @@
 
 namespace unisono::impl {
 
+struct BlockingOptions {
+  Seconds timeout{};  // Zero is the default.
+  void* stream = nullptr;
+};
+
 // A user's call whose steps are collectives and messages on host memory. They fail under its name.
 class CompositeCall {
  public:
@@ -18,6 +23,11 @@ class CompositeCall {
   // What `describe` returns on each rank. If it throws on any, all throw the lowest rank's error, and the communicator
   // stays usable.
   std::vector<std::string> all_gather(const std::function<std::string()>& describe) const;
+
+  // For what no message brings, such as the end of a stream's work. A failure or the timeout ends the communicator.
+  void wait_for(const char* what, const std::function<bool()>& is_there) const;
+  // Ends the communicator with the exception being handled, since the other ranks depend on this one.
+  void give_up() const;
 
   void add_send(Request& request, int peer, int tag, std::span<const std::byte> data) const;
   void add_receive(Request& request, int peer, int tag, std::span<std::byte> room) const;

@@ -43,6 +43,7 @@ class GpuDispatch final : public Path, public Launcher {
   // On the thread of a GpuJoining.
   Steps join(void* context, HostGather gather) const { return gpu()->join(context, std::move(gather)); }
 
+  void make_gpu_once();
   // Null until the first GPU call. Any thread may ask.
   [[nodiscard]] Gpu* gpu() const { return published_gpu_; }
   // For GPU work that never ends: freeing what a busy stream refers to would wait for that stream.
@@ -62,7 +63,6 @@ class GpuDispatch final : public Path, public Launcher {
   [[nodiscard]] Facts facts(bool kernels_reach) const {
     return {.on_gpu = true, .kernels_reach = kernels_reach, .gpus_are_joined = !join_failed_};
   }
-  void make_gpu_once();
   [[nodiscard]] bool can_ever_go_ahead() const;
   [[nodiscard]] std::optional<GpuRoute> route_ahead(const Call& call) const;
   Steps join_for(const Call& call);

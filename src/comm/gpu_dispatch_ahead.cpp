@@ -33,8 +33,9 @@ void GpuDispatch::prepare(std::span<Call* const> calls, bool may_be_direct) {
 }
 
 void GpuDispatch::acknowledge_failure() const {
-  if (gpu() != nullptr && !wiring_.membership.is_inherited() && wiring_.membership.failure.is_set())
-    gpu()->acknowledge_failure();
+  if (wiring_.membership.is_inherited() || !wiring_.membership.failure.is_set()) return;
+  wiring_.membership.is_failure_known = true;
+  if (gpu() != nullptr) gpu()->acknowledge_failure();
 }
 
 void GpuDispatch::join_now(void* context) {

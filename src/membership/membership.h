@@ -54,8 +54,9 @@ class Membership : public Assembly {
   const Doorbells doorbells;
   const FailureState failure;
   const LocalRanks local;
-  const std::unique_ptr<RemoteRanks> remote;      // None on one host.
-  const std::unique_ptr<SuppliedRanks> supplied;  // In its place, over the caller's transport.
+  const std::unique_ptr<RemoteRanks> remote;           // None on one host.
+  const std::unique_ptr<SuppliedRanks> supplied;       // In its place, over the caller's transport.
+  mutable std::atomic<bool> is_failure_known = false;  // To the program.
 
  private:
   struct Layout;

@@ -2,7 +2,11 @@
 
 #include <algorithm>
 
+#include "reshard/gpu_copies.h"
+
 namespace unisono::impl {
+
+static_assert(Bundle::kPieceBytes <= StridedCopier::kStagingBytes);
 
 Piece::Piece(const Bundle& bundle, size_t index, size_t number)
     : bundle_(&bundle),
@@ -38,15 +42,22 @@ std::span<std::byte> Piece::fetch(Side side, std::byte* room) const {
 }
 
 void Piece::read(Side side, std::byte* to) const {
+  PieceStager stager;
   for_each_part([&](const Bundle::Segment& segment, size_t first, size_t count, size_t offset) {
-    (segment.*side).read(first, count, bundle_->type, to + offset);
+    const View& view = segment.*side;
+    if (view.copier() != nullptr) return stager.add_read(view, first, count, bundle_->type, offset);
+    view.read(first, count, bundle_->type, to + offset);
   });
+  stager.read(to);
 }
 
 void Piece::write(const std::byte* from) const {
+  PieceStager stager;
   for_each_part([&](const Bundle::Segment& segment, size_t first, size_t count, size_t offset) {
+    if (segment.target.copier() != nullptr) return stager.add_write(segment.target, first, count, offset);
     segment.target.write(first, count, from + offset);
   });
+  stager.write(from);
 }
 
 }  // namespace unisono::impl

@@ -7,6 +7,7 @@
 
 #include "base/bytes.h"
 #include "base/text.h"
+#include "paths/gpu/gpu.h"
 
 namespace unisono::impl {
 namespace {
@@ -14,7 +15,8 @@ namespace {
 struct ShardHeader {
   uint64_t name_length;
   uint64_t index;
-  uint16_t is_wanted;
+  uint8_t is_wanted;
+  uint8_t is_on_gpu;
   uint16_t dimensions;
   unisono_type type;
 };
@@ -86,7 +88,7 @@ void require_fitting_types(const std::string& name, const Tensor& tensor) {
 void collect_shard(Reader& reader, int rank, Tensors& tensors) {
   const auto header = reader.take<ShardHeader>();
   const std::string name(reader.take(header.name_length));
-  Claim claim{rank, header.index, header.is_wanted != 0, header.type, {}};
+  Claim claim{rank, header.index, header.is_wanted != 0, header.type, {}, header.is_on_gpu != 0};
   std::vector<size_t> whole_shape;
   for (int index = 0; index < header.dimensions; ++index) {
     const auto axis = reader.take<ShardAxis>();
@@ -94,6 +96,8 @@ void collect_shard(Reader& reader, int rank, Tensors& tensors) {
     claim.box.corner.push_back(axis.corner);
     claim.box.shape.push_back(axis.length);
   }
+  for (int index = 0; claim.is_on_gpu && !claim.is_wanted && index < header.dimensions; ++index)
+    claim.strides.push_back(reader.take<ptrdiff_t>());
   Tensor& tensor = tensors.try_emplace(name, Tensor{whole_shape, {}}).first->second;
   if (tensor.shape != whole_shape) {
     const Claim& first = tensor.claims.front();
@@ -113,15 +117,32 @@ std::string Box::describe() const {
   return fmt::format("[{}]", fmt::join(ranges, ", "));
 }
 
+bool is_on_gpu(const unisono_shard& shard) {
+  return cuda_is_loaded() && std::ranges::count(std::span(shard.shape, shard.dimensions), 0) == 0 &&
+         is_gpu_memory(shard.data);
+}
+
+std::vector<ptrdiff_t> strides_of(const unisono_shard& shard) {
+  if (shard.strides != nullptr) return {shard.strides, shard.strides + shard.dimensions};
+  std::vector<ptrdiff_t> strides(shard.dimensions, 1);
+  for (int axis = shard.dimensions - 1; axis > 0; --axis)
+    strides[axis - 1] = strides[axis] * ptrdiff_t(shard.shape[axis]);
+  return strides;
+}
+
 std::string pack_shards(std::span<const unisono_shard> have, std::span<const unisono_shard> want) {
   std::string packed;
   for (const bool is_wanted : {false, true}) {
     for (uint64_t index = 0; const unisono_shard& shard : is_wanted ? want : have) {
       validate_shard(shard, is_wanted);
       const std::string_view name = shard.name;
-      packed += pack(ShardHeader{name.size(), index++, uint16_t{is_wanted}, uint16_t(shard.dimensions), shard.type});
+      const bool on_gpu = is_on_gpu(shard);
+      packed += pack(ShardHeader{name.size(), index++, uint8_t{is_wanted}, uint8_t{on_gpu}, uint16_t(shard.dimensions),
+                                 shard.type});
       packed += name;
       for (int axis = 0; axis < shard.dimensions; ++axis) packed += bytes_of(axis_of(shard, axis));
+      if (!on_gpu || is_wanted) continue;
+      for (const ptrdiff_t stride : strides_of(shard)) packed += bytes_of(stride);
     }
   }
   return packed;

@@ -30,6 +30,9 @@ struct Claim {
   bool is_wanted;
   unisono_type type;
   Box box;
+  bool is_on_gpu = false;
+  bool is_private = false;           // Other processes cannot map it.
+  std::vector<ptrdiff_t> strides{};  // Only of what is had on a GPU.
 };
 
 struct Tensor {
@@ -38,6 +41,10 @@ struct Tensor {
 };
 
 using Tensors = std::map<std::string, Tensor>;
+
+// These two are for a shard that is well formed. An empty one is nowhere.
+bool is_on_gpu(const unisono_shard& shard);
+std::vector<ptrdiff_t> strides_of(const unisono_shard& shard);
 
 // Throws if a shard is malformed in itself.
 std::string pack_shards(std::span<const unisono_shard> have, std::span<const unisono_shard> want);

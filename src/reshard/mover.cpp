@@ -152,12 +152,8 @@ uint64_t Mover::move(std::span<const Piece> pieces) {
     for (size_t index = 0; index < slots.size(); ++index) slots[index].room = spare_ + (index + 1) * room;
     drive_until_done(setting_.scheduler, [&](auto /*stalled*/) { return advance(slots, pieces); });
   } catch (...) {
-    // The others depend on this rank, and its messages must let go of the buffers.
-    const Error error = current_error();
-    const Roster& roster = membership.roster;
-    membership.failure.report(
-        {error.status(), fmt::format("{} failed in reshard_run() on {}\n{}", roster.describe(roster.rank),
-                                     roster.quoted_name, error.what())});
+    // Its messages must let go of the buffers.
+    setting_.call.give_up();
     drive_until_done(setting_.scheduler, [&](auto /*stalled*/) {
       return progress_of(std::ranges::none_of(slots, [](const Slot& slot) { return slot.is_in_flight.load(); }), false);
     });

@@ -1,6 +1,6 @@
-// A rank takes a cell from itself if it can, and else from its own host. For all other hosts together, one holder sends
-// it once: down a chain of those hosts, and down a binary tree inside each. So no link carries an element twice in one
-// direction, however many want it.
+// A rank takes a cell from its own GPU or itself if it can, and else from its own host. For all other hosts together,
+// one holder sends it once: down a chain of those hosts, and down a binary tree inside each. So no link carries an
+// element twice in one direction, however many want it.
 
 #include "reshard/planner.h"
 
@@ -35,8 +35,7 @@ class ReshardPlanner {
     for (const auto& [type, takers] : by_type) distribute(cell, takers);
   }
 
-  ReshardPlan finish() {
-    ReshardPlan plan;
+  void finish(ReshardPlan& plan) {
     std::vector<std::pair<double, Piece>> timed;
     for (auto& [ends, bundle] : bundles_) {
       const size_t first = std::exchange(plan.pieces_of_all_ranks, plan.pieces_of_all_ranks + bundle.piece_count());
@@ -55,7 +54,6 @@ class ReshardPlanner {
       const Bundle& kept = *plan.bundles.emplace_back(std::make_unique<Bundle>(std::move(bundle)));
       for (size_t index = 0; index < kept.piece_count(); ++index) plan.repeats.emplace_back(kept, index, 0);
     }
-    return plan;
   }
 
  private:
@@ -85,7 +83,7 @@ class ReshardPlanner {
 
   [[nodiscard]] View view_of(const Claim* claim, const Box& box) const {
     if (claim->rank != own_.rank) return {};
-    return {(claim->is_wanted ? own_.want : own_.have)[claim->index], box};
+    return {(claim->is_wanted ? own_.want : own_.have)[claim->index], box, claim->is_on_gpu ? own_.copier : nullptr};
   }
 
   void append(Bundle& bundle, const Part& part, const Claim* holder, const Claim* taker) const {
@@ -196,16 +194,38 @@ class ReshardPlanner {
   std::map<unisono_type, Bundle> repeats_;
 };
 
+const Claim* holder_on_gpu_of(const Claim& taker, const ClaimList& holders, std::span<const int> gpu_of) {
+  const Claim* found = nullptr;
+  for (const Claim* holder : holders) {
+    if (!taker.is_on_gpu || !holder->is_on_gpu || gpu_of[holder->rank] != gpu_of[taker.rank]) continue;
+    if (holder->rank == taker.rank) return holder;
+    if (found == nullptr && !holder->is_private) found = holder;
+  }
+  return found;
+}
+
 }  // namespace
 
-ReshardPlan plan_resharding(const Tensors& tensors, std::span<const int> host_of, const OwnShards& own) {
+ReshardPlan plan_resharding(const Tensors& tensors, std::span<const int> host_of, std::span<const int> gpu_of,
+                            const OwnShards& own) {
   std::vector<Cell> cells;
   for (const auto& [name, tensor] : tensors) std::ranges::move(cut_into_cells(name, tensor), std::back_inserter(cells));
   // Those that leave no choice go first, so that the others can make up for them.
   std::ranges::stable_sort(cells, {}, [](const Cell& cell) { return cell.holders.size(); });
   ReshardPlanner planner(host_of, own);
-  for (const Cell& cell : cells) planner.add(cell);
-  return planner.finish();
+  ReshardPlan plan;
+  for (Cell& cell : cells) {
+    std::erase_if(cell.takers, [&](const Claim* taker) {
+      const Claim* const holder = holder_on_gpu_of(*taker, cell.holders, gpu_of);
+      if (holder == nullptr) return false;
+      if (holder->rank == own.rank || taker->rank == own.rank) plan.direct.push_back({cell.box, holder, taker});
+      plan.ranks_read_each_other |= holder->rank != taker->rank;
+      return true;
+    });
+    planner.add(cell);
+  }
+  planner.finish(plan);
+  return plan;
 }
 
 }  // namespace unisono::impl

@@ -3,28 +3,33 @@
 namespace unisono::impl {
 namespace {
 
-void require_host_memory(std::span<const unisono_shard> shards) {
-  if (!cuda_is_loaded()) return;
-  for (const unisono_shard& shard : shards) {
-    if (is_gpu_memory(shard.data))
-      fail(UNISONO_UNSUPPORTED, "a shard of {} is in GPU memory, but resharding takes only host memory",
-           quote(shard.name));
-  }
+bool has_any_on_gpu(const Tensors& tensors) {
+  return std::ranges::any_of(tensors,
+                             [](const auto& one) { return std::ranges::any_of(one.second.claims, &Claim::is_on_gpu); });
 }
 
 }  // namespace
 
 Resharding::Resharding(Communicator& communicator, std::span<const unisono_shard> have,
-                       std::span<const unisono_shard> want, Seconds timeout)
+                       std::span<const unisono_shard> want, const BlockingOptions& options)
     : communicator_(communicator), scheduler_(communicator.scheduler()) {
-  const std::vector<std::string> packed = CompositeCall(communicator, Collective::reshard, timeout).all_gather([&] {
+  const Roster& roster = communicator.roster();
+  const CompositeCall call(communicator, Collective::reshard, options.timeout);
+  Tensors tensors = collect_tensors(call.all_gather([&] {
     std::string own = pack_shards(have, want);
-    require_host_memory(have);
-    require_host_memory(want);
+    gpu_.admit(roster, have, options.stream);
+    gpu_.admit(roster, want, options.stream);
     return own;
-  });
+  }));
   identity_ = communicator.finished_calls();
-  plan_ = plan_resharding(collect_tensors(packed), communicator.roster().host_of, {communicator.rank(), have, want});
+  const OwnShards own{roster.rank, have, want, gpu_.copier()};
+  if (!has_any_on_gpu(tensors)) {
+    plan_ = plan_resharding(tensors, roster.host_of, {}, own);
+    return;
+  }
+  const DeviceSharing sharing(call, communicator, gpu_.device());
+  do plan_ = plan_resharding(tensors, roster.host_of, sharing.gpu_of(), own);
+  while (!gpu_.bind(call, sharing, std::exchange(plan_.direct, {}), own, tensors));
 }
 
 // The maximum of complements is the complement of the minimum. Below the choice stands a rank that made it.
@@ -45,25 +50,43 @@ void Resharding::require_same_run(const CompositeCall& call, bool changes_only) 
   throw Error(error);
 }
 
-void Resharding::run(bool changes_only, Seconds timeout) {
-  std::shared_ptr<Scheduler> open = scheduler_.lock();
+// The kernel must be over before the call returns, also after a failure.
+void Resharding::move(const Mover::Setting& setting) {
+  StridedCopier* const copier = gpu_.copier();
+  try {
+    if (copier != nullptr) copier->start_kept();
+    Mover mover(setting);
+    sent_bytes_ = mover.move(plan_.pieces);
+    mover.move(plan_.repeats);
+    if (copier != nullptr) copier->finish();
+  } catch (...) {
+    setting.call.give_up();
+    if (copier != nullptr) copier->finish();
+    communicator_.check();
+  }
+}
+
+void Resharding::run(bool changes_only, const BlockingOptions& options) {
+  const std::shared_ptr<Scheduler> open = scheduler_.lock();
   if (!open) fail(UNISONO_INVALID_ARGUMENT, "the plan's communicator has been destroyed");
   open->membership().throw_if_unusable();
   const CompositeCall call(communicator_, Collective::reshard_run,
-                           timeout != 0s ? timeout : communicator_.settings().timeout);
+                           options.timeout != 0s ? options.timeout : communicator_.settings().timeout);
+  gpu_.admit(communicator_.roster(), {}, options.stream);
+  gpu_.follow(call, options.stream);
   // Nothing has happened yet if there is no memory for this.
   std::unique_ptr<History> first = changes_only && !history_ ? std::make_unique<History>(plan_) : nullptr;
   std::vector<uint8_t> overwritten = changes_only && history_ ? history_->find_overwritten() : std::vector<uint8_t>();
+  // It also shows that all ranks' arrays are ready to be read.
   require_same_run(call, changes_only);
   if (first) history_ = std::move(first);
   if (!overwritten.empty()) {
     auto* const bits = reinterpret_cast<std::byte*>(overwritten.data());
     call.run({Collective::all_reduce, bits, bits, overwritten.size(), UNISONO_UINT8, UNISONO_BITWISE_OR});
   }
-  const Scheduler::Attendance scheduler(std::move(open));
-  Mover mover({call, scheduler, scratch_, history_.get(), overwritten});
-  sent_bytes_ = mover.move(plan_.pieces);
-  mover.move(plan_.repeats);
+  move({call, Scheduler::Attendance(open), scratch_, history_.get(), overwritten});
+  // A rank must not change its arrays while another still reads them.
+  if (plan_.ranks_read_each_other) call.run({Collective::barrier});
 }
 
 }  // namespace unisono::impl

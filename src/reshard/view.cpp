@@ -1,5 +1,7 @@
 #include "reshard/view.h"
 
+#include <bit>
+
 #include "cpu/copies.h"
 #include "reduce/reduce.h"
 #include "reshard/widths.h"
@@ -40,8 +42,8 @@ void cast_elements(std::byte* to, unisono_type type, const std::byte* from, ptrd
 
 }  // namespace
 
-View::View(const unisono_shard& shard, const Box& box)
-    : origin_(static_cast<std::byte*>(shard.data)), type_(shard.type) {
+View::View(const unisono_shard& shard, const Box& box, StridedCopier* copier)
+    : origin_(static_cast<std::byte*>(shard.data)), type_(shard.type), copier_(copier) {
   const auto width = ptrdiff_t(kTypes[type_].size);
   ptrdiff_t dense_step = width;
   for (int axis = shard.dimensions - 1; axis >= 0; dense_step *= ptrdiff_t(shard.shape[axis--])) {
@@ -57,6 +59,15 @@ View::View(const unisono_shard& shard, const Box& box)
   if (axes_.empty()) axes_.push_back({1, width});
 }
 
+View View::packed_at(uintptr_t origin, unisono_type type) const {
+  View packed;
+  packed.origin_ = std::bit_cast<std::byte*>(origin);
+  packed.type_ = type;
+  packed.axes_ = {{1, ptrdiff_t(kTypes[type].size)}};
+  for (const Axis& axis : axes_) packed.axes_.front().length *= axis.length;
+  return packed;
+}
+
 std::byte* View::address_of(size_t element) const {
   std::byte* address = origin_;
   for (const Axis& axis : axes_) {
@@ -70,7 +81,7 @@ std::byte* View::in_one_run(size_t first, size_t count, unisono_type type) const
   const Axis& row = axes_.front();
   const bool is_run =
       type == type_ && row.step == ptrdiff_t(kTypes[type].size) && first % row.length + count <= row.length;
-  return is_run ? address_of(first) : nullptr;
+  return is_run && copier_ == nullptr ? address_of(first) : nullptr;
 }
 
 // Calls `visit(address, elements before, length)`. Rows may be short, so it divides only when it leaves a plane.

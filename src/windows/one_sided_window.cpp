@@ -3,39 +3,6 @@
 #include "cpu/copies.h"
 
 namespace unisono::impl {
-namespace {
-
-bool take_signal(WindowPeer& peer) {
-  for (uint64_t taken = peer.signals_taken.load(std::memory_order_relaxed);
-       taken < peer.inbound->signals.load(std::memory_order_acquire);) {
-    if (peer.signals_taken.compare_exchange_weak(taken, taken + 1, std::memory_order_relaxed)) return true;
-  }
-  return false;
-}
-
-// Held while a thread copies to or from a peer's memory, which stays meanwhile.
-class WindowVisit {
- public:
-  explicit WindowVisit(PairState& state) : state_(state), is_admitted_((state.users++ & PairState::kClosed) == 0) {}
-  WindowVisit(const WindowVisit&) = delete;
-  WindowVisit& operator=(const WindowVisit&) = delete;
-  ~WindowVisit() { --state_.users; }
-
-  explicit operator bool() const { return is_admitted_; }
-
- private:
-  PairState& state_;
-  bool is_admitted_;
-};
-
-// A buffer may lie in a window itself.
-void copy_mapped(std::byte* to, const std::byte* from, size_t bytes) {
-  if (uintptr_t(to) - uintptr_t(from) >= bytes && uintptr_t(from) - uintptr_t(to) >= bytes)
-    return copy_plain(to, from, bytes);
-  std::memmove(to, from, bytes);
-}
-
-}  // namespace
 
 // Keeps the time of a wait for other ranks, and says who is late.
 class OneSidedWindow::Vigil {
@@ -58,22 +25,26 @@ class OneSidedWindow::Vigil {
 };
 
 OneSidedWindow::OneSidedWindow(Communicator& parent, std::byte* memory, size_t count, unisono_type type,
-                               Seconds timeout)
+                               const BlockingOptions& options)
     : parent_(parent.scheduler()),
       parents_memory_(parent.membership().memory),
       parents_failure_(parent.membership().failure),
       type_(type),
-      timeout_(timeout),
-      peers_(parent, memory, count, type, timeout),
+      timeout_(options.timeout),
+      peers_(parent, memory, count, type, options),
       membership_(peers_.communicator().membership()),
-      service_(peers_.communicator(), {memory, count * kTypes[type].size}, [this](int rank) {
-        ++peers_.all()[rank].inbound->signals;
-        membership_.doorbells.ring(membership_.roster.local_rank, Lane::collectives);
-      }) {
+      service_(
+          peers_.communicator(), {memory, count * kTypes[type].size},
+          [this](int rank) {
+            ++peers_.all()[rank].inbound->signals;
+            membership_.doorbells.ring(membership_.roster.local_rank, Lane::collectives);
+          },
+          peers_.all()[parent.rank()].is_on_gpu ? peers_.device() : nullptr) {
   for (int rank = 0; rank < parent.size(); ++rank) {
     if (peers_.all()[rank].needs_service()) service_.add_peer(rank);
   }
   try {
+    open_streams();
     service_.start();
   } catch (...) {
     membership_.failure.report(current_error());
@@ -100,6 +71,11 @@ void OneSidedWindow::follow_parent() const {
   if (parents_failure_.is_set()) membership_.failure.report(parents_failure_.error());
 }
 
+bool OneSidedWindow::has_closed(int rank) const {
+  const WindowPeer& other = peers_.all()[rank];
+  return other.needs_service() ? service_.has_heard_close(rank) : other.outbound->is_closed();
+}
+
 void OneSidedWindow::throw_if_unusable() const {
   membership_.throw_if_inherited();
   if (parents_failure_.is_set()) end_with(parents_failure_.error());
@@ -112,10 +88,15 @@ Error OneSidedWindow::closed_by(int rank, Collective call) const {
                                          roster.describe(rank), roster.rank, info(call).name, roster.quoted_name)};
 }
 
-void OneSidedWindow::end_with(const Error& error) const {
-  membership_.failure.report(error);
+void OneSidedWindow::tell_parent() const {
   if (const std::shared_ptr<Scheduler> parent = parent_.lock())
     parent->membership().failure.report(membership_.failure.error());
+}
+
+void OneSidedWindow::end_with(const Error& error) const {
+  membership_.failure.report(error);
+  tell_parent();
+  membership_.is_failure_known = true;
   throw membership_.failure.error();
 }
 
@@ -159,9 +140,23 @@ void OneSidedWindow::copy_by_kernel(Kind direction, int rank, uintptr_t address,
   }
 }
 
+void OneSidedWindow::transfer_on_host(const Transfer& transfer, Seconds timeout) {
+  const WindowPeer& target = peers_.all()[transfer.peer];
+  const size_t bytes = transfer.data.size();
+  if (target.access == WindowAccess::served) {
+    if (ask(transfer.peer, {transfer.kind, transfer.offset, bytes}, transfer.data.data(), timeout)) return;
+  } else if (const WindowVisit visit(*target.outbound); visit) {
+    if (target.access == WindowAccess::kernel)
+      return copy_by_kernel(transfer.kind, transfer.peer, target.address + transfer.offset, transfer.data);
+    const auto [to, from] = transfer.ends(target.mapped + transfer.offset);
+    // The buffer may lie in a window itself.
+    return overlap(to, from, bytes) ? void(std::memmove(to, from, bytes)) : copy_plain(to, from, bytes);
+  }
+  end_with(closed_by(transfer.peer, transfer.name()));
+}
+
 template <OneSidedWindow::Kind Direction>
-void OneSidedWindow::transfer(const Range& range, Seconds timeout) {
-  constexpr bool kPuts = Direction == Kind::put;
+void OneSidedWindow::transfer(const Range& range, const BlockingOptions& options) {
   throw_if_unusable();
   const WindowPeer& target = peer(range.peer);
   if (range.type != type_) {
@@ -172,26 +167,19 @@ void OneSidedWindow::transfer(const Range& range, Seconds timeout) {
     fail(UNISONO_INVALID_ARGUMENT, "{} elements at offset {} are outside the window of rank {}, which has {}",
          range.count, range.offset, range.peer, target.count);
   }
-  validate_window_buffer("buffer", range.data, range.count, type_);
-  const size_t offset = range.offset * kTypes[type_].size;
-  const size_t bytes = range.count * kTypes[type_].size;
-  if (target.access == WindowAccess::served) {
-    if (ask(range.peer, {Direction, offset, bytes}, range.data, timeout)) return;
-  } else if (const WindowVisit visit(*target.outbound); visit) {
-    if (target.access == WindowAccess::kernel)
-      return copy_by_kernel(Direction, range.peer, target.address + offset, {range.data, bytes});
-    std::byte* const place = target.mapped + offset;
-    return copy_mapped(kPuts ? place : range.data, kPuts ? range.data : place, bytes);
-  }
-  end_with(closed_by(range.peer, kPuts ? Collective::window_put : Collective::window_get));
+  const bool is_on_gpu = validate_window_buffer("buffer", range.data, range.count, type_);
+  const size_t width = kTypes[type_].size;
+  const Transfer checked{Direction, range.peer, range.offset * width, {range.data, range.count * width}};
+  if (is_on_gpu || target.is_on_gpu || options.stream != nullptr || peers_.device() != nullptr)
+    return transfer_with_gpu(checked, is_on_gpu, options);
+  transfer_on_host(checked, options.timeout);
 }
 
-template void OneSidedWindow::transfer<OneSidedWindow::Kind::put>(const Range&, Seconds);
-template void OneSidedWindow::transfer<OneSidedWindow::Kind::get>(const Range&, Seconds);
+template void OneSidedWindow::transfer<OneSidedWindow::Kind::put>(const Range&, const BlockingOptions&);
+template void OneSidedWindow::transfer<OneSidedWindow::Kind::get>(const Range&, const BlockingOptions&);
 
 // A signal for a window that has gone is dropped, since nobody could wait for it.
-void OneSidedWindow::signal(int rank, Seconds timeout) {
-  throw_if_unusable();
+void OneSidedWindow::signal_on_host(int rank, Seconds timeout) {
   const WindowPeer& target = peer(rank);
   if (target.access == WindowAccess::served) {
     ask(rank, {Kind::signal}, nullptr, timeout);
@@ -201,11 +189,18 @@ void OneSidedWindow::signal(int rank, Seconds timeout) {
   membership_.doorbells.ring(target.local_rank, Lane::collectives);
 }
 
-void OneSidedWindow::wait(int rank, Seconds timeout) {
+void OneSidedWindow::signal(int rank, const BlockingOptions& options) {
+  throw_if_unusable();
+  if (options.stream != nullptr || peers_.device() != nullptr) return signal_with_gpu(rank, options);
+  signal_on_host(rank, options.timeout);
+}
+
+void OneSidedWindow::wait(int rank, const BlockingOptions& options) {
   membership_.throw_if_inherited();
+  if (options.stream != nullptr && enqueue_wait(rank, options)) return;
   WindowPeer& origin = peer(rank);
   for (Backoff backoff(membership_); !take_signal(origin);) {
-    if (origin.is_served_here || !backoff.spin()) return wait_in_full(rank, or_default(timeout));
+    if (origin.is_served_here || !backoff.spin()) return wait_in_full(rank, or_default(options.timeout));
   }
 }
 
@@ -215,12 +210,12 @@ void OneSidedWindow::wait_in_full(int rank, Seconds timeout) {
   // Commands from others keep the thread busy, but are no progress of this wait.
   const Stopwatch stopwatch;
   drive_until_done(attend(), [&](std::optional<Seconds> stalled) {
-    // These are read first, since a rank may signal and then go. Its `close` is behind all its signals.
+    // These are read first, since a rank may signal and then go.
     const bool has_failed = parents_failure_.is_set() || membership_.failure.is_set();
-    const bool has_closed = origin.needs_service() ? service_.has_heard_close(rank) : origin.outbound->is_closed();
+    const bool has_gone = has_closed(rank);
     if (take_signal(origin)) return Progress::done;
     if (has_failed) throw_if_unusable();
-    if (has_closed) end_with(closed_by(rank, Collective::window_wait));
+    if (has_gone) end_with(closed_by(rank, Collective::window_wait));
     if (stalled || stopwatch.elapsed() >= timeout) {
       if (const std::optional<Error> error = vigil.check({rank}, stopwatch.elapsed())) end_with(*error);
     }
@@ -228,8 +223,8 @@ void OneSidedWindow::wait_in_full(int rank, Seconds timeout) {
   });
 }
 
-// A copy waits for nobody, so this is short unless its process has been stopped. What such a one was about to write
-// through the kernel is revoked.
+// A copy waits for nobody, so this is short unless its process has been stopped, or its stream is late. What a stopped
+// one was about to write through the kernel is revoked.
 void OneSidedWindow::close_direct_ways() {
   const std::span all = peers_.all();
   for (WindowPeer& origin : all) {
@@ -239,7 +234,7 @@ void OneSidedWindow::close_direct_ways() {
   const Stopwatch stopwatch;
   for (int rank = 0; rank < std::ssize(all); ++rank) {
     const WindowPeer& origin = all[rank];
-    while (!origin.is_served_here && origin.inbound->users != PairState::kClosed &&
+    while (!origin.is_served_here && !origin.inbound->is_left_alone() &&
            !membership_.local.is_dead(origin.local_rank)) {
       std::this_thread::sleep_for(50us);
       const std::optional<Error> error = vigil.check({rank}, stopwatch.elapsed());
@@ -274,10 +269,20 @@ void OneSidedWindow::destroy(std::unique_ptr<OneSidedWindow> window) {
   window->follow_parent();
   const FailureState& failure = window->membership_.failure;
   const bool failed_before = failure.is_set();
+  window->finish_streams();
   window->close_direct_ways();
   window->close_service();
-  if (!failed_before && failure.is_set()) window->end_with(failure.error());
+  const std::optional<Error> news = !failed_before && failure.is_set() ? std::optional(failure.error()) : std::nullopt;
+  if (news) window->tell_parent();
+  // Also after a failure, since it releases the streams.
   Communicator::destroy(window->peers_.release_communicator());
+  if (news) throw Error(*news);
+}
+
+void OneSidedWindow::leave_at_exit() {
+  if (membership_.is_inherited() || !streams_are_done()) return;
+  close_service();
+  peers_.communicator().leave_at_exit();
 }
 
 }  // namespace unisono::impl

@@ -24,46 +24,58 @@ std::shared_ptr<const Region> create_board() {
 struct WindowPeers::Card {
   uintptr_t address = 0;
   uint64_t count = 0;
-  uint64_t type = 0;
+  uint32_t type = 0;
+  uint32_t is_on_gpu = 0;
   BufferKeys keys{nullptr};
   uintptr_t probe = 0;
   Region::Handle board{};  // Only from the first rank of a host. Empty if it has none.
 };
 
-void validate_window_buffer(const char* role, const void* data, size_t count, unisono_type type) {
-  if (count == 0) return;
+bool validate_window_buffer(const char* role, const void* data, size_t count, unisono_type type) {
+  if (count == 0) return false;
   if (data == nullptr) fail(UNISONO_INVALID_ARGUMENT, "the {} is null, but has {} elements", role, count);
   if ((uintptr_t(data) & (kTypes[type].alignment - 1)) != 0)
     fail(UNISONO_INVALID_ARGUMENT, "the {} is not aligned for {}", role, kTypes[type].name);
   if (ptrdiff_t bytes = 0; __builtin_mul_overflow(count, kTypes[type].size, &bytes))
     fail(UNISONO_INVALID_ARGUMENT, "the {}'s size overflows: {} elements of {}", role, count, kTypes[type].name);
-  if (cuda_is_loaded() && is_gpu_memory(data))
-    fail(UNISONO_UNSUPPORTED, "the {} is GPU memory, but windows take only host memory", role);
+  return cuda_is_loaded() && is_gpu_memory(data);
 }
 
-WindowPeers::WindowPeers(Communicator& parent, std::byte* memory, size_t count, unisono_type type, Seconds timeout)
+WindowPeers::WindowPeers(Communicator& parent, std::byte* memory, size_t count, unisono_type type,
+                         const BlockingOptions& options)
     : peers_(parent.size()) {
   const Roster& family = parent.roster();
-  const CompositeCall call(parent, Collective::window, timeout);
+  const CompositeCall call(parent, Collective::window, options.timeout);
   std::shared_ptr<const Region> board = family.local_rank == 0 && family.local_size() > 1 ? create_board() : nullptr;
   std::vector<Card> cards;
   for (const std::string& packed : call.all_gather([&] {
          if (!is_type(type)) fail(UNISONO_INVALID_ARGUMENT, "{} is not a type", int(type));
-         validate_window_buffer("window", memory, count, type);
-         return pack(Card{uintptr_t(memory), count, uint64_t(type), BufferKeys(memory), uintptr_t(&write_probe),
-                          board ? board->handle() : Region::Handle{}});
+         const bool is_on_gpu = validate_window_buffer("window", memory, count, type);
+         if (is_on_gpu || options.stream != nullptr) {
+           device_ = open_device(family, memory, options.stream);
+           device_->admit_stream(options.stream);
+           if (is_on_gpu) device_->admit_buffer("window", memory, count * kTypes[type].size);
+         }
+         return pack(Card{uintptr_t(memory), count, uint32_t(type), uint32_t{is_on_gpu}, BufferKeys(memory),
+                          uintptr_t(&write_probe), board ? board->handle() : Region::Handle{}});
        })) {
     if (cards.emplace_back(Reader(packed).take<Card>()).type == cards.front().type) continue;
     fail(UNISONO_INVALID_ARGUMENT, "the window is of {} on rank 0, but of {} on rank {}",
          kTypes.at(cards.front().type).name, kTypes.at(cards.back().type).name, cards.size() - 1);
   }
 
-  communicator_ = make_duplicate(parent, {parent.name() + "/window", timeout});
+  // What the stream still writes to the window must not come after the others' puts.
+  if (device_) call.wait_for("its stream", device_->mark(options.stream));
+  communicator_ = make_duplicate(parent, {parent.name() + "/window", options.timeout});
   kernel_.emplace(communicator_->membership(), communicator_->settings().kernel_copy);
   heaps_.emplace(communicator_->membership());
   const int first = family.local_ranks.front();
   if (!board && cards[first].board.gibibytes != 0) board = Region::import(family.member(first).pid, cards[first].board);
   board_ = SignalBoard(std::move(board), family.local_size());
+
+  for (int rank = 0; rank < parent.size(); ++rank) find_way(rank, cards[rank], cards[rank].count * kTypes[type].size);
+  if (std::ranges::any_of(peers_, &WindowPeer::is_on_gpu))
+    map_gpu_memory(call, parent, {memory, count * kTypes[type].size});
 
   // Two ranks use the board only if both have it.
   struct Way {
@@ -71,10 +83,8 @@ WindowPeers::WindowPeers(Communicator& parent, std::byte* memory, size_t count, 
     bool has_board;
   };
   std::vector<Way> ways(parent.size());
-  for (int rank = 0; rank < parent.size(); ++rank) {
-    find_way(rank, cards[rank], cards[rank].count * kTypes[type].size);
+  for (int rank = 0; rank < parent.size(); ++rank)
     ways[rank] = {peers_[rank].access != WindowAccess::served, bool(board_) || rank == parent.rank()};
-  }
   auto* const traded = reinterpret_cast<std::byte*>(ways.data());
   call.run({Collective::all_to_all, traded, traded, sizeof(Way)});
   for (int rank = 0; rank < parent.size(); ++rank) {
@@ -90,7 +100,8 @@ void WindowPeers::find_way(int rank, const Card& card, size_t bytes) {
   peer.count = card.count;
   peer.address = card.address;
   peer.local_rank = communicator_->roster().local_rank_of(rank);
-  if (peer.local_rank < 0) return;
+  peer.is_on_gpu = card.is_on_gpu != 0;
+  if (peer.local_rank < 0 || peer.is_on_gpu) return;
   if (bytes != 0) peer.mapped = heaps_->find(rank, card.keys, card.address, bytes);
   std::byte probed{};
   if (bytes == 0 || peer.mapped != nullptr) {
@@ -98,6 +109,22 @@ void WindowPeers::find_way(int rank, const Card& card, size_t bytes) {
   } else if (kernel_->are_allowed() && kernel_->reaches(rank, card.keys.process) &&
              kernel_->read(rank, card.address, {&probed, 1}) && kernel_->write(rank, card.probe, {&probed, 1})) {
     peer.access = WindowAccess::kernel;
+  }
+}
+
+void WindowPeers::map_gpu_memory(const CompositeCall& call, const Communicator& parent, std::span<std::byte> own) {
+  std::ignore = call.all_gather([&] {
+    if (!device_ && thread_has_cuda_context()) device_ = open_device(parent.roster(), nullptr, nullptr);
+    return "";
+  });
+  const DeviceSharing sharing(call, parent, device_.get());
+  std::vector<DeviceSharing::Offer> offers;
+  for (const int rank : parent.roster().local_ranks) {
+    if (peers_[parent.rank()].is_on_gpu && sharing.is_mate(rank)) offers.push_back({rank, 0, own.data(), own.size()});
+  }
+  for (const auto& [owner, address] : sharing.trade(offers)) {
+    peers_[owner.first].mapped = address;
+    if (address != nullptr) peers_[owner.first].access = WindowAccess::mapped;
   }
 }
 

@@ -53,18 +53,29 @@ void WindowService::obey(int peer) {
     return listen(peer);
   }
   const Roster& roster = communicator_.roster();
-  if (command.kind > Command::Kind::close) fail(UNISONO_SYSTEM_ERROR, "rank {} sent a malformed message", peer);
+  if (command.kind > Command::Kind::close || (device_ != nullptr && command.bytes > kLongestOnGpu))
+    fail(UNISONO_SYSTEM_ERROR, "rank {} sent a malformed message", peer);
   if (command.offset > memory_.size() || command.bytes > memory_.size() - command.offset) {
     fail(UNISONO_MISMATCH, "{} asked for {} bytes from {} on in {}, where rank {} has {}", roster.describe(peer),
          command.bytes, command.offset, roster.quoted_name, roster.rank, memory_.size());
   }
-  const std::span range = memory_.subspan(command.offset, command.bytes);
+  move_data(peer, command.kind, memory_.subspan(command.offset, command.bytes));
+}
+
+void WindowService::move_data(int peer, Command::Kind direction, std::span<std::byte> range) {
+  const bool is_put = direction == Command::Kind::put;
+  const bool is_staged = device_ != nullptr && !range.empty();
+  const std::span on_host =
+      is_staged ? std::span(aligned_room(clients_.at(peer).room, range.size()), range.size()) : range;
+  if (is_staged && !is_put) device_->copy(on_host.data(), range.data(), range.size());
   post(
       [&](const CompositeCall& call, Request& request) {
-        if (command.kind == Command::Kind::put) return call.add_receive(request, peer, kPutTag, range);
-        call.add_send(request, peer, kGetTag, range);
+        is_put ? call.add_receive(request, peer, kPutTag, on_host) : call.add_send(request, peer, kGetTag, on_host);
       },
-      [this, peer] { listen(peer); });
+      [=, this] {
+        if (is_staged && is_put) device_->copy(range.data(), on_host.data(), range.size());
+        listen(peer);
+      });
 }
 
 std::shared_ptr<Request> WindowService::submit(const CompositeCall& call, int peer, const Command& command,

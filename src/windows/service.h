@@ -3,6 +3,7 @@
 #include <map>
 
 #include "comm/composite_call.h"
+#include "paths/gpu/one_sided/device.h"
 
 namespace unisono::impl {
 
@@ -24,9 +25,13 @@ class WindowService {
 
   using OnSignal = std::function<void(int peer)>;
 
-  // The communicator must be destroyed first, which ends the callbacks.
-  WindowService(Communicator& communicator, std::span<std::byte> memory, OnSignal on_signal)
-      : communicator_(communicator), memory_(memory), on_signal_(std::move(on_signal)) {}
+  // Of a put or a get. Those of a window on a GPU pass through so much host memory.
+  static constexpr size_t kLongestOnGpu = kMiB;
+
+  // The communicator must be destroyed first, which ends the callbacks. `device` is for memory on a GPU.
+  WindowService(Communicator& communicator, std::span<std::byte> memory, OnSignal on_signal,
+                const Device* device = nullptr)
+      : communicator_(communicator), memory_(memory), on_signal_(std::move(on_signal)), device_(device) {}
 
   // For each peer, before anything else.
   void add_peer(int peer) { clients_[peer]; }
@@ -44,6 +49,7 @@ class WindowService {
  private:
   struct Client {
     Command command{};
+    std::vector<std::byte> room;
     bool was_told_to_close = false;
     std::atomic<bool> has_closed = false;
   };
@@ -52,11 +58,13 @@ class WindowService {
   void post(const Add& add, std::function<void()> then);
   void listen(int peer);
   void obey(int peer);
+  void move_data(int peer, Command::Kind direction, std::span<std::byte> range);
   void send_close(int peer);
 
   Communicator& communicator_;
   std::span<std::byte> memory_;
   OnSignal on_signal_;
+  const Device* device_;
   std::map<int, Client> clients_;
   // Keeps a command and its data together, and ahead of `close`. Starting a request may run callbacks, which take it
   // too.

@@ -30,6 +30,38 @@ TEST(NewestNccl, AllThatItExportsAndPyTorchImportsIsExported) {
   EXPECT_EQ(version, NCCL_VERSION_CODE);
 }
 
+void put_around_a_ring(ncclComm_t comm, int rank) {
+  const int ahead = (rank + 1) % 3;
+  ncclWaitSignalDesc_t from_behind{.opCnt = 3, .peer = (rank + 2) % 3};
+  EXPECT_EQ(ncclSignal(ahead, 0, 0, 0, comm, nullptr), ncclInvalidUsage);
+  const Memory data({float(rank), 7});
+  const std::array<Memory, 2> inboxes{Memory({-1, -1, -1}), Memory({-1})};
+  std::array<ncclWindow_t, 2> windows{};
+  require(ncclGroupStart());
+  require(ncclCommWindowRegister(comm, inboxes[0].get(), 3 * sizeof(float), windows.data(), NCCL_WIN_COLL_SYMMETRIC));
+  require(ncclCommWindowRegister(comm, inboxes[1].get(), sizeof(float), &windows[1], NCCL_WIN_COLL_SYMMETRIC));
+  require(ncclGroupEnd());
+  EXPECT_EQ(ncclPutSignal(data.get(), 2, ncclFloat, ahead, windows[1], 0, 0, 0, 0, comm, nullptr), ncclInvalidArgument);
+  EXPECT_EQ(ncclSignal(ahead, 1, 0, 0, comm, nullptr), ncclInvalidUsage);
+  require(ncclGroupStart());
+  require(ncclWaitSignal(1, &from_behind, comm, nullptr));
+  require(ncclPutSignal(data.get(), 2, ncclFloat, ahead, windows[0], sizeof(float), 0, 0, 0, comm, nullptr));
+  require(ncclPutSignal(data.get(), 1, ncclFloat, ahead, windows[1], 0, 0, 0, 0, comm, nullptr));
+  require(ncclSignal(ahead, 0, 0, 0, comm, nullptr));
+  require(ncclGroupEnd());
+  for (ncclWindow_t window : windows) require(ncclCommWindowDeregister(comm, window));
+  EXPECT_THAT(inboxes[0].read(), ElementsAre(-1, from_behind.peer, 7));
+  EXPECT_THAT(inboxes[1].read(), ElementsAre(from_behind.peer));
+  EXPECT_EQ(ncclCommWindowDeregister(comm, windows[0]), ncclInvalidArgument);
+  EXPECT_EQ(sum_of_ones(comm), 3);
+}
+
+TEST(NewestNccl, PutsArriveBeforeTheirSignals) {
+  on_ranks(3, put_around_a_ring);
+  const ScopedVariable apart("UNISONO_TRANSPORTS", "tcp");
+  on_ranks(3, put_around_a_ring);
+}
+
 TEST(NewestNccl, ConfigFormsAreRight) {
   on_ranks(2, [](ncclComm_t comm, int rank) {
     ncclCollConfig_t config = NCCL_COLLCONFIG_INITIALIZER;
@@ -149,8 +181,8 @@ TEST(NewestNccl, WhatIsLackingIsReportedAndRefused) {
     require(ncclCommWindowRegister(comm, data.get(), sizeof(float), &window, NCCL_WIN_DEFAULT));
     require(ncclWinGetUserPtr(comm, window, &address));
     EXPECT_EQ(address, data.get());
-    EXPECT_EQ(ncclPutSignal(data.get(), 1, ncclFloat, 0, window, 0, 0, 0, 0, comm, nullptr), ncclInvalidUsage);
-    EXPECT_THAT(ncclGetLastError(comm), HasSubstr("ncclPutSignal has no counterpart"));
+    EXPECT_EQ(ncclGroupSimulateEnd(nullptr), ncclInvalidUsage);
+    EXPECT_THAT(ncclGetLastError(comm), HasSubstr("ncclGroupSimulateEnd has no counterpart"));
 
     ncclEncryptionConfig_t encryption = NCCL_ENCRYPTION_CONFIG_INITIALIZER;
     require(ncclSetEncryption(&encryption));

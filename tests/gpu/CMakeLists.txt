@@ -8,7 +8,8 @@ function(unisono_gpu_objects name)
   target_link_libraries(${name} PRIVATE test_support CUDA::toolkit)
 endfunction()
 unisono_gpu_objects(gpu_support ../support/gpu.cpp)
-unisono_gpu_objects(gpu_test_objects ahead_test.cpp calls_test.cpp failure_test.cpp graph_test.cpp memory_test.cpp)
+unisono_gpu_objects(gpu_test_objects ahead_test.cpp calls_test.cpp failure_test.cpp graph_test.cpp memory_test.cpp
+  reshard_test.cpp windows_test.cpp)
 
 unisono_test_program(gpu_tests)
 target_link_libraries(gpu_tests PRIVATE gpu_support gpu_test_objects CUDA::cudart_static)

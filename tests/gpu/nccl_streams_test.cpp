@@ -284,6 +284,32 @@ TEST_P(NcclStreams, GroupInAGraphHasOneOrder) {
   });
 }
 
+TEST_P(NcclStreams, GraphReadsAFactorInDeviceMemoryAtEachReplay) {
+  if (has_one_queue()) GTEST_SKIP() << "the queues play no part";
+  run(2, [](Rank& own) {
+    own.warm_up();
+    cudaStream_t stream = own.streams[0].stream();
+    const auto factor = own.streams[0].upload({0});
+    ncclRedOp_t op{};
+    require(ncclRedOpCreatePreMulSum(&op, factor.get(), ncclFloat, ncclScalarDevice, own.comm));
+    float* const out = own.results.get();
+    const auto graph = capture(stream, [&] {
+      require(ncclAllReduce(own.data.get(), out, kShort, ncclFloat, op, own.comm, stream));
+      Rank::grouped(
+          [&] { require(ncclReduceScatter(own.data.get(), out + kShort, 3, ncclFloat, op, own.comm, stream)); });
+    });
+    for (const float scale : {2.0F, -0.5F}) {
+      const float value = scale * float(own.rank + 1);
+      check(cudaMemcpyAsync(factor.get(), &value, sizeof value, cudaMemcpyDefault, stream));
+      check(cudaGraphLaunch(graph.get(), stream));
+      const auto sum = [=](size_t index) { return scale * (Rank::element(0, index) + 2 * Rank::element(1, index)); };
+      own.expect(kShort, sum);
+      own.expect(3, [&](size_t index) { return sum(3 * own.rank + index); });
+      own.verify();
+    }
+  });
+}
+
 TEST_P(NcclStreams, GraphsHoldManySendsAndGiveTheirRoomBack) {
   if (has_one_queue()) GTEST_SKIP() << "the queues play no part";
   // On a shared GPU, the first loop makes more sends than graphs can hold at once.

@@ -1,6 +1,9 @@
 """Programs that have never heard of Unisono. The drop-ins come from the CMake build."""
 
+import importlib.util
+import os
 import re
+import socket
 import sys
 
 import pytest
@@ -43,3 +46,32 @@ def test_pytorchs_nccl_backend_trains_on_one_gpu(torchrun, build, ranks, library
     )
     losses = re.findall(r"loss (\S+)", output)
     assert float(losses[2]) < float(losses[0]) / 2
+
+
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+@pytest.mark.parametrize("ranks", [2, 4])
+def test_jaxs_psum_runs_on_one_gpu(run, build, ranks, device):
+    if not importlib.util.find_spec("jax"):
+        pytest.skip("JAX is not installed")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    output = run(
+        *(
+            "sh",
+            "-c",
+            'exec "$@" 2>&1',
+            "-",
+            build / "bin/unisono",
+            "run",
+            "-n",
+            ranks,
+            "--",
+            "env",
+            "LD_PRELOAD=libnccl.so",
+        ),
+        *(sys.executable, "tests/python/jax_psum.py", port),
+        LD_LIBRARY_PATH=f"{build / 'lib/unisono-nccl'}:{os.environ.get('LD_LIBRARY_PATH', '')}",
+        UNISONO_LOG="info",
+        XLA_PYTHON_CLIENT_PREALLOCATE="false",
+    )
+    assert output.count("passed") == ranks and "share one GPU" in output

@@ -9,6 +9,8 @@ import torch
 import torch.distributed as dist
 from torch_ranks import backend_of, on_ranks, total
 
+import _unisono_autoload
+
 CPU = torch.device("cpu")
 
 
@@ -74,10 +76,10 @@ def test_the_allocator_gives_shared_memory_and_reuses_it(job):
     data = backend.allocate_tensor(1 << 18, dtype=torch.float32, device=CPU).fill_(job.rank + 1)
     dist.all_reduce(data)
     assert is_shared(data) and data.unique().tolist() == [3]
-    assert backend.memory_stats() == {"allocated": 1 << 20, "cached": 0, "suspended": 0}
+    assert backend.memory_stats() == {"allocated": 1 << 20, "cached": 0, "gpu": 0, "suspended": 0}
     address = data.data_ptr()
     del data
-    assert backend.memory_stats() == {"allocated": 0, "cached": 1 << 20, "suspended": 0}
+    assert backend.memory_stats() == {"allocated": 0, "cached": 1 << 20, "gpu": 0, "suspended": 0}
     assert backend.allocate_tensor(1 << 20, dtype=torch.uint8, device=CPU).data_ptr() == address
     assert backend.allocate_tensor(0, dtype=torch.uint8, device=CPU).numel() == 0
     for size in range(500_000, 500_020):
@@ -126,6 +128,31 @@ def test_a_suspended_group_holds_no_memory_until_it_resumes(job):
         assert total(1) == 2
 
 
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+@on_ranks(2, starts=False)
+def test_a_suspended_group_that_replaces_nccl_gives_its_gpu_memory_back(job, device):
+    os.environ.update(UNISONO_TORCH_REPLACE="nccl", NCCL_HOSTID=str(job.rank), NCCL_SOCKET_IFNAME="lo")
+    _unisono_autoload.register()
+    job.start("nccl")
+    backend = dist.group.WORLD._get_backend(torch.device(device))
+    data = backend.allocate_tensor(1 << 22, dtype=torch.float32, device=torch.device(device, 0)).fill_(1)
+
+    def sum_and_measure():
+        dist.reduce_scatter_tensor(data[: 1 << 21].clone(), data)
+        dist.all_reduce(data)
+        torch.cuda.synchronize()
+        return backend.memory_stats()["gpu"]
+
+    held = sum_and_measure()
+    job.meet("summed")
+    free = torch.cuda.mem_get_info()[0]
+    backend.suspend()
+    job.meet("suspended")
+    assert backend.memory_stats()["gpu"] == 0 and torch.cuda.mem_get_info()[0] - free > held
+    backend.resume()
+    assert sum_and_measure() == held and data.unique().tolist() == [4]
+
+
 @on_ranks(2)
 def test_the_direct_all_reduce(job):
     name, direct = dist.group.WORLD.group_name, torch.ops.unisono
@@ -150,3 +177,33 @@ def test_the_direct_all_reduce(job):
 
     for length in (4, 9):
         assert layer(torch.ones(length)).tolist() == [11] * length
+
+
+@pytest.mark.skipif(not hasattr(dist.ProcessGroup, "new_window"), reason="this PyTorch has no windows")
+@on_ranks(2)
+def test_a_window_takes_puts_and_signals(job):
+    peer = 1 - job.rank
+    assert dist.group.WORLD.supports_window
+    shared = backend_of().allocate_tensor(6, dtype=torch.int16, device=CPU).zero_().view(2, 3)
+    window = dist.group.WORLD.new_window()
+    for inbox in shared, torch.zeros(2, 3, dtype=torch.int16):
+        window.tensor_register(inbox)
+        window.put(torch.full((4,), job.rank + 1, dtype=torch.int16)[::2], peer, 2, False).wait()
+        window.signal(peer, True).wait()
+        window.wait_signal(peer, False).wait()
+        assert inbox.tolist() == [[0, 0, peer + 1], [peer + 1, 0, 0]]
+        if inbox is shared:
+            assert window.map_remote_tensor(peer)[1, 0] == job.rank + 1
+        else:
+            with pytest.raises(RuntimeError, match="cannot be mapped"):
+                window.map_remote_tensor(peer)
+        for data, offset in [(inbox, 1), (inbox, -1), (torch.zeros(1), 0)]:
+            with pytest.raises(ValueError, match="window"):
+                window.put(data, peer, offset, False)
+        window.tensor_deregister()
+    window = dist.group.WORLD.new_window(shared)
+    job.meet("opened")
+    if job.rank == 1:
+        job.die()
+    with pytest.raises(dist.DistBackendError, match="rank 1 .* died"):
+        window.wait_signal(1, False)

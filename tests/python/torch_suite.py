@@ -70,7 +70,7 @@ def outcome(tests, name, replaced):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--ranks", type=int, default=2, help="the tests of subgroups need 3")
+    parser.add_argument("--ranks", type=int, default=2, help="the tests of subgroups need 8")
     parser.add_argument("pattern", nargs="?", default="", help="only the tests whose name has this regular expression")
     arguments = parser.parse_args()
     tests = load_tests(arguments.ranks)

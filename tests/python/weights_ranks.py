@@ -76,8 +76,8 @@ def bad_shards_are_refused_by_name(world):
             world.reshard({}, {"head.bias": shard})
     closed = world.duplicate()
     plan = closed.reshard({}, {})
-    with pytest.raises(unisono.UnsupportedError, match="host memory"):
-        plan.run(stream=5)
+    with pytest.raises(unisono.ArgumentError, match="not a stream"):
+        plan.run(stream="default")
     closed.close()
     with pytest.raises(unisono.ArgumentError, match="closed"):
         plan.run()
@@ -127,8 +127,8 @@ def windows_on_shared_and_ordinary_arrays(world):
             for data, offset in [(out, 4), (out, -1), (out.double(), 0)]:
                 with pytest.raises(unisono.ArgumentError, match="window"):
                     window.put(data, ahead, offset)
-            with pytest.raises(unisono.UnsupportedError, match="host memory"):
-                window.signal(ahead, stream=5)
+            with pytest.raises(unisono.ArgumentError, match="not a stream"):
+                window.signal(ahead, stream="default")
             world.barrier()
         with pytest.raises(unisono.ArgumentError, match="closed"):
             window.signal(ahead)

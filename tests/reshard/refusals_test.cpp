@@ -68,7 +68,8 @@ TEST(ThreadReshardRefusals, MalformedArgumentsDoNothing) {
     ReshardPlan plan = world.reshard({}, {});
     Request request;
     const auto unsupported = [](const char* message) { return IsError(UNISONO_UNSUPPORTED, HasSubstr(message)); };
-    EXPECT_THAT(error_of([&] { plan.run(false, {.stream = &plan}); }), unsupported("only host memory"));
+    EXPECT_THAT(error_of([&] { plan.run(false, {.stream = &plan}); }),
+                IsError(UNISONO_INVALID_ARGUMENT, HasSubstr("has not started CUDA")));
     EXPECT_THAT(error_of([&] { plan.run(false, {.request = &request}); }), unsupported("no request"));
     EXPECT_THAT(error_of([&] { group([&] { plan.run(); }); }), unsupported("group"));
     plan.run();

@@ -94,7 +94,7 @@ TEST(Route, OnGpusItFollowsWhoSharesOne) {
   const Environment fast{{"UNISONO_REPRODUCIBLE", "0"}};
   EXPECT_EQ(way(sum, shared, {}, on_gpu), "shared GPU: one_kernel");
   EXPECT_EQ(way(floats(Collective::scan, 8), shared, {}, on_gpu), "shared GPU: doubling");
-  EXPECT_THAT(way(sum, separate, {}, on_gpu), ::testing::AnyOf("NCCL: doubling", "NCCL: direct"));
+  EXPECT_EQ(way(sum, separate, {}, on_gpu), "NCCL: gathered");
   EXPECT_EQ(way(sum, separate, fast, on_gpu), "NCCL: nccl");
   EXPECT_NE(way(sum, host.with_gpus(std::array{0, 0, 1, 1}), fast, on_gpu), "NCCL: nccl");
   for (const std::string& staged : {way(sum, shared, {}, {.on_gpu = true, .kernels_reach = false}),

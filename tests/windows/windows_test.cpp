@@ -251,8 +251,7 @@ TEST_P(Windows, BadArgumentsDoNothing) {
     EXPECT_THAT(error_of([&] { window.wait(-1); }), refused("the peer is -1"));
     EXPECT_EQ(unisono_window_put(window.handle(), floats.data(), 1, UNISONO_FLOAT32, peer, 0, nullptr),
               UNISONO_INVALID_ARGUMENT);
-    EXPECT_THAT(error_of([&] { window.signal(peer, {.stream = &two}); }),
-                IsError(UNISONO_UNSUPPORTED, HasSubstr("only host memory")));
+    EXPECT_THAT(error_of([&] { window.signal(peer, {.stream = &two}); }), refused("has not started CUDA"));
     window.put(two, peer, window.size(peer) - 2);
     window.signal(peer);
     window.wait(peer);

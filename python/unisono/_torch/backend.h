@@ -10,6 +10,10 @@
 
 #include "allocator.h"
 #include "calls.h"
+#include "window.h"
+
+// The library of this package has it, outside of its public headers.
+extern "C" uint64_t unisono_private_device_bytes(const unisono_comm* comm);
 
 namespace unisono::pytorch {
 
@@ -84,6 +88,16 @@ class Backend final : public Calls {
   }
 #endif
 
+#ifdef C10D_BACKEND_HAS_WINDOW
+  [[nodiscard]] bool supportsWindow() const override { return true; }
+
+  c10::intrusive_ptr<c10d::Window> new_window(const std::optional<at::Tensor>& tensor) override {
+    const auto window = c10::make_intrusive<Window>(c10::intrusive_ptr<Group>::unsafe_reclaim_from_nonowning(this));
+    if (tensor) window->tensor_register(*tensor, true);
+    return window;
+  }
+#endif
+
   // NOLINTBEGIN(modernize-use-override): newer PyTorch has these.
 
   // Ending the communicator frees all that it holds, on the GPU too.
@@ -105,12 +119,16 @@ class Backend final : public Calls {
 
   std::unordered_map<std::string, uint64_t> getMemoryStats() {
     const auto [allocated, cached] = SharedAllocator::of_this_process().usage();
-    return {{"allocated", allocated}, {"cached", cached}, {"suspended", is_absent(Absence::suspended) ? 1 : 0}};
+    const std::shared_ptr<WatchedCommunicator> comm = communicator_if_any();
+    return {{"allocated", allocated},
+            {"cached", cached},
+            {"gpu", comm ? unisono_private_device_bytes(comm->get()) : 0},
+            {"suspended", is_absent(Absence::suspended) ? 1 : 0}};
   }
 
   // NOLINTEND(modernize-use-override)
 
-  // Only the CPU has no index.
+  // Only the CPU has no index. On a GPU, peers map the memory of PyTorch's own allocator.
   bool supportsTensorAlloc(c10::DeviceIndex index) override { return index < 0; }
 
   std::shared_ptr<c10::Allocator> getMemAllocator() override {

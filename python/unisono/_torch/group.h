@@ -151,6 +151,16 @@ class Group : public c10d::Backend {
     run_in_turn(*comm, [&] { return call(comm->get(), &options); });
   }
 
+  // For a window's call, which has no turn among the collectives. It is over, or on `stream`, when this returns.
+  template <class Call>
+  WorkPointer run_one_sided(std::optional<c10::Stream> stream, const Call& call) {
+    const std::shared_ptr<WatchedCommunicator> comm = communicator();
+    comm->watch([&] { throw_if_failed(call()); });
+    const auto work = c10::make_intrusive<Work>(Work::Origin{rank_, c10d::OpType::UNKNOWN, "", stream, comm}, Batch());
+    work->settle();
+    return work;
+  }
+
  protected:
   bool stops_streams = true;  // See unisono_comm_options.
 
@@ -181,6 +191,11 @@ class Group : public c10d::Backend {
   [[nodiscard]] bool is_absent(Absence reason) {
     const std::scoped_lock lock(mutex_);
     return !comm_ && absence_ == reason;
+  }
+
+  std::shared_ptr<WatchedCommunicator> communicator_if_any() {
+    const std::scoped_lock lock(mutex_);
+    return comm_;
   }
 
   std::shared_ptr<WatchedCommunicator> communicator() {
@@ -286,11 +301,6 @@ class Group : public c10d::Backend {
   void drain() {
     sequencer_->drain();
     completer_->drain();
-  }
-
-  std::shared_ptr<WatchedCommunicator> communicator_if_any() {
-    const std::scoped_lock lock(mutex_);
-    return comm_;
   }
 
   std::shared_ptr<WatchedCommunicator> take_communicator(Absence reason) {

@@ -1,4 +1,5 @@
 #include "cuda/kernels/entry.cuh"
+#include "cuda/kernels/strided.cuh"
 #include "reduce/operators.h"
 
 // As in entry.cuh. A reduction stays one function, so that its loads are in flight together.
@@ -250,6 +251,9 @@ UNISONO_KERNEL(unisono_compare_tokens) {
   *at<volatile uint32_t>(given.cancelled) = 1;
   __threadfence_system();
 }
+
+// The table has `count` copies, which make `bytes` tiles.
+UNISONO_KERNEL(unisono_copy_strided) { copy_tiles(at<const StridedCopy>(given.table), given.count, given.bytes); }
 
 // Ends the context, if the word at `cancelled` is set.
 UNISONO_KERNEL(unisono_trap) {

@@ -91,6 +91,7 @@ Kernels::Kernels(CUdevice device) {
         "count the multiprocessors");
   resident_blocks_ *= kBlocksPerMultiprocessor;
   move_ = load("unisono_move");
+  copy_strided_ = load("unisono_copy_strided");
   compare_tokens_ = load("unisono_compare_tokens");
   trap_ = load("unisono_trap");
   for (size_t type = 0; type < kTypes.size(); ++type) {
@@ -152,6 +153,14 @@ void Kernels::reduce(unisono_type type, unisono_op op, KernelArguments& argument
 
 void Kernels::copy(KernelArguments& arguments, CUstream stream) const {
   launch(move_, Pattern::copies, arguments, stream);
+}
+
+void Kernels::copy_strided(CUdeviceptr table, size_t count, uint64_t tiles, CUstream stream) const {
+  KernelArguments arguments{};
+  arguments.table = table;
+  arguments.count = count;
+  arguments.bytes = tiles;
+  launch_grid(copy_strided_, std::min<size_t>(tiles, resident_blocks_), 1, kThreadsPerBlock, arguments, stream);
 }
 
 void Kernels::compare_tokens(KernelArguments& arguments, CUstream stream) const {

@@ -34,6 +34,8 @@ class Kernels : public std::enable_shared_from_this<Kernels> {
   void run(const Call& call, KernelArguments& arguments, CUstream stream) const;
   void reduce(unisono_type type, unisono_op op, KernelArguments& arguments, CUstream stream) const;
   void copy(KernelArguments& arguments, CUstream stream) const;
+  // `table` holds so many of StridedCopy.
+  void copy_strided(CUdeviceptr table, size_t count, uint64_t tiles, CUstream stream) const;
   void compare_tokens(KernelArguments& arguments, CUstream stream) const;
   // Ends the context, and all that is enqueued in it, if the word is set when the stream gets there.
   void trap_if(CUdeviceptr word, CUstream stream) const;
@@ -47,6 +49,7 @@ class Kernels : public std::enable_shared_from_this<Kernels> {
   Module module_;
   int resident_blocks_ = 0;
   CUfunction move_;
+  CUfunction copy_strided_;
   CUfunction compare_tokens_;
   CUfunction trap_;
   std::array<std::array<CUfunction, kOpNames.size()>, kTypes.size()> reductions_{};

@@ -1,6 +1,17 @@
 #include "paths/gpu/gpu.h"
 
+#include "paths/gpu/one_sided/device.h"
+
 namespace unisono::impl {
+namespace {
+
+[[noreturn]] void refuse_gpu() {
+  if (!cuda_is_loaded())
+    fail(UNISONO_INVALID_ARGUMENT, "the options ask for the GPU, but this program has not started CUDA");
+  fail(UNISONO_UNSUPPORTED, "this Unisono was built without CUDA. Build it again with nvcc on the PATH.");
+}
+
+}  // namespace
 
 // Even this build tells GPU memory apart, so that passing some is an error and not a crash.
 bool is_gpu_memory(const void* pointer) {
@@ -15,11 +26,11 @@ bool is_gpu_memory(const void* pointer) {
   return get_attribute(&type, kMemoryTypeAttribute, pointer) == 0 && type == kDeviceMemory;
 }
 
-void locate(Call& /*call*/, int /*ranks*/) {
-  if (!cuda_is_loaded())
-    fail(UNISONO_INVALID_ARGUMENT, "the options ask for the GPU, but this program has not started CUDA");
-  fail(UNISONO_UNSUPPORTED, "this Unisono was built without CUDA. Build it again with nvcc on the PATH.");
+void locate(Call& /*call*/, int /*ranks*/) { refuse_gpu(); }
+std::unique_ptr<Device> open_device(const Roster& /*roster*/, const void* /*buffer*/, void* /*stream*/) {
+  refuse_gpu();
 }
+bool thread_has_cuda_context() { return false; }
 
 // No call gets past locate() to these.
 void detach_from_thread(Call& /*call*/) {}

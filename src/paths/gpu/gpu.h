@@ -6,6 +6,7 @@
 #include "engine/rendezvous.h"
 #include "os/library.h"
 #include "paths/gpu/flag_page.h"
+#include "paths/gpu/one_sided/window_streams.h"
 #include "paths/shared_memory/lockstep.h"
 #include "paths/staged/copier.h"
 #include "reduce/part_reducer.h"
@@ -104,6 +105,9 @@ class Gpu {
   virtual Steps run_ahead(const Call& call, const GpuRoute& route, std::function<Steps()> agree) = 0;
   // Ends a staged call on its stream, once its copies have been enqueued ahead.
   virtual void guard_staged(const Call& call) = 0;
+
+  // Once, for the communicator of a window. The board is whole pages of a shared mapping, and outlives it.
+  virtual WindowStreams& serve_window(void* context, std::span<std::byte> board) = 0;
 
   // In the call's context. Collectives all get the same; each message gets one that is free.
   virtual std::shared_ptr<Copier> copier(const Call& call, size_t slot_bytes) = 0;

@@ -1,6 +1,7 @@
 // Where a call's buffers and stream live.
 
-#include "cuda/memory/allocation.h"
+#include "paths/gpu/locate.h"
+
 #include "engine/geometry.h"
 #include "paths/gpu/gpu.h"
 
@@ -14,6 +15,13 @@ size_t extent_in_bytes(const Geometry& geometry, Buffer buffer, size_t element) 
     if (place.items != 0) end = std::max(end, place.offset + place.items * element);
   }
   return end;
+}
+
+}  // namespace
+
+void require_cuda() {
+  if (!cuda_is_loaded())
+    fail(UNISONO_INVALID_ARGUMENT, "the options ask for the GPU, but this program has not started CUDA");
 }
 
 void validate_buffer(const char* name, const Allocation& allocation, size_t bytes, CUdevice device) {
@@ -40,13 +48,10 @@ CUcontext context_for(CUstream stream, const Allocation& in, const Allocation& o
        "neither the stream, the buffers nor this thread has a CUDA context. Call cudaSetDevice first.");
 }
 
-}  // namespace
-
 bool is_gpu_memory(const void* pointer) { return find_allocation(pointer).is_on_device(); }
 
 void locate(Call& call, int ranks) {
-  if (!cuda_is_loaded())
-    fail(UNISONO_INVALID_ARGUMENT, "the options ask for the GPU, but this program has not started CUDA");
+  require_cuda();
   Geometry geometry;
   geometry.prepare(call, ranks, 1, call.element_size());
   const size_t in_bytes = extent_in_bytes(geometry, Buffer::input, call.element_size());

@@ -4,6 +4,7 @@
 #include "paths/gpu/collectives.h"
 #include "paths/gpu/cuda_copier.h"
 #include "paths/gpu/message_dispatch.h"
+#include "paths/gpu/one_sided/cuda_window_streams.h"
 #include "paths/gpu/parts.h"
 #include "paths/gpu/stream_release.h"
 
@@ -55,6 +56,10 @@ class RankGpu final : public Gpu {
                       [this] { return ahead_collectives_.waits_for_others(); });
   }
   void guard_staged(const Call& call) override;
+  WindowStreams& serve_window(void* context, std::span<std::byte> board) override {
+    const ContextScope scope(context);
+    return window_.emplace(resources_, board);
+  }
 
   std::shared_ptr<Copier> copier(const Call& call, size_t slot_bytes) override;
   void inspect(bool is_monitor_thread) override;
@@ -88,6 +93,7 @@ class RankGpu final : public Gpu {
   AheadMessages ahead_messages_{resources_, launches_};
   MessageDispatch messages_{resources_, ahead_messages_};
   GpuParts parts_{resources_};
+  std::optional<CudaWindowStreams> window_;
   bool runs_ahead_ = false;
 
   // The monitor thread's.

@@ -106,7 +106,8 @@ std::vector<int> StreamWatch::late_ranks(uint64_t mark) const {
 std::string StreamWatch::survey(const StreamWait& wait) const {
   std::vector<std::string> states(roster_.size());
   for (const auto& [peer, sends] : wait.messages) {
-    states[peer] = fmt::format("may have a stream that has not reached its {}{}", sends ? "receive" : "send",
+    const char* const other = wait.signature.collective == Collective::window_wait ? "signal" : "send";
+    states[peer] = fmt::format("may have a stream that has not reached its {}{}", sends ? "receive" : other,
                                roster_.whereabouts(peer));
   }
   if (!wait.messages.empty()) return tabulate_by_rank(states);

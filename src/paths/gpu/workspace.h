@@ -40,6 +40,7 @@ class Workspace {
 
   const MappedPages& flag_pages();
   // For a part of a shared mapping.
+  const MappedPages& pages_of(void* part, size_t bytes);
   template <class Part>
   const MappedPages& pages_of(Part& part) {
     return pages_of(&part, sizeof part);
@@ -70,8 +71,6 @@ class Workspace {
   std::vector<std::shared_ptr<Copier>> message_copiers;
 
  private:
-  const MappedPages& pages_of(void* part, size_t bytes);
-
   FlagPage& flag_page_;
   int local_ranks_;
   std::once_flag flags_mapped_;
