@@ -45,6 +45,7 @@ PartsPath::PartsPath(HostPaths& host, LocalCall& local, const PathWiring& wiring
       rank_(wiring.membership.roster.rank),
       size_(wiring.membership.roster.size()),
       shared_(local, reducer_),
+      short_(local),
       executor_(wiring) {}
 
 void PartsPath::start(const Call& call, Route& taken) {
@@ -54,10 +55,15 @@ void PartsPath::start(const Call& call, Route& taken) {
     wiring_.counters.add(taken.path == PathKind::shared_memory ? UNISONO_SHARED_MEMORY_BYTES : UNISONO_PLANNED_BYTES,
                          payload_bytes(call, size_));
   }
-  if (const auto found = known_.find(call.parts.terms.total); found != known_.end())
+  if (!short_.repeats(call) || taken.path != PathKind::shared_memory) return start_anew();
+  stage_ = Stage::repeating;
+  short_.post(call);
+}
+
+[[gnu::noinline]] void PartsPath::start_anew() {
+  if (const auto found = known_.find(call_->parts.terms.total); found != known_.end())
     return begin_attempt(found->second);
-  stage_ = Stage::asking;
-  steps_ = ask();
+  ask_anew();
 }
 
 void PartsPath::begin_attempt(Known& known) {
@@ -65,6 +71,8 @@ void PartsPath::begin_attempt(Known& known) {
   if (taken_->path == PathKind::shared_memory) {
     stage_ = Stage::in_shared_memory;
     shared_.start(*call_);
+    if (shared_.is_all_reduce_in_one_step() && reducer_.is_plain_and_even())
+      short_.remember(*call_, known.division.total());
   } else if (taken_->path == PathKind::across_hosts) {
     stage_ = Stage::in_one_trip;
     steps_ = trade_parcels();
@@ -91,6 +99,7 @@ Steps PartsPath::ask() {
 // All ranks see the same holdings, and so come to the same division or the same error.
 void PartsPath::learn() {
   constexpr size_t kMostKnown = 32;
+  short_.forget();
   std::vector<int> cuts = cuts_of(wiring_.membership.roster, *call_, holdings_);
   if (cuts.back() == 0) {
     std::fill_n(call_->out, call_->count * kTypes[call_->parts.terms.out_type].size, std::byte{});
@@ -130,20 +139,31 @@ Progress PartsPath::advance_stage() {
 }
 
 Progress PartsPath::advance() {
+  if (stage_ != Stage::repeating) return advance_in_full();
+  if (!lockstep_.all_posted()) return Progress::stuck;
+  if (lockstep_.marks_differed()) return ask_anew();
+  short_.deliver(*call_);
+  return Progress::done;
+}
+
+[[gnu::noinline]] Progress PartsPath::ask_anew() {
+  stage_ = Stage::asking;
+  steps_ = ask();
+  return Progress::moved;
+}
+
+[[gnu::noinline]] Progress PartsPath::advance_in_full() {
   const Progress progress = advance_stage();
   if (progress != Progress::done) return progress;
   if (stage_ == Stage::asking) {
     learn();
     return stage_ == Stage::asking ? Progress::done : Progress::moved;
   }
-  if (!reducer_.is_in_doubt()) return Progress::done;
-  stage_ = Stage::asking;
-  steps_ = ask();
-  return Progress::moved;
+  return reducer_.is_in_doubt() ? ask_anew() : Progress::done;
 }
 
 std::vector<int> PartsPath::awaited() const {
-  if (stage_ == Stage::in_shared_memory) return lockstep_.missing();
+  if (stage_ == Stage::repeating || stage_ == Stage::in_shared_memory) return lockstep_.missing();
   if (stage_ == Stage::by_plan) return executor_.awaited();
   return is_in_step() ? host_.busy()->awaited() : std::vector<int>();
 }

@@ -5,6 +5,7 @@
 #include "base/steps.h"
 #include "engine/executor.h"
 #include "paths/shared_memory/shared_parts.h"
+#include "paths/shared_memory/short_parts.h"
 
 namespace unisono::impl {
 
@@ -35,11 +36,14 @@ class PartsPath final : public Path {
     std::map<const PlannedAlgorithm*, Prepared> plans{};
   };
 
-  enum class Stage : uint8_t { asking, in_shared_memory, in_one_trip, by_plan };
+  enum class Stage : uint8_t { asking, repeating, in_shared_memory, in_one_trip, by_plan };
 
   void begin_attempt(Known& known);
+  void start_anew();
   Progress advance_stage();
+  Progress advance_in_full();
   Steps ask();
+  Progress ask_anew();
   void learn();
   Steps trade_parcels();
   [[nodiscard]] bool is_in_step() const;
@@ -51,6 +55,7 @@ class PartsPath final : public Path {
   int size_;
   PartReducer reducer_;
   SharedParts shared_;
+  ShortParts short_;
   Executor executor_;
   std::map<uint32_t, Known> known_;  // By the total that the calls state. All ranks have the same.
 

@@ -60,6 +60,10 @@ class PartReducer {
   [[nodiscard]] size_t block_items() const { return block_items_; }
 
   [[nodiscard]] bool fits() const { return fits_; }
+  // Whether two calls of a kernel are all that it takes: one over this rank's parts, and one over the ranks.
+  [[nodiscard]] bool is_plain_and_even() const {
+    return is_plain_ && fits_ && division_->is_even() && call_->parts.held > 1 && block_items_ != 0;
+  }
   [[nodiscard]] bool is_in_doubt() const { return is_in_doubt_; }
   void share_doubt() { is_in_doubt_ = true; }
 

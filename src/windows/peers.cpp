@@ -51,11 +51,8 @@ WindowPeers::WindowPeers(Communicator& parent, std::byte* memory, size_t count, 
   for (const std::string& packed : call.all_gather([&] {
          if (!is_type(type)) fail(UNISONO_INVALID_ARGUMENT, "{} is not a type", int(type));
          const bool is_on_gpu = validate_window_buffer("window", memory, count, type);
-         if (is_on_gpu || options.stream != nullptr) {
-           device_ = open_device(family, memory, options.stream);
-           device_->admit_stream(options.stream);
-           if (is_on_gpu) device_->admit_buffer("window", memory, count * kTypes[type].size);
-         }
+         if (is_on_gpu || options.stream != nullptr)
+           open_own_device(family, {memory, is_on_gpu ? count * kTypes[type].size : 0}, options.stream);
          return pack(Card{uintptr_t(memory), count, uint32_t(type), uint32_t{is_on_gpu}, BufferKeys(memory),
                           uintptr_t(&write_probe), board ? board->handle() : Region::Handle{}});
        })) {
@@ -77,7 +74,18 @@ WindowPeers::WindowPeers(Communicator& parent, std::byte* memory, size_t count, 
   if (std::ranges::any_of(peers_, &WindowPeer::is_on_gpu))
     map_gpu_memory(call, parent, {memory, count * kTypes[type].size});
 
-  // Two ranks use the board only if both have it.
+  agree_on_ways(call, parent);
+  assign_states();
+}
+
+void WindowPeers::open_own_device(const Roster& roster, std::span<const std::byte> on_gpu, void* stream) {
+  device_ = open_device(roster, on_gpu.data(), stream);
+  device_->admit_stream(stream);
+  if (!on_gpu.empty()) device_->admit_buffer("window", on_gpu.data(), on_gpu.size());
+}
+
+// Two ranks use the board only if both have it.
+void WindowPeers::agree_on_ways(const CompositeCall& call, const Communicator& parent) {
   struct Way {
     bool is_direct;
     bool has_board;
@@ -92,7 +100,6 @@ WindowPeers::WindowPeers(Communicator& parent, std::byte* memory, size_t count, 
     if (!share_board) peers_[rank].access = WindowAccess::served;
     peers_[rank].is_served_here = !share_board || !ways[rank].is_direct;
   }
-  assign_states();
 }
 
 void WindowPeers::find_way(int rank, const Card& card, size_t bytes) {

@@ -56,6 +56,8 @@ class WindowPeers {
  private:
   struct Card;
 
+  void open_own_device(const Roster& roster, std::span<const std::byte> on_gpu, void* stream);
+  void agree_on_ways(const CompositeCall& call, const Communicator& parent);
   void find_way(int rank, const Card& card, size_t bytes);
   void map_gpu_memory(const CompositeCall& call, const Communicator& parent, std::span<std::byte> own);
   void assign_states();

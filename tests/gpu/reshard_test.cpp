@@ -56,6 +56,7 @@ TEST_F(Gpu, ReshardingOfAThousandSmallTensorsIsExact) {
       std::iota(values.begin(), values.end(), world.rank() == 0 ? 0.0F : -1e6F);
       const auto memory = gpu.upload(values);
       std::vector<Shard> shards;
+      shards.reserve(kTensors);
       for (size_t index = 0; index < kTensors; ++index) {
         shards.emplace_back(std::to_string(index), std::span(memory.get() + index * (kLength + 1), kLength),
                             ShardLayout{{kLength}});

@@ -97,6 +97,21 @@ TEST(ThreadParts, OnePartOnEachRankIsAnAllReduce) {
   });
 }
 
+// Some ranks take the short way of a repeated call, while others hand their parts over in another form or hold others.
+TEST(ThreadParts, RepeatedShortCallsEqualTheReferenceAlsoWhenTheCutsMove) {
+  run_threads(4, [](Communicator& world) {
+    const std::vector<size_t> even{0, 4, 8, 12, 16};
+    const std::vector<size_t> moved{0, 4, 8, 11, 16};
+    uint64_t seed = 0;
+    for (const unisono_op op : {UNISONO_SUM, UNISONO_AVERAGE, UNISONO_MAX}) {
+      for (const size_t count : {2, 300}) {
+        for (int call = 0; call < 24; ++call)
+          expect_parts_conform(world, {.cuts = call % 8 == 7 ? moved : even, .count = count, .op = op, .seed = ++seed});
+      }
+    }
+  });
+}
+
 TEST(ThreadParts, ANarrowOutputIsRoundedOnce) {
   run_threads(2, [](Communicator& world) {
     constexpr uint16_t kJustAboveOne = 0x3f81;

@@ -32,7 +32,7 @@ __device__ inline void find_unit(uint64_t index, uint64_t& from, uint64_t& to) {
 // Several loads are in flight before the first store.
 template <class From, class Convert>
 __device__ void copy_units(uint64_t begin, uint64_t end, const Convert& convert) {
-  constexpr uint64_t kAtOnce = 4;
+  constexpr uint64_t kAtOnce = 2;
   for (uint64_t index = begin + threadIdx.x; index < end; index += kAtOnce * blockDim.x) {
     From values[kAtOnce];
     uint64_t targets[kAtOnce];

@@ -14,6 +14,7 @@ class SharedParts {
   // The reducer is prepared for the call.
   void start(const Call& call);
   Progress advance();
+  [[nodiscard]] bool is_all_reduce_in_one_step() const { return algorithm_ == &SharedParts::in_one_step && !scatters_; }
 
  private:
   // Items of a block.

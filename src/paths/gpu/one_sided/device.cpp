@@ -42,8 +42,11 @@ class CudaDevice final : public Device {
 
   [[nodiscard]] std::function<bool()> mark(void* stream) const override {
     const ContextScope scope(context_);
+    auto* const own = stream != nullptr ? static_cast<CUstream>(stream) : CU_STREAM_LEGACY;
+    // Even an event has to wait for this process's turn on the GPU.
+    if (driver().cuStreamQuery(own) == CUDA_SUCCESS) return [] { return true; };
     const std::shared_ptr<Event> event = make_in_context<Event>(create_event());
-    record(event->get(), stream != nullptr ? static_cast<CUstream>(stream) : CU_STREAM_LEGACY);
+    record(event->get(), own);
     return [event, context = context_] {
       const ContextScope own_scope(context);
       const CUresult result = driver().cuEventQuery(event->get());

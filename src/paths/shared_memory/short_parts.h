@@ -1,0 +1,59 @@
+#pragma once
+
+#include "paths/shared_memory/local_call.h"
+#include "reduce/reduce.h"
+
+namespace unisono::impl {
+
+// Repeats an all_reduce_parts that SharedParts has run in one step, with an even division and elements that a kernel
+// takes as they are. The posts are the same, so other ranks may go either way. Such a call's time is that of its
+// instructions.
+class ShortParts {
+ public:
+  explicit ShortParts(LocalCall& local) : local_(local), lockstep_(local.lockstep) {}
+
+  void remember(const Call& call, int total) {
+    signature_ = call.signature;
+    total_ = total;
+    parts_.resize(call.parts.held);
+    kept_ = aligned_room(room_, call.block_bytes());
+  }
+  void forget() { parts_.clear(); }
+  [[nodiscard]] bool repeats(const Call& call) const {
+    return call.parts.held == parts_.size() && !parts_.empty() && call.parts.source == Parts::in_input &&
+           call.signature == signature_;
+  }
+
+  void post(const Call& call) {
+    const size_t bytes = call.block_bytes();
+    lockstep_.begin(call);
+    for (const std::byte* next = call.in; const std::byte*& part : parts_) part = std::exchange(next, next + bytes);
+    const std::array targets{lockstep_.outbox(bytes), kept_};
+    reduce({call.type, call.op == UNISONO_AVERAGE ? UNISONO_SUM : call.op, parts_, targets, call.count, 1});
+    lockstep_.post();
+    for (int from = 0; from < local_.size; ++from) local_.sources[from] = lockstep_.inbox(from, bytes);
+    local_.sources[local_.rank] = kept_;
+  }
+
+  // Once all have posted. The prefetches are those of OneStep.
+  void deliver(const Call& call) const {
+    const size_t bytes = call.block_bytes();
+    const bool is_in_outboxes = bytes > Lockstep::kNoteBytes;
+    if (is_in_outboxes) {
+      for (const int from : local_.others) prefetch_to_read(local_.sources[from], bytes);
+    }
+    reduce({call.type, call.op, local_.sources, {&call.out, 1}, call.count, total_});
+    if (is_in_outboxes) prefetch_to_write(lockstep_.outbox(bytes), bytes);
+  }
+
+ private:
+  LocalCall& local_;
+  Lockstep& lockstep_;
+  Signature signature_;
+  int total_ = 0;
+  std::vector<const std::byte*> parts_;
+  std::vector<std::byte> room_;
+  std::byte* kept_ = nullptr;
+};
+
+}  // namespace unisono::impl
