@@ -10,7 +10,7 @@ Accumulator& accumulator_behind(const unisono_accumulator* handle) {
 }
 
 // `in` becomes the first part, by which the call is known to be for the GPU or not.
-void read_parts(const unisono_parts* given, unisono_type out_type, Arguments& arguments) {
+[[gnu::always_inline]] inline void read_parts(const unisono_parts* given, unisono_type out_type, Arguments& arguments) {
   const bool is_current = required(given, "the description of the parts").size == sizeof *given;
   const unisono_parts parts = is_current ? *given : read_options(given);
   if (!is_type(out_type)) fail(UNISONO_INVALID_ARGUMENT, "{} is not a type", int(out_type));
@@ -32,8 +32,9 @@ void read_parts(const unisono_parts* given, unisono_type out_type, Arguments& ar
   }
 }
 
-unisono_status submit_parts(const char* function, unisono_comm* comm, const unisono_parts* parts, unisono_type out_type,
-                            Arguments&& arguments, const unisono_options* options) {
+[[gnu::always_inline]] inline unisono_status submit_parts(const char* function, unisono_comm* comm,
+                                                          const unisono_parts* parts, unisono_type out_type,
+                                                          Arguments&& arguments, const unisono_options* options) {
   const unisono_status status = guarded(function, [&] { read_parts(parts, out_type, arguments); });
   if (status == UNISONO_OK) return submit(function, comm, arguments, options);
   // As after any refusal, there is no request.

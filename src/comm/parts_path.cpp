@@ -51,13 +51,17 @@ PartsPath::PartsPath(HostPaths& host, LocalCall& local, const PathWiring& wiring
 void PartsPath::start(const Call& call, Route& taken) {
   call_ = &call;
   taken_ = &taken;
-  if (call.whole == nullptr) {
-    wiring_.counters.add(taken.path == PathKind::shared_memory ? UNISONO_SHARED_MEMORY_BYTES : UNISONO_PLANNED_BYTES,
-                         payload_bytes(call, size_));
+  const bool is_in_shared_memory = taken.path == PathKind::shared_memory;
+  if (is_in_shared_memory && short_.repeats(call)) {
+    stage_ = Stage::repeating;
+    short_.post(call);
+  } else {
+    start_anew();
   }
-  if (!short_.repeats(call) || taken.path != PathKind::shared_memory) return start_anew();
-  stage_ = Stage::repeating;
-  short_.post(call);
+  // After the post, for which the others wait.
+  if (call.whole == nullptr)
+    wiring_.counters.add(is_in_shared_memory ? UNISONO_SHARED_MEMORY_BYTES : UNISONO_PLANNED_BYTES,
+                         payload_bytes(call, size_));
 }
 
 [[gnu::noinline]] void PartsPath::start_anew() {

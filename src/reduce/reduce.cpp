@@ -94,6 +94,11 @@ void reduce(const Reduction& reduction) {
   }
 }
 
+void reduce_with(Kernel kernel, const KernelJob& job) {
+  const StandardFloatEnvironment standard;
+  kernel(job);
+}
+
 void shorten_doubles(std::byte* data, size_t count, bool to_odd) {
   const StandardFloatEnvironment standard;
   for (size_t index = 0; index < count; ++index) {

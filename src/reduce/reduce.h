@@ -19,6 +19,9 @@ struct Reduction {
 // The result does not depend on the instruction set, nor on the calling thread's rounding or flush-to-zero mode.
 void reduce(const Reduction& reduction);
 
+// As reduce(), for at most kMostKernelSources, with a kernel that has been found before.
+void reduce_with(Kernel kernel, const KernelJob& job);
+
 // Turns float64 into float32, in place. Rounded `to_odd`, a value keeps all that a later rounding to fewer bits needs,
 // and so is as if rounded once.
 void shorten_doubles(std::byte* data, size_t count, bool to_odd);

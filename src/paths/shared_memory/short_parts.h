@@ -13,8 +13,14 @@ class ShortParts {
   explicit ShortParts(LocalCall& local) : local_(local), lockstep_(local.lockstep) {}
 
   void remember(const Call& call, int total) {
+    if (std::max<size_t>(call.parts.held, local_.size) > kMostKernelSources) return;
+    const KernelKey key = kernel_key(call.type, call.op);
     signature_ = call.signature;
     total_ = total;
+    lanes_ = call.count * key.parts;
+    over_ranks_ = find_kernel(key, {});
+    // An average is a sum until its last step.
+    over_parts_ = find_kernel(kernel_key(call.type, call.op == UNISONO_AVERAGE ? UNISONO_SUM : call.op), {});
     parts_.resize(call.parts.held);
     kept_ = aligned_room(room_, call.block_bytes());
   }
@@ -29,7 +35,7 @@ class ShortParts {
     lockstep_.begin(call);
     for (const std::byte* next = call.in; const std::byte*& part : parts_) part = std::exchange(next, next + bytes);
     const std::array targets{lockstep_.outbox(bytes), kept_};
-    reduce({call.type, call.op == UNISONO_AVERAGE ? UNISONO_SUM : call.op, parts_, targets, call.count, 1});
+    reduce_with(over_parts_, {parts_, targets, lanes_, 1});
     lockstep_.post();
     for (int from = 0; from < local_.size; ++from) local_.sources[from] = lockstep_.inbox(from, bytes);
     local_.sources[local_.rank] = kept_;
@@ -42,7 +48,7 @@ class ShortParts {
     if (is_in_outboxes) {
       for (const int from : local_.others) prefetch_to_read(local_.sources[from], bytes);
     }
-    reduce({call.type, call.op, local_.sources, {&call.out, 1}, call.count, total_});
+    reduce_with(over_ranks_, {local_.sources, {&call.out, 1}, lanes_, total_});
     if (is_in_outboxes) prefetch_to_write(lockstep_.outbox(bytes), bytes);
   }
 
@@ -51,6 +57,9 @@ class ShortParts {
   Lockstep& lockstep_;
   Signature signature_;
   int total_ = 0;
+  size_t lanes_ = 0;
+  Kernel over_parts_ = nullptr;
+  Kernel over_ranks_ = nullptr;
   std::vector<const std::byte*> parts_;
   std::vector<std::byte> room_;
   std::byte* kept_ = nullptr;
