@@ -143,14 +143,19 @@
   F(Request_get_status_some, (int count, const MPI_Request* requests, int* found, int* indices, MPI_Status* statuses), \
     (count, requests, found, indices, statuses))
 
-#define ALL_BUT_MESSAGES(F)                                                                                  \
-  COLLECTIVES(F)                                                                                             \
-  REQUESTS(F)                                                                                                \
-  F(Reduce_local, (const void* left, void* right, int count, MPI_Datatype type, MPI_Op op),                  \
-    (left, right, count, type, op))                                                                          \
-  F(Init, (int* count, char*** arguments), (count, arguments))                                               \
-  F(Init_thread, (int* count, char*** arguments, int wanted, int* given), (count, arguments, wanted, given)) \
-  F(Finalize, (), ())
+#define POLLS(F)                                                                                                  \
+  F(Iprobe, (int peer, int tag, MPI_Comm comm, int* found, MPI_Status* status), (peer, tag, comm, found, status)) \
+  F(Improbe, (int peer, int tag, MPI_Comm comm, int* found, MPI_Message* message, MPI_Status* status),            \
+    (peer, tag, comm, found, message, status))                                                                    \
+  F(Win_test, (MPI_Win window, int* done), (window, done))
+
+#define ALL_BUT_MESSAGES(F)                                                                                      \
+  COLLECTIVES(F)                                                                                                 \
+  REQUESTS(F)                                                                                                    \
+  POLLS(F) F(Reduce_local, (const void* left, void* right, int count, MPI_Datatype type, MPI_Op op),             \
+             (left, right, count, type, op)) F(Init, (int* count, char*** arguments), (count, arguments))        \
+      F(Init_thread, (int* count, char*** arguments, int wanted, int* given), (count, arguments, wanted, given)) \
+          F(Finalize, (), ())
 
 #define ALL_FUNCTIONS(F) ALL_BUT_MESSAGES(F) MESSAGES(F)
 // NOLINTEND(bugprone-macro-parentheses)

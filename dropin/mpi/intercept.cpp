@@ -1,5 +1,7 @@
 #include "mpi/intercept.h"
 
+#include "mpi/polls.h"
+
 namespace unisono::dropin {
 namespace {
 
@@ -22,6 +24,7 @@ inline int attempt(const Occasion& occasion, Peers& peers, Verdict verdict, bool
     return attempt(occasion, peers, again.verdict, again.copies, work, hand_down);
   }
   count_call(occasion.function, call.verdict());
+  if (call.is_ours() && occasion.form == Form::blocking) is_mpi_behind.store(true, std::memory_order_relaxed);
   if (call.is_ours()) return MPI_SUCCESS;
   const int code = hand_down();
   if (code == MPI_SUCCESS) call.follow_underneath();

@@ -8,6 +8,7 @@
 #include <map>
 #include <mutex>
 
+#include "mpi/polls.h"
 #include "mpi/report.h"
 
 namespace unisono::dropin {
@@ -299,23 +300,30 @@ int entry::Cancel(MPI_Request* request) {
 }
 
 int entry::Test(MPI_Request* request, int* done, MPI_Status* status) {
-  return test(1, request, [&] { return underneath.Test(request, done, status); });
+  return poll_up_to_date(done,
+                         [&] { return test(1, request, [&] { return underneath.Test(request, done, status); }); });
 }
 
 int entry::Testall(int count, MPI_Request* requests, int* done, MPI_Status* statuses) {
-  return test(count, requests, [&] { return underneath.Testall(count, requests, done, statuses); });
+  return poll_up_to_date(
+      done, [&] { return test(count, requests, [&] { return underneath.Testall(count, requests, done, statuses); }); });
 }
 
 int entry::Testany(int count, MPI_Request* requests, int* index, int* done, MPI_Status* status) {
-  return test(count, requests, [&] { return underneath.Testany(count, requests, index, done, status); });
+  return poll_up_to_date(done, [&] {
+    return test(count, requests, [&] { return underneath.Testany(count, requests, index, done, status); });
+  });
 }
 
 int entry::Testsome(int count, MPI_Request* requests, int* found, int* indices, MPI_Status* statuses) {
-  return test(count, requests, [&] { return underneath.Testsome(count, requests, found, indices, statuses); });
+  return poll_up_to_date(found, [&] {
+    return test(count, requests, [&] { return underneath.Testsome(count, requests, found, indices, statuses); });
+  });
 }
 
 int entry::Request_get_status(MPI_Request request, int* done, MPI_Status* status) {
-  return test(1, &request, [&] { return underneath.Request_get_status(request, done, status); });
+  return poll_up_to_date(
+      done, [&] { return test(1, &request, [&] { return underneath.Request_get_status(request, done, status); }); });
 }
 
 int entry::Request_get_status_all(int count, const MPI_Request* requests, int* done, MPI_Status* statuses) {

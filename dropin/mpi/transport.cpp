@@ -30,7 +30,7 @@ struct PostOffice {
     for (int found = 1; found != 0;) {
       MPI_Status status;
       int bytes = 0;
-      require(PMPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, notes, &found, &status));
+      require(underneath.Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, notes, &found, &status));
       if (found == 0) break;
       require(PMPI_Get_count(&status, MPI_BYTE, &bytes));
       Note note(bytes);

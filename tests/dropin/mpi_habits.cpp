@@ -382,6 +382,25 @@ TEST(Habits, HalosAreTradedWhereverTheGridIs) {
   MPI_Type_free(&column);
 }
 
+TEST(Habits, OnePollAfterABarrierFindsWhatWasSentBeforeIt) {
+  const int rank = rank_in(MPI_COMM_WORLD);
+  for (int round = 0; round < 40; ++round) {
+    MPI_Request request = MPI_REQUEST_NULL;
+    const bool probes = round % 2 == 0;
+    int found = 0;
+    if (rank == 1 && !probes) MPI_Irecv(nullptr, 0, MPI_INT, 0, round, MPI_COMM_WORLD, &request);
+    MPI_Barrier(MPI_COMM_WORLD);
+    if (rank == 0) MPI_Send(nullptr, 0, MPI_INT, 1, round, MPI_COMM_WORLD);
+    MPI_Barrier(MPI_COMM_WORLD);
+    if (rank != 1) continue;
+    probes ? MPI_Iprobe(0, round, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE)
+           : MPI_Testall(1, &request, &found, MPI_STATUSES_IGNORE);
+    EXPECT_NE(found, 0) << round;
+    probes ? MPI_Recv(nullptr, 0, MPI_INT, 0, round, MPI_COMM_WORLD, MPI_STATUS_IGNORE)
+           : MPI_Wait(&request, MPI_STATUS_IGNORE);
+  }
+}
+
 // These need much memory, so only bench/mpi_programs.py runs them.
 TEST(DISABLED_Huge, AStructOfMoreThanTwoGibibytesMoves) {
   constexpr int kHalf = (1 << 27) + 8;

@@ -21,9 +21,11 @@
 typedef struct ompi_communicator_t* MPI_Comm;
 typedef struct ompi_datatype_t* MPI_Datatype;
 typedef struct ompi_info_t* MPI_Info;
+typedef struct ompi_message_t* MPI_Message;
 typedef struct ompi_op_t* MPI_Op;
 typedef struct ompi_request_t* MPI_Request;
 typedef struct ompi_status_public_t MPI_Status;
+typedef struct ompi_win_t* MPI_Win;
 typedef long long MPI_Count;
 typedef long MPI_Aint;
 // NOLINTEND(readability-identifier-naming, modernize-use-using)
