@@ -136,10 +136,12 @@ def mpi4py(options: argparse.Namespace, folder: Path) -> bool:
         # Open MPI 4.1 often hangs in the tests that spawn, also without the drop-in.
         open_mpi = ["MPI4PY_LIBMPI=libmpi.so.40", "MPI4PY_TEST_SPAWN=0"]
         library = open_mpi if mpi == "openmpi" else ["MPI4PY_LIBMPI=libmpi.so.12", f"LD_LIBRARY_PATH={folder}"]
+        # So does MPICH 4.0 in those of locks and conditions.
+        tests = [*library, *suite, *(["-e", "util_sync"] if mpi == "mpich" else [])]
         for ranks in map(int, options.ranks.split(",")):
             print(f"{mpi}, {ranks} ranks")
-            failed = failures([*launcher(mpi, ranks), *preload(options), *library, *suite])
-            own = failed - failures([*launcher(mpi, ranks), "env", *library, *suite]) if failed else failed
+            failed = failures([*launcher(mpi, ranks), *preload(options), *tests])
+            own = failed - failures([*launcher(mpi, ranks), "env", *tests]) if failed else failed
             print(f"  {len(failed)} fail, and {len(own)} of them only with the drop-in", *sorted(own), sep="\n    ")
             is_good &= not own
     return is_good

@@ -101,7 +101,7 @@ std::shared_ptr<Counterpart> Counterpart::set_up(MPI_Comm comm, bool is_for_one_
                                .timeout = setting("UNISONO_TIMEOUT").empty() ? INFINITY : 0,
                                .all_gather = gather_for_set_up,
                                .context = static_cast<void*>(&comm),
-                               .mixed_placement = 1,
+                               .mixed_placement = int{job_has_gpu},
                                .transport = uses_own_transport() ? nullptr : &transport,
                                .accepts_shorter = 1};
   options.idle = [](void* /*context*/) {

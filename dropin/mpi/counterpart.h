@@ -38,5 +38,7 @@ class Counterpart {
 std::vector<int> world_ranks_of(MPI_Comm comm);
 
 bool uses_own_transport();
+// On any rank. Only then can the ranks of a call differ in where their buffers are, which costs some calls a round.
+inline constinit bool job_has_gpu = false;
 
 }  // namespace unisono::dropin

@@ -6,12 +6,12 @@
 namespace unisono::dropin {
 namespace {
 
-constinit int any_uses_own_transport = 0;
+constinit bool any_uses_own_transport = false;
 
 void end_job() {
   if (job_verdict.exchange(Verdict::no_world) != Verdict::served) return end_report(MPI_COMM_SELF);
   // Unisono's own connections end with the process, so this rank stays until the others have all that it sent.
-  if (any_uses_own_transport != 0) require(underneath.Barrier(Transport::private_world()));
+  if (any_uses_own_transport) require(underneath.Barrier(Transport::private_world()));
   Counterpart::close_all();
   Transport::drain();
   end_report(Transport::private_world());
@@ -47,9 +47,11 @@ void begin_job() {
   if (const std::string chosen = setting("UNISONO_MPI_TRANSPORT");
       !chosen.empty() && chosen != "mpi" && chosen != "own")
     warn("UNISONO_MPI_TRANSPORT is neither mpi nor own, and is taken as mpi");
-  any_uses_own_transport = uses_own_transport() ? 1 : 0;
-  call_and_yield(underneath.Iallreduce, MPI_IN_PLACE, &any_uses_own_transport, 1, MPI_INT, MPI_MAX,
+  std::array any{int{uses_own_transport()}, int{machine_has_gpu()}};
+  call_and_yield(underneath.Iallreduce, MPI_IN_PLACE, any.data(), int(any.size()), MPI_INT, MPI_MAX,
                  Transport::private_world());
+  any_uses_own_transport = any[0] != 0;
+  job_has_gpu = any[1] != 0;
   begin_tracking_communicators();
   job_verdict = Verdict::served;
 }

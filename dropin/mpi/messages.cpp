@@ -19,11 +19,13 @@ int pass_message(const Occasion& occasion, Pointer*& data, int count, MPI_Dataty
 
 }  // namespace
 
+bool machine_has_gpu() {
+  return cuda::driver() != nullptr || access("/dev/nvidiactl", F_OK) == 0 || access("/dev/dxg", F_OK) == 0;
+}
+
 // Elsewhere the program's calls go straight to the MPI, and cost nothing more.
 bool messages_need_staging() {
-  const bool has_gpu =
-      cuda::driver() != nullptr || access("/dev/nvidiactl", F_OK) == 0 || access("/dev/dxg", F_OK) == 0;
-  return has_gpu && (underneath.Query_cuda_support == nullptr || underneath.Query_cuda_support() == 0);
+  return machine_has_gpu() && (underneath.Query_cuda_support == nullptr || underneath.Query_cuda_support() == 0);
 }
 
 // NOLINTBEGIN(bugprone-macro-parentheses)

@@ -48,6 +48,7 @@ void call_and_yield(Nonblocking* nonblocking, Arguments... arguments) {
   for (int done = 0; require(underneath.Test(&request, &done, MPI_STATUS_IGNORE)), done == 0;) sched_yield();
 }
 
+bool machine_has_gpu();
 // Whether this process may come to pass GPU buffers to an MPI that cannot take them.
 bool messages_need_staging();
 
