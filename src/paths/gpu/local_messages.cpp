@@ -115,9 +115,9 @@ Steps LocalMessages::carry(Rendezvous& rendezvous, std::shared_ptr<Workspace> wo
   }
   resources_.message_counters.add(UNISONO_SHARED_GPU_BYTES, call.block_bytes());
   if (call.stream != nullptr) co_return;
-  const Event end = create_event();
-  record(end.get(), stream);
-  co_await completion_of(end.get());
+  const std::shared_ptr<Event> end = workspace->spares.borrow_event();
+  record(end->get(), stream);
+  co_await completion_of(end->get());
   resources_.membership.failure.throw_if_set();
 }
 

@@ -5,12 +5,10 @@
 namespace unisono::impl {
 
 // An NCCL communicator for the messages from one rank to another, which only those two are there to make.
-struct NcclLink {
+struct NcclLink : SideStream {
   // Both ends call it. `comm` stays null if either cannot.
   Steps connect(GpuResources& resources, Rendezvous& rendezvous);
 
-  Stream stream = create_stream();
-  Event event = create_event();
   NcclComm* comm = nullptr;
 };
 

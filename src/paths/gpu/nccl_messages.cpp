@@ -91,10 +91,10 @@ Steps NcclMessages::Message::carry(std::shared_ptr<Workspace> workspace, bool& c
   StreamFlags flags(workspace->flag_pages());
   wait_->end(flags, link_->stream.get());
   resources.message_counters.add(UNISONO_NCCL_BYTES, call_.block_bytes());
-  const Event end = create_event();
-  record(end.get(), link_->stream.get());
-  if (call_.stream != nullptr) co_return wait_on(callers_stream(), end.get());
-  co_await completion_of(end.get());
+  const std::shared_ptr<Event> end = workspace->spares.borrow_event();
+  record(end->get(), link_->stream.get());
+  if (call_.stream != nullptr) co_return wait_on(callers_stream(), end->get());
+  co_await completion_of(end->get());
   resources.membership.failure.throw_if_set();
 }
 

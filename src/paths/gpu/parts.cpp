@@ -187,7 +187,7 @@ Steps GpuParts::run(const Call& call, const Division& division, GpuStep step) {
   lock.unlock();
   co_await reduction.run(memory ? memory->address() : 0);
   if (memory) {
-    const std::shared_ptr<Event> end = make_in_context<Event>(create_event());
+    const std::shared_ptr<Event> end = workspace->spares.borrow_event();
     record(end->get(), stream);
     lock.lock();
     last_use_ = end;

@@ -6,6 +6,7 @@
 #include "cuda/kernels/kernels.h"
 #include "paths/gpu/ahead/ring_copier.h"
 #include "paths/gpu/pinned_slots.h"
+#include "paths/gpu/spares.h"
 #include "paths/staged/copier.h"
 
 namespace unisono::impl {
@@ -67,6 +68,7 @@ class Workspace {
   Event staged = create_event();           // After the guard of the latest staged call.
   Stream unused_stream = create_stream();  // Asking it tells whether the context has failed.
   PinnedSlots slots;
+  Spares spares;
   std::shared_ptr<Copier> collective_copier;
   std::vector<std::shared_ptr<Copier>> message_copiers;
 

@@ -7,6 +7,8 @@
 // - A queue takes 1,024 items, and then the caller blocks.
 // - Freeing, unpinning, closing an IPC handle and loading a module wait for all that is enqueued.
 //
+// It also assumes that destroying a stream waits while another thread synchronizes with the whole device.
+//
 // The queues take their turns in a random order, with random pauses.
 #pragma once
 

@@ -121,6 +121,7 @@ class Device {
   }
 
   std::atomic<bool> has_failed = false;
+  std::atomic<int> synchronizers = 0;
 
  private:
   Device() {
@@ -226,7 +227,10 @@ CUresult synchronize(CUstream stream) {
 
 CUresult synchronize_device() {
   std::unique_lock held = device().lock();
-  return device().wait_for(held, device().all_items());
+  ++device().synchronizers;
+  const CUresult result = device().wait_for(held, device().all_items());
+  --device().synchronizers;
+  return result;
 }
 
 void fail_context() { device().has_failed = true; }
@@ -239,7 +243,10 @@ using namespace unisono::gpu_model;
 
 CUresult cuStreamCreate(CUstream* stream, unsigned /*flags*/) { return *stream = new CUstream_st, CUDA_SUCCESS; }
 // Graphs go on naming it.
-CUresult cuStreamDestroy(CUstream /*stream*/) { return CUDA_SUCCESS; }
+CUresult cuStreamDestroy(CUstream /*stream*/) {
+  while (device().synchronizers != 0) std::this_thread::sleep_for(100us);
+  return CUDA_SUCCESS;
+}
 CUresult cuStreamSynchronize(CUstream stream) { return synchronize(stream); }
 
 CUresult cuStreamGetCtx(CUstream stream, CUcontext* context) {

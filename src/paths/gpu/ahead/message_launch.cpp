@@ -2,6 +2,12 @@
 
 namespace unisono::impl {
 
+void MessageLaunch::join(CUstream waiter, CUstream awaited) const {
+  const std::shared_ptr<Event> event = workspace_->spares.borrow_event();
+  record(event->get(), awaited);
+  wait_on(waiter, event->get());
+}
+
 // As NCCL does, the work goes on the first stream, behind what is on all. A call without one has a stream of its own.
 CUstream MessageLaunch::join_streams() {
   for (const Message& message : messages) {
@@ -11,13 +17,10 @@ CUstream MessageLaunch::join_streams() {
   const bool is_default = streams_.front() == CU_STREAM_LEGACY || streams_.front() == CU_STREAM_PER_THREAD;
   const bool can_use_first =
       streams_.front() != nullptr && (!is_default || by_nccl_.empty() || !resources_.nccl.launches_from_own_thread());
-  if (can_use_first && streams_.size() == 1) return streams_.front();
-  own_stream_ = make_in_context<NcclLink>();
+  if (!can_use_first) own_stream_ = workspace_->spares.borrow_stream();
   CUstream first = can_use_first ? streams_.front() : own_stream_->stream.get();
   for (CUstream other : streams_) {
-    if (other == first) continue;
-    record(own_stream_->event.get(), other != nullptr ? other : CU_STREAM_LEGACY);
-    wait_on(first, own_stream_->event.get());
+    if (other != first) join(first, other != nullptr ? other : CU_STREAM_LEGACY);
   }
   return first;
 }
@@ -96,14 +99,14 @@ Steps MessageLaunch::enqueue_receives(StreamFlags& flags, CUstream stream) {
 // With `forks`, each NCCL communicator gets a stream of its own, behind `stream`.
 NcclTransfer MessageLaunch::transfer_for(const Message& message, CUstream stream, bool forks) {
   NcclTransfer transfer{nullptr, stream, message.own, message.bytes, message.peer, message.sends};
-  NcclLink* link = nullptr;
+  SideStream* link = nullptr;
   if (message.way == MessageWay::common_nccl) {
     transfer.comm = resources_.census.load()->comm;
-    if (forks && !own_stream_) own_stream_ = make_in_context<NcclLink>();
+    if (forks && !own_stream_) own_stream_ = workspace_->spares.borrow_stream();
     link = own_stream_.get();
   } else {
     link = message.link->nccl.get();
-    transfer.comm = link->comm;
+    transfer.comm = message.link->nccl->comm;
     transfer.peer = message.sends ? 1 : 0;
   }
   if (forks) transfer.stream = link->stream.get();
@@ -150,9 +153,9 @@ Steps MessageLaunch::wait_in_host_half(StreamFlags& flags, CUstream stream) {
     leave();
   }
   if (message.way != MessageWay::shared_gpu) {
-    const Event end = create_event();
-    record(end.get(), stream);
-    co_await completion_of(end.get());
+    const std::shared_ptr<Event> end = workspace_->spares.borrow_event();
+    record(end->get(), stream);
+    co_await completion_of(end->get());
   } else {
     const Counter& awaited = message.sends ? message.link->area->taken : message.link->area->sent;
     while (awaited.value() < message.number) co_yield Progress::stuck;
@@ -188,7 +191,7 @@ void MessageLaunch::wait_for_the_rest(StreamFlags& flags, CUstream stream) const
     if (message->waits_until_taken) flags.in(pages_of(*message)).wait(message->link->area->taken, message->number);
   }
   if (!forked_.empty()) flags.enqueue(stream);
-  for (const NcclLink* link : forked_) {
+  for (const SideStream* link : forked_) {
     record(link->event.get(), link->stream.get());
     wait_on(stream, link->event.get());
   }
@@ -215,9 +218,7 @@ Steps MessageLaunch::enqueue_work() {
     wait_->end(flags).enqueue(stream);
   }
   for (CUstream other : streams_) {
-    if (other == stream || other == nullptr) continue;
-    record(own_stream_->event.get(), stream);
-    wait_on(other, own_stream_->event.get());
+    if (other != stream && other != nullptr) join(other, stream);
   }
   resources_.may_be_busy.store(true, std::memory_order_relaxed);
 }

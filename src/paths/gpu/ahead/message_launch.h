@@ -98,6 +98,7 @@ class MessageLaunch final : public LaunchQueue::Entry {
 
   Steps enqueue_in_context();
   Steps enqueue_work();
+  void join(CUstream waiter, CUstream awaited) const;
   CUstream join_streams();
   void follow_other_streams(StreamFlags& flags, CUstream stream) const;
   [[nodiscard]] bool must_fork() const;
@@ -122,8 +123,8 @@ class MessageLaunch final : public LaunchQueue::Entry {
   size_t next_relay_ = 0;
   std::shared_ptr<StreamWait> wait_;
   std::vector<CUstream> streams_;
-  std::vector<NcclLink*> forked_;
-  std::shared_ptr<NcclLink> own_stream_;
+  std::vector<SideStream*> forked_;
+  std::shared_ptr<SideStream> own_stream_;
   Steps postponed_;
 };
 
