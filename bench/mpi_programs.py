@@ -39,7 +39,7 @@ ATOMIC_POSITIONS alat
 Si 0 0 0
 Si 0.25 0.25 0.25
 K_POINTS automatic
-4 4 4 1 1 1
+8 8 8 1 1 1
 """
 
 LIQUID = """lattice fcc 0.8
@@ -51,7 +51,7 @@ velocity all create 1.5 7 loop geom
 pair_style lj/cut 2.5
 pair_coeff 1 1 1 1
 fix thermostat all nvt temp 1.5 1.5 0.5
-run 400
+run 1600
 print "energy $(pe)"
 """
 
@@ -148,16 +148,16 @@ def mpi4py(options: argparse.Namespace, folder: Path) -> bool:
 
 
 def overhead(options: argparse.Namespace, folder: Path) -> bool:
-    print("| MPI | Call | ns without | ns with |\n|---|---|---|---|")
+    print("| MPI | Call | ns without | ns added |\n|---|---|---|---|")
     for mpi in options.mpis.split(","):
         run([f"mpicc.{mpi}", "-O2", ROOT / "bench/mpi_overhead.c", "-o", "overhead"], folder)
+        output = "".join(run([*launcher(mpi, 2), *preload(options), "./overhead"], folder) for _ in range(options.runs))
         times: dict[str, list[list[int]]] = {}
-        for turn in range(2 * options.runs):
-            output = run([*launcher(mpi, 2), *(preload(options) if turn % 2 else []), "./overhead"], folder)
-            for call, nanoseconds in re.findall(r"^([A-Z].*): (\d+)$", output, re.MULTILINE):
-                times.setdefault(call, [[], []])[turn % 2].append(int(nanoseconds))
-        for call, (without, with_it) in times.items():
-            print(f"| {mpi} | {call} | {min(without)} | {min(with_it)} |")
+        for call, *nanoseconds in re.findall(r"^([A-Z].*): (\d+) (-?\d+)$", output, re.MULTILINE):
+            times.setdefault(call, []).append([int(each) for each in nanoseconds])
+        for call, runs in times.items():
+            without, added = map(median, zip(*runs, strict=True))
+            print(f"| {mpi} | {call} | {without} | {added} |")
     return True
 
 

@@ -52,9 +52,10 @@ class SuppliedLink final : public Link {
     uint32_t announced;  // The length of the long part that follows it, if any.
   };
 
-  static constexpr size_t kShortestLongPart = 16 * kKiB;
+  // Over TCP a second message costs more than copying so much. A parcel stays within what Open MPI sends at once.
+  static constexpr size_t kShortestLongPart = 60 * kKiB;
   static constexpr size_t kLongestLongPart = 1024 * kMiB;
-  static constexpr size_t kParcelRoom = 32 * kKiB;
+  static constexpr size_t kParcelRoom = 63 * kKiB;
 
   void post_all() {
     size_t room = sizeof(Label);
