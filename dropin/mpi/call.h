@@ -29,6 +29,7 @@ struct Occasion {
   Form form;
   MPI_Comm comm;
   MPI_Request* request;
+  bool is_known_to_be_lacking = false;
 };
 
 // The function that does a collective's work gets a Call and the arguments. If the call is ours, it ends with run().

@@ -55,6 +55,7 @@ int intercept(const Occasion& occasion, Callback<Call&> work, Callback<> hand_do
     if (verdict == Verdict::served) {
       Peers& peers = peers_of(occasion.comm);
       verdict = verdict_for(peers, occasion.form);
+      if (verdict == Verdict::served && occasion.is_known_to_be_lacking) verdict = Verdict::type_or_operator;
       if (verdict == Verdict::served) return attempt(occasion, peers, verdict, false, work, hand_down);
     }
   } catch (...) {

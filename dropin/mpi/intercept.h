@@ -27,6 +27,10 @@ class Callback {
 int intercept(const Occasion& occasion, Callback<Call&> work, Callback<> hand_down) noexcept;
 int stage_and_hand_down(const Occasion& occasion, Callback<Call&> work, Callback<> hand_down) noexcept;
 
+// The type and operator of this thread's latest reduction that Unisono lacks. A handle that is used again is no more
+// predefined than before. It spares the next such call its Call.
+inline constinit thread_local std::optional<std::pair<MPI_Datatype, MPI_Op>> latest_refusal;
+
 // For an MPI without the large-count forms. A program that looks for them at run time finds ours, and takes them for
 // the MPI's.
 class Narrower {
@@ -76,18 +80,21 @@ int call_if_there(Own* own, Arguments... arguments) {
 
 // Defines a collective's three entry points. `body` gets the buffers' addresses by reference.
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define DEFINE_FORM(is_local, body, name, c, form, request, parameters, arguments, tail_parameters, tail_arguments) \
-  int entry::name##c(LIST parameters LIST tail_parameters) {                                                        \
-    if (Function::name##c != Function::name && underneath.name##c == nullptr)                                       \
-      return narrow_and_call(entry::name, comm, is_local, LIST arguments LIST tail_arguments);                      \
-    return intercept(                                                                                               \
-        {Function::name##c, Form::form, comm, request}, [&](Call& call) { return body(LIST arguments call), 0; },   \
-        [&] { return call_if_there(underneath.name##c, LIST arguments LIST tail_arguments); });                     \
+#define IS_REFUSED_1 latest_refusal == std::pair(type, op)
+#define IS_REFUSED_0 false
+#define DEFINE_FORM(reduces, body, name, c, form, request, parameters, arguments, tail_parameters, tail_arguments) \
+  int entry::name##c(LIST parameters LIST tail_parameters) {                                                       \
+    if (Function::name##c != Function::name && underneath.name##c == nullptr)                                      \
+      return narrow_and_call(entry::name, comm, (reduces) != 0, LIST arguments LIST tail_arguments);               \
+    return intercept(                                                                                              \
+        {Function::name##c, Form::form, comm, request, IS_REFUSED_##reduces},                                      \
+        [&](Call& call) { return body(LIST arguments call), 0; },                                                  \
+        [&] { return call_if_there(underneath.name##c, LIST arguments LIST tail_arguments); });                    \
   }
-#define DEFINE_FORMS(is_local, body, name, iname, c, parameters, arguments)                               \
-  DEFINE_FORM(is_local, body, name, c, blocking, nullptr, parameters, arguments, (MPI_Comm comm), (comm)) \
-  DEFINE_FORM(is_local, body, iname, c, nonblocking, request, parameters, arguments,                      \
-              (MPI_Comm comm, MPI_Request * request), (comm, request))                                    \
-  DEFINE_FORM(is_local, body, name##_init, c, persistent, request, parameters, arguments,                 \
+#define DEFINE_FORMS(reduces, body, name, iname, c, parameters, arguments)                               \
+  DEFINE_FORM(reduces, body, name, c, blocking, nullptr, parameters, arguments, (MPI_Comm comm), (comm)) \
+  DEFINE_FORM(reduces, body, iname, c, nonblocking, request, parameters, arguments,                      \
+              (MPI_Comm comm, MPI_Request * request), (comm, request))                                   \
+  DEFINE_FORM(reduces, body, name##_init, c, persistent, request, parameters, arguments,                 \
               (MPI_Comm comm, MPI_Info info, MPI_Request * request), (comm, info, request))
 // NOLINTEND(bugprone-macro-parentheses)

@@ -190,8 +190,8 @@ void all_to_allv(const void*& in, Integers in_counts, Integers in_places, MPI_Da
 // NOLINTEND(bugprone-macro-parentheses)
 
 FOREIGN_COLLECTIVES(ALL_FORMS, DEFINE_FOREIGN)
-BARRIERS(DEFINE_FORMS, false)
-MOVEMENTS(DEFINE_FORMS, false, , int, int)
-MOVEMENTS(DEFINE_FORMS, false, _c, MPI_Count, MPI_Aint)
+BARRIERS(DEFINE_FORMS, 0)
+MOVEMENTS(DEFINE_FORMS, 0, , int, int)
+MOVEMENTS(DEFINE_FORMS, 0, _c, MPI_Count, MPI_Aint)
 
 }  // namespace unisono::dropin

@@ -6,6 +6,7 @@ namespace {
 // None if the call is handed down.
 std::optional<Reduction> reduction_of(Call& call, MPI_Datatype type, MPI_Op op) {
   const std::optional<Reduction> reduction = call.is_ours() ? reduction_for(type, op) : std::nullopt;
+  if (!reduction && call.is_ours()) latest_refusal.emplace(type, op);
   if (!reduction) call.hand_down(Verdict::type_or_operator);
   return reduction;
 }
@@ -90,8 +91,8 @@ void reduce_scatter(const void*& in, void*& out, Integers counts, MPI_Datatype t
 
 }  // namespace
 
-REDUCTIONS(DEFINE_FORMS, true, , int)
-REDUCTIONS(DEFINE_FORMS, true, _c, MPI_Count)
+REDUCTIONS(DEFINE_FORMS, 1, , int)
+REDUCTIONS(DEFINE_FORMS, 1, _c, MPI_Count)
 
 // Whatever Unisono refuses here, it has not begun.
 int entry::Reduce_local(const void* left, void* right, int count, MPI_Datatype type, MPI_Op op) {
