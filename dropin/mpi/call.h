@@ -110,7 +110,7 @@ class Call {
 
  private:
   bool has_cuda() {
-    if (!has_cuda_) has_cuda_ = (job_has_gpu || job_verdict != Verdict::served) && cuda::driver() != nullptr;
+    if (!has_cuda_) has_cuda_ = cuda::driver() != nullptr;
     return *has_cuda_;
   }
   void accept(unisono_status status) const {

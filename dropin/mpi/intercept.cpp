@@ -50,7 +50,6 @@ int stage_and_hand_down(const Occasion& occasion, Callback<Call&> work, Callback
 
 int intercept(const Occasion& occasion, Callback<Call&> work, Callback<> hand_down) noexcept {
   Verdict verdict = is_usable(occasion) ? job_verdict.load(std::memory_order_acquire) : Verdict::bad_argument;
-  const bool may_need_staging = verdict != Verdict::served || job_has_gpu;
   try {
     if (verdict == Verdict::served) {
       Peers& peers = peers_of(occasion.comm);
@@ -62,7 +61,7 @@ int intercept(const Occasion& occasion, Callback<Call&> work, Callback<> hand_do
     return raise(occasion.comm, std::current_exception());
   }
   count_call(occasion.function, verdict);
-  return may_need_staging ? stage_and_hand_down(occasion, work, hand_down) : hand_down();
+  return stage_and_hand_down(occasion, work, hand_down);
 }
 
 // They last until this thread's next such call. The MPIs that lack the large-count forms read them only at the start.
