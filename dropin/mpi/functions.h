@@ -149,13 +149,15 @@
     (peer, tag, comm, found, message, status))                                                                    \
   F(Win_test, (MPI_Win window, int* done), (window, done))
 
-#define ALL_BUT_MESSAGES(F)                                                                                      \
-  COLLECTIVES(F)                                                                                                 \
-  REQUESTS(F)                                                                                                    \
-  POLLS(F) F(Reduce_local, (const void* left, void* right, int count, MPI_Datatype type, MPI_Op op),             \
-             (left, right, count, type, op)) F(Init, (int* count, char*** arguments), (count, arguments))        \
-      F(Init_thread, (int* count, char*** arguments, int wanted, int* given), (count, arguments, wanted, given)) \
-          F(Finalize, (), ())
+#define ALL_BUT_MESSAGES(F)                                                                                  \
+  COLLECTIVES(F)                                                                                             \
+  REQUESTS(F)                                                                                                \
+  POLLS(F)                                                                                                   \
+  F(Reduce_local, (const void* left, void* right, int count, MPI_Datatype type, MPI_Op op),                  \
+    (left, right, count, type, op))                                                                          \
+  F(Init, (int* count, char*** arguments), (count, arguments))                                               \
+  F(Init_thread, (int* count, char*** arguments, int wanted, int* given), (count, arguments, wanted, given)) \
+  F(Finalize, (), ())
 
 #define ALL_FUNCTIONS(F) ALL_BUT_MESSAGES(F) MESSAGES(F)
 // NOLINTEND(bugprone-macro-parentheses)
