@@ -14,12 +14,6 @@ void give_memory_back(Comm& comm) {
   comm.replace(Native(old->duplicate({.name = comm.name.empty() ? "resumed" : comm.name.c_str()})));
 }
 
-// On a thread of its own, so that one thread can do it for several ranks in a group.
-void run_collectively(std::function<void()> work) {
-  const std::shared_future<void> done = std::async(std::launch::async, std::move(work));
-  unisono_group_depth() != 0 ? void(group.set_ups.emplace_back([done] { done.get(); })) : done.get();
-}
-
 }  // namespace
 
 NCCL_FUNCTION(Result, ncclCommSuspend, Comm* comm, int flags) {
@@ -30,7 +24,9 @@ NCCL_FUNCTION(Result, ncclCommSuspend, Comm* comm, int flags) {
     if (held->is_suspended) refuse("the communicator is suspended already", UNISONO_UNSUPPORTED);
     std::ignore = held->active();  // Until it has resumed.
     held->is_suspended = true;
-    run_collectively([held] { give_memory_back(*held); });
+    // On a thread of its own, so that one thread can suspend several ranks in a group.
+    const std::shared_future<void> done = std::async(std::launch::async, [held] { give_memory_back(*held); });
+    unisono_group_depth() != 0 ? void(group.set_ups.emplace_back([done] { done.get(); })) : done.get();
   });
 }
 
