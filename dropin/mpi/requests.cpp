@@ -188,6 +188,11 @@ int test(int count, MPI_Request* requests, const Test& test_underneath) {
   return conclude(test_underneath());
 }
 
+template <class Test>
+int test_up_to_date(int* found, int count, MPI_Request* requests, const Test& test_underneath) {
+  return poll_up_to_date(found, [&] { return test(count, requests, test_underneath); });
+}
+
 // For the calls that only look, and must not write to the program's array.
 template <class Function, class... Results>
 int look(Function* function, int count, const MPI_Request* requests, Results... results) {
@@ -300,30 +305,25 @@ int entry::Cancel(MPI_Request* request) {
 }
 
 int entry::Test(MPI_Request* request, int* done, MPI_Status* status) {
-  return poll_up_to_date(done,
-                         [&] { return test(1, request, [&] { return underneath.Test(request, done, status); }); });
+  return test_up_to_date(done, 1, request, [&] { return underneath.Test(request, done, status); });
 }
 
 int entry::Testall(int count, MPI_Request* requests, int* done, MPI_Status* statuses) {
-  return poll_up_to_date(
-      done, [&] { return test(count, requests, [&] { return underneath.Testall(count, requests, done, statuses); }); });
+  return test_up_to_date(done, count, requests, [&] { return underneath.Testall(count, requests, done, statuses); });
 }
 
 int entry::Testany(int count, MPI_Request* requests, int* index, int* done, MPI_Status* status) {
-  return poll_up_to_date(done, [&] {
-    return test(count, requests, [&] { return underneath.Testany(count, requests, index, done, status); });
-  });
+  return test_up_to_date(done, count, requests,
+                         [&] { return underneath.Testany(count, requests, index, done, status); });
 }
 
 int entry::Testsome(int count, MPI_Request* requests, int* found, int* indices, MPI_Status* statuses) {
-  return poll_up_to_date(found, [&] {
-    return test(count, requests, [&] { return underneath.Testsome(count, requests, found, indices, statuses); });
-  });
+  return test_up_to_date(found, count, requests,
+                         [&] { return underneath.Testsome(count, requests, found, indices, statuses); });
 }
 
 int entry::Request_get_status(MPI_Request request, int* done, MPI_Status* status) {
-  return poll_up_to_date(
-      done, [&] { return test(1, &request, [&] { return underneath.Request_get_status(request, done, status); }); });
+  return test_up_to_date(done, 1, &request, [&] { return underneath.Request_get_status(request, done, status); });
 }
 
 int entry::Request_get_status_all(int count, const MPI_Request* requests, int* done, MPI_Status* statuses) {
