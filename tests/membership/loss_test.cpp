@@ -5,12 +5,11 @@
 #include <csignal>
 #include <thread>
 
-#include "support/networks.h"
+#include "promises/common.h"
 
 namespace unisono::testing {
 namespace {
 
-using ::testing::ElementsAre;
 using ::testing::ElementsAreArray;
 
 constexpr int kKilled = 128 + SIGKILL;
@@ -79,8 +78,11 @@ TEST_P(Loss, AbortReachesRanksThatWait) {
 
 TEST_P(Loss, StoppedAndLateRanksAreToldApart) {
   const ScopedVariable quiet("UNISONO_LOG", "off");
-  run(4, [](Communicator& world) {
+  const Steps past_barrier;
+  run(4, [&](Communicator& world) {
     world.barrier();
+    // A rank that has left a call may still have to resend its part, if both ends dialed at once.
+    past_barrier.meet(4);
     if (world.rank() == 1) stop_for(2500ms);
     if (world.rank() == 3) std::this_thread::sleep_for(2500ms);
     EXPECT_THAT(error_of([&] { world.barrier({.timeout = 1500ms}); }),
