@@ -19,7 +19,7 @@ from statistics import median
 
 from compare import Case, add_folder_flags, numbers, peers_folder
 from imb_results import OVERLAP, Cell, load, report, save
-from peers import Contender, build_intel_drop_in, launcher
+from peers import Contender, launcher
 
 COLLECTIVES = ["Allreduce", "Reduce", "Reduce_scatter", "Allgather", "Allgatherv", "Alltoall", "Alltoallv"]
 COLLECTIVES += ["Bcast", "Gather", "Gatherv", "Scatter", "Scatterv", "Barrier"]
@@ -108,7 +108,7 @@ def medians(samples: Samples) -> list[Cell]:
 
 def measure(options: argparse.Namespace) -> list[Cell]:
     folder = peers_folder(options)
-    drop_in = (options.drop_in or build_intel_drop_in(folder, options.build.resolve())).resolve()
+    drop_in = (options.drop_in or options.build / "lib/libunisono_mpi.so").resolve()
     samples: Samples = defaultdict(lambda: defaultdict(list))
     seconds: dict[Job, float] = defaultdict(float)
     start = time.monotonic()
@@ -149,7 +149,7 @@ def parse_options() -> argparse.Namespace:
     )
     parser.add_argument("--timeout", type=float, default=900, help="seconds after which one start of IMB has failed")
     add_folder_flags(parser)
-    parser.add_argument("--drop-in", type=Path, help="one for MPICH's ABI (default: compile it into BUILD/lib)")
+    parser.add_argument("--drop-in", type=Path, help="what to preload (default: BUILD/lib/libunisono_mpi.so)")
     parser.add_argument("--times", action="store_true", help="also print both libraries' times")
     parser.add_argument("--json", type=Path, metavar="FILE", help="save the medians")
     parser.add_argument("--load", type=Path, nargs="+", metavar="FILE", help="merge saved medians, and run nothing")

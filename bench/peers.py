@@ -62,9 +62,11 @@ def install(folder: Path, name: str) -> Path:
     return prefix
 
 
-def compile_if_stale(folder: Path, name: str, result: Path, sources: list[Path], flags: list[str]) -> Path:
+def build_program(folder: Path, name: str, program: str) -> Path:
     """Compiles against a peer. It compares contents, since a copy to another machine changes the files' times."""
-    digest = hashlib.sha256(b"".join(source.read_bytes() for source in sorted(sources))).hexdigest()
+    source = ROOT / f"bench/{program}.cpp"
+    result = folder / f"{program}-{name}"
+    digest = hashlib.sha256(source.read_bytes()).hexdigest()
     stamp = result.with_name(result.name + ".sha256")
     if not (result.exists() and stamp.exists() and stamp.read_text() == digest):
         print(f"Compiling {result}", file=sys.stderr)
@@ -72,26 +74,9 @@ def compile_if_stale(folder: Path, name: str, result: Path, sources: list[Path],
         # Intel's package has no headers, and keeps to MPICH's ABI.
         headers = install(folder, "mpich" if name == "intel" else name) / "include"
         mpi = [f"-I{headers}", f"-Wl,-rpath-link,{library}", str(min(library.glob("libmpi.so*")))]
-        unity = "".join(f'#include "{source}"\n' for source in sources if source.suffix == ".cpp")
-        command = ["g++", "-std=c++20", "-xc++", "-", "-xnone", *flags, *mpi, "-o", str(result)]
-        subprocess.run(command, input=unity, text=True, check=True)
+        subprocess.run(["g++", "-std=c++20", "-O2", "-DYARDSTICK_MPI", source, *mpi, "-o", result], check=True)
         stamp.write_text(digest)
     return result
-
-
-def build_program(folder: Path, name: str, program: str) -> Path:
-    source = ROOT / f"bench/{program}.cpp"
-    return compile_if_stale(folder, name, folder / f"{program}-{name}", [source], ["-O2", "-DYARDSTICK_MPI"])
-
-
-def build_intel_drop_in(folder: Path, build: Path) -> Path:
-    """CMake's drop-ins are tied to the system's MPIs. This one lies beside them, and needs only Intel's."""
-    patterns = ["dropin/mpi/*.cpp", "dropin/mpi/*.h", "dropin/*.h", "include/unisono/*"]
-    sources = sorted(source for pattern in patterns for source in ROOT.glob(pattern))
-    flags = ["-O3", "-DNDEBUG", "-DMPICH_SKIP_MPICXX", "-Wno-subobject-linkage", "-shared", "-fPIC", "-pthread"]
-    flags += [f"-I{ROOT}/include", f"-I{ROOT}/dropin", f"-L{build}/lib", "-lunisono", "-ldl", "-Wl,-rpath,$ORIGIN"]
-    flags += [f"-Wl,--version-script={ROOT}/dropin/mpi/exports.map,-Bsymbolic-functions,-z,nodelete"]
-    return compile_if_stale(folder, "intel", build / "lib/libunisono_intel.so", sources, flags)
 
 
 def open_mpi_flags(crowded: bool, tcp: bool) -> list[str]:
