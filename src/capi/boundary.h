@@ -36,10 +36,9 @@ inline Communicator& communicator_of(const unisono_comm* comm) {
 
 // Fields that an older caller lacks are zero. Fields of a newer caller that this release lacks must be zero.
 template <class Options>
-Options read_options(const Options* given) {
+[[gnu::noinline]] Options read_options_of_other_release(const Options* given) {
   constexpr size_t kLargest = 4096;
   Options options{};
-  if (given == nullptr) return options;
   if (given->size < sizeof given->size || given->size > kLargest) {
     fail(UNISONO_INVALID_ARGUMENT, "the options' size is {}. Set it to the sizeof of the struct.", given->size);
   }
@@ -50,6 +49,12 @@ Options read_options(const Options* given) {
   }
   std::memcpy(&options, given, known);
   return options;
+}
+
+template <class Options>
+Options read_options(const Options* given) {
+  if (given == nullptr) return {};
+  return given->size == sizeof(Options) ? *given : read_options_of_other_release(given);
 }
 
 inline Seconds read_timeout(double seconds, Seconds fallback) {

@@ -5,7 +5,8 @@ namespace {
 
 struct OpenGroups {
   std::shared_ptr<Request> request;
-  std::vector<size_t> starts;  // For each level, how many calls came before it.
+  std::shared_ptr<Request> spare;  // Never started, since all its calls were passed directly.
+  std::vector<size_t> starts;      // For each level, how many calls came before it.
 };
 
 thread_local OpenGroups groups;
@@ -14,12 +15,13 @@ thread_local Request* current = nullptr;
 
 // Returns the calls once the outermost group has ended.
 std::shared_ptr<Request> leave_group(bool cancel) {
-  if (groups.starts.empty()) fail(UNISONO_INVALID_ARGUMENT, "this thread has no group open");
-  if (cancel) groups.request->truncate(groups.starts.back());
-  groups.starts.pop_back();
-  if (!groups.starts.empty()) return nullptr;
+  OpenGroups& open = groups;
+  if (open.starts.empty()) fail(UNISONO_INVALID_ARGUMENT, "this thread has no group open");
+  if (cancel) open.request->truncate(open.starts.back());
+  open.starts.pop_back();
+  if (!open.starts.empty()) return nullptr;
   current = nullptr;
-  return std::move(groups.request);
+  return std::move(open.request);
 }
 
 }  // namespace
@@ -32,15 +34,17 @@ using namespace unisono::impl;
 
 unisono_status unisono_group_begin() {
   return guarded(__func__, [] {
-    if (!groups.request) groups.request = std::make_shared<Request>();
-    groups.starts.push_back(groups.request->size());
-    current = groups.request.get();
+    OpenGroups& open = groups;
+    if (!open.request)
+      open.request = open.spare && !open.spare->is_inherited() ? std::move(open.spare) : std::make_shared<Request>();
+    open.starts.push_back(open.request->size());
+    current = open.request.get();
   });
 }
 
 unisono_status unisono_group_end(const unisono_options* options) {
   return guarded(__func__, [&] {
-    const std::shared_ptr<Request> request = leave_group(false);
+    std::shared_ptr<Request> request = leave_group(false);
     const unisono_options chosen = read_options(options);
     if (chosen.request != nullptr) *chosen.request = nullptr;
     if (chosen.stream != nullptr || chosen.timeout != 0 || chosen.memory != UNISONO_MEMORY_DETECT) {
@@ -48,7 +52,9 @@ unisono_status unisono_group_end(const unisono_options* options) {
     }
     if (!request && !is_blocking(chosen))
       fail(UNISONO_INVALID_ARGUMENT, "only the outermost group takes a request or callback");
-    if (request) launch(request, chosen);
+    if (!request) return;
+    if (is_blocking(chosen) && request->pass_directly()) return void(groups.spare = std::move(request));
+    launch(request, chosen);
   });
 }
 

@@ -1,7 +1,7 @@
 #include "capi/submit.h"
 
-struct unisono_request {  // NOLINT(readability-identifier-naming): the C name.
-  std::shared_ptr<unisono::impl::Request> request;
+struct unisono_request {                            // NOLINT(readability-identifier-naming): the C name.
+  std::shared_ptr<unisono::impl::Request> request;  // None if the call was over at once.
   bool persistent;
 };
 
@@ -18,6 +18,8 @@ unisono_status status_of(const std::optional<Error>& error) {
 std::shared_ptr<Request> request_of(unisono_request* handle) { return required(handle, "the request").request; }
 
 }  // namespace
+
+unisono_request* complete_request() { return new unisono_request{nullptr, false}; }
 
 void launch(const std::shared_ptr<Request>& request, const unisono_options& options) {
   if (is_blocking(options)) return request->start_and_wait();
@@ -55,21 +57,25 @@ unisono_status unisono_request_start(unisono_request* request) {
 unisono_status unisono_request_test(unisono_request* request, int* complete) {
   return guarded(__func__, [&] {
     required(complete, "complete") = 1;  // Stays so if the request has failed.
-    *complete = request_of(request)->test() ? 1 : 0;
+    if (const std::shared_ptr<Request> own = request_of(request)) *complete = own->test() ? 1 : 0;
   });
 }
 
 unisono_status unisono_request_wait(unisono_request* request) {
-  return guarded(__func__, [&] { request_of(request)->wait(); });
+  return guarded(__func__, [&] {
+    if (const std::shared_ptr<Request> own = request_of(request)) own->wait();
+  });
 }
 
 unisono_status unisono_request_cancel(unisono_request* request) {
-  return guarded(__func__, [&] { request_of(request)->cancel(); });
+  return guarded(__func__, [&] {
+    if (const std::shared_ptr<Request> own = request_of(request)) own->cancel();
+  });
 }
 
 unisono_status unisono_request_destroy(unisono_request* request) {
   const std::unique_ptr<unisono_request> handle(request);
   return guarded(__func__, [&] {
-    if (handle) handle->request->throw_if_inherited_in_flight();
+    if (handle && handle->request) handle->request->throw_if_inherited_in_flight();
   });
 }

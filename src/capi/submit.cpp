@@ -16,6 +16,19 @@ void defer(Communicator& communicator, Call& call, const Receipt* receipt, Reque
   request.set_receipt(*receipt);
 }
 
+// Nothing but the status tells of the end of such a call, so it may be over before it returns.
+bool is_plain_nonblocking_send(const Call& call, const unisono_options& options) {
+  return call.collective == Collective::send && options.callback == nullptr && options.persistent == 0 &&
+         call.stream == nullptr;
+}
+
+// The C++ header passes options to every call.
+bool changes_nothing(const unisono_options* options) {
+  return options == nullptr ||
+         (options->size == sizeof *options && is_blocking(*options) && options->stream == nullptr &&
+          options->timeout == 0 && options->memory == UNISONO_MEMORY_DETECT);
+}
+
 [[gnu::noinline]] void submit_in_full(unisono_comm* comm, const Arguments& arguments, const unisono_options& options,
                                       const Receipt* receipt = nullptr) {
   if (options.request != nullptr) *options.request = nullptr;
@@ -33,6 +46,8 @@ void defer(Communicator& communicator, Call& call, const Receipt* receipt, Reque
     defer(communicator, call, receipt, *group);
   } else if (is_blocking(options) && receipt == nullptr) {
     communicator.run(call);
+  } else if (is_plain_nonblocking_send(call, options) && communicator.send_at_once(call)) {
+    *options.request = complete_request();
   } else {
     const auto request = std::make_shared<Request>();
     defer(communicator, call, receipt, *request);
@@ -58,7 +73,7 @@ void apply_options(const unisono_options& options, Call& call) {
 unisono_status submit(const char* function, unisono_comm* comm, const Arguments& arguments,
                       const unisono_options* options) {
   return guarded(function, [&] {
-    if (options != nullptr || !is_builtin(arguments.op) || arguments.tag < 0 || open_group() != nullptr) {
+    if (!changes_nothing(options) || !is_builtin(arguments.op) || arguments.tag < 0 || open_group() != nullptr) {
       return submit_in_full(comm, arguments, read_options(options));
     }
     Communicator& communicator = communicator_of(comm);

@@ -18,6 +18,9 @@ void apply_options(const unisono_options& options, Call& call);
 // Starts `request`, or hands it to the caller, or both, or runs it to its end.
 void launch(const std::shared_ptr<Request>& request, const unisono_options& options);
 
+// The handle of a call that was over before it needed a Request.
+unisono_request* complete_request();
+
 // Null if this thread has no group open.
 Request* open_group();
 

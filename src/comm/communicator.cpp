@@ -339,6 +339,13 @@ void Communicator::run(Call& call) {
   }
 }
 
+// What is wrong with the communicator is left to the usual way.
+bool Communicator::send_at_once(Call& call) {
+  if (membership_.supplied || membership_.is_inherited() || membership_.failure.is_set()) return false;
+  admit(call, rank(), topology_.size());
+  return !wants_gpu(call) && scheduler_.pass_directly(call);
+}
+
 void Communicator::defer(Call& call, Request& request) {
   membership_.throw_if_supplied();
   Route chosen;

@@ -62,6 +62,8 @@ class Communicator final : private Endpoint {
 
   // Blocks until the call is complete.
   void run(Call& call);
+  // Returns whether the message has gone; if not, nothing has happened.
+  bool send_at_once(Call& call);
   // Checks the call, and adds it to `request`.
   void defer(Call& call, Request& request);
 

@@ -9,10 +9,12 @@ CacheHabits habits_of_this_processor() {
   const bool is_amd = __builtin_cpu_is("amd");
   const bool is_skylake_server =
       __builtin_cpu_is("skylake-avx512") || __builtin_cpu_is("cascadelake") || __builtin_cpu_is("cooperlake");
-  return {.prefetches = is_intel,
+  const bool is_zen_3_or_later = is_amd && !__builtin_cpu_is("amdfam17h");
+  return {.prefetches_copies = is_intel || is_zen_3_or_later,
+          .prefetches_reductions = is_intel,
           .streams = !is_skylake_server,
           .overwrites = is_skylake_server,
-          .memcpy_crawls = is_amd && !__builtin_cpu_is("amdfam17h"),
+          .memcpy_crawls = is_zen_3_or_later,
           .has_chiplets = is_amd,
           .most_cached = (is_intel ? 4 : 16) * kMiB};
 #else

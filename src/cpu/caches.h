@@ -9,7 +9,9 @@ namespace unisono::impl {
 
 // What has measured faster on this kind of processor.
 struct CacheHabits {
-  bool prefetches = false;  // Intel's hardware prefetchers stop at each page, and fetch lines only for reading.
+  // Intel's hardware prefetchers stop at each page, and fetch lines only for reading. On Zen 3 only copies gain.
+  bool prefetches_copies = false;
+  bool prefetches_reductions = false;
   bool streams = true;      // Skylake servers write to memory faster through the cache than past it.
   bool overwrites = false;  // Their memcpy takes shared lines without fetching them, and so beats prefetching.
   bool memcpy_crawls =

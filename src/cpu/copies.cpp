@@ -47,7 +47,7 @@ HWY_INLINE void copy_lines(std::byte* to, const std::byte* from, const std::byte
   // Only whole lines are streamed: a partly written line costs a trip to memory of its own.
   const size_t head = std::min(bytes, -reinterpret_cast<uintptr_t>(to) % kCacheLine);
   const size_t tail = head + round_down(bytes - head, kCacheLine);
-  const size_t end_of_prefetching = cache_habits().prefetches ? tail : 0;
+  const size_t end_of_prefetching = cache_habits().prefetches_copies ? tail : 0;
   for (size_t offset = head; offset < std::min(end_of_prefetching, head + kPrefetchBytes); offset += kCacheLine) {
     prefetch(offset);
   }
@@ -91,7 +91,7 @@ void copy_by_lines(std::byte* to, const std::byte* from, size_t bytes) {
 }
 
 void copy_ahead(std::byte* to, const std::byte* from, size_t bytes) {
-  if (bytes > kPrefetchBytes && cache_habits().prefetches) return copy_by_lines(to, from, bytes);
+  if (bytes > kPrefetchBytes && cache_habits().prefetches_copies) return copy_by_lines(to, from, bytes);
   copy_plain(to, from, bytes);
 }
 

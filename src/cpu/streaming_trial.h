@@ -18,6 +18,11 @@ class StreamingTrial {
   static constexpr size_t kSamples = 4;  // Of each way. The best counts, since an interrupt spoils one.
   // The readers then read from memory, which on Zen 3 costs more than a gain of 1.6 saves.
   static constexpr double kLeastGain = 1.75;
+  // A few KiB that go past the cache are only on their way when the writer is done, and seem up to three times as fast
+  // as a shared cache. Between chiplets they seem five to ten times as fast.
+  static constexpr double kLeastGainOfShortFills = 3;
+
+  explicit StreamingTrial(double least_gain = kLeastGain) : least_gain_(least_gain) {}
 
   // Calls `write(past_the_cache)`, which is to write that many bytes.
   template <class Write>
@@ -34,7 +39,7 @@ class StreamingTrial {
   }
 
   [[nodiscard]] bool is_running() const { return fill_ < 2 * kSamples; }
-  [[nodiscard]] bool streams() const { return is_running() ? fill_ >= kSamples : kLeastGain * best_[1] < best_[0]; }
+  [[nodiscard]] bool streams() const { return is_running() ? fill_ >= kSamples : least_gain_ * best_[1] < best_[0]; }
 
   // Before `count_fill`, while the trial is running.
   void record(Seconds time, size_t bytes) {
@@ -46,6 +51,7 @@ class StreamingTrial {
   void count_fill() { fill_ = (fill_ + 1) % kFillsPerTrial; }
 
  private:
+  double least_gain_;
   size_t fill_ = 0;
   std::array<Seconds, 2> best_{};  // Through the cache, and past it.
 };

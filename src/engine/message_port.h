@@ -3,6 +3,7 @@
 #include <array>
 #include <list>
 
+#include "cpu/copies.h"
 #include "engine/queue.h"
 
 namespace unisono::impl {
@@ -10,7 +11,7 @@ namespace unisono::impl {
 // What precedes everything on the lane of messages.
 struct Envelope {
   enum class Kind : uint8_t {
-    eager,          // A whole short message.
+    eager,          // A whole message that does not wait for its receive.
     ready_to_send,  // The others wait for their receive,
     clear_to_send,  // which answers with this.
     data,           // A piece of a long message.
@@ -24,8 +25,8 @@ struct Envelope {
   uint8_t type;
   uint16_t on_gpu;  // Nonzero if the buffer of whoever is ready, or clears, is. See Enqueueing::note.
   int32_t tag;
-  uint64_t count;  // Of elements; of bytes in data and in credit.
-  uint64_t ticket;
+  uint64_t count;   // Of elements; of bytes in data and in credit.
+  uint64_t ticket;  // In credit, the bytes of medium messages.
 };
 
 // Where the kernel finds a long message of a rank on this host.
@@ -57,11 +58,33 @@ class MessagePort {
 
   [[nodiscard]] bool has_unsent_envelopes() const { return !filling_.empty() || posted_ == Posted::batch; }
 
-  // What has arrived, if it begins with an envelope. See Link::peek.
-  [[nodiscard]] std::optional<std::span<const std::byte>> peek() const {
-    return is_between_envelopes_ ? std::optional(link_.peek()) : std::nullopt;
-  }
+  // Only then may what has arrived be taken past receive(). See Link::peek.
+  [[nodiscard]] bool is_between_envelopes() const { return is_between_envelopes_; }
+  [[nodiscard]] std::span<const std::byte> peek() const { return link_.peek(); }
   void skip(size_t bytes) const { link_.skip(bytes); }
+
+  // Behind an envelope that has been skipped: takes its data for as long as that keeps coming. Returns how much came.
+  [[nodiscard]] size_t take_while_it_comes(std::span<std::byte> room) const {
+    constexpr int kMostLooksInVain = 4096;
+    size_t taken = 0;
+    for (int looks = 0; taken < room.size() && looks < kMostLooksInVain; ++looks) {
+      const std::span<const std::byte> arrived = link_.peek();
+      if (arrived.empty()) continue;
+      const size_t bytes = std::min(arrived.size(), room.size() - taken);
+      copy_ahead(room.data() + taken, arrived.data(), bytes);
+      link_.skip(bytes);
+      taken += bytes;
+      looks = 0;
+    }
+    return taken;
+  }
+  // Has receive() go on where that has stopped.
+  void resume(const Envelope& envelope, std::span<std::byte> rest) {
+    incoming_ = envelope;
+    link_.post_receive(rest);
+    reading_ = Reading::data;
+    is_between_envelopes_ = false;
+  }
 
   // Calls `on_moved(send, is_whole)` whenever a long message has moved. Returns whether anything did.
   template <class OnMoved>

@@ -39,10 +39,11 @@ uint16_t gpu_note(const Call& call) {
 
 }  // namespace
 
-MessageQueue::PeerQueue& MessageQueue::peer_queue(int rank) {
-  if (latest_peer_ == nullptr || latest_peer_->rank != rank)
-    latest_peer_ = &peers_.try_emplace(rank, rank, links_.to(rank)).first->second;
-  return *latest_peer_;
+MessageQueue::PeerQueue& MessageQueue::find_peer_queue(int rank) {
+  auto entry = peers_.find(rank);
+  if (entry == peers_.end())
+    entry = peers_.try_emplace(rank, rank, membership_.roster.local_rank_of(rank) >= 0, links_.to(rank)).first;
+  return *(latest_peer_ = &entry->second);
 }
 
 void MessageQueue::keep_busy(PeerQueue& peer) {
@@ -56,8 +57,11 @@ void MessageQueue::count(const Call& call, bool on_host) {
 }
 
 void MessageQueue::owe_credit(PeerQueue& peer, size_t bytes) {
-  peer.owed += eager_cost(bytes);
-  if (peer.owed >= kCreditLump) peer.port.put({.kind = Envelope::Kind::credit, .count = std::exchange(peer.owed, 0)});
+  (bytes <= kLongestEager ? peer.owed : peer.owed_medium) += eager_cost(bytes);
+  if (peer.owed < kCreditLump && peer.owed_medium < kLongestMedium) return;
+  peer.port.put({.kind = Envelope::Kind::credit,
+                 .count = std::exchange(peer.owed, 0),
+                 .ticket = std::exchange(peer.owed_medium, 0)});
 }
 
 void MessageQueue::add(Operation& operation) {
@@ -94,10 +98,11 @@ void MessageQueue::begin_send(PeerQueue& peer, Operation& send) {
   const bool on_gpu = call.placement != Placement::host;
   const bool is_short = !on_gpu && call.block_bytes() <= kLongestEager;
   if (is_short && peer.unreceived < kEagerLimit) return send_eagerly(peer, send, Envelope::Kind::eager);
+  if (!on_gpu && put_eagerly(peer, call, send.message.ticket)) return finish(peer, send);
   peer.uncleared_sends.emplace(std::pair(call.tag, send.message.ticket), &send);
   if (is_short) peer.awaiting_credit.emplace(send.message.ticket, call.tag);
   const bool suits_kernel = call.block_bytes() >= kShortestOffer && call.block_bytes() <= kLongestOffer;
-  if (suits_kernel && !on_gpu && kernel_.are_quick() && membership_.roster.local_rank_of(peer.rank) >= 0) {
+  if (suits_kernel && !on_gpu && kernel_.are_quick() && peer.is_local) {
     const Offer offer{uintptr_t(call.in), KernelCopies::key()};
     return peer.port.put({Envelope::Kind::offer, uint8_t(call.type), 0, call.tag, call.count, send.message.ticket},
                          std::as_bytes(std::span(&offer, 1)));
@@ -203,7 +208,8 @@ std::span<std::byte> MessageQueue::open_envelope(PeerQueue& peer, const Envelope
   switch (envelope.kind) {
     case Envelope::Kind::eager:
     case Envelope::Kind::late_eager: {
-      if (envelope.type >= kTypes.size() || envelope.count > kLongestEager || bytes_in(envelope) > kLongestEager) break;
+      const size_t longest = peer.is_local ? kLongestMedium : kLongestEager;
+      if (envelope.type >= kTypes.size() || envelope.count > longest || bytes_in(envelope) > longest) break;
       const auto first = find_first(peer.unmatched_receives, envelope.tag);
       // Not straight into a receive from any source: another rank's message may take that before this one is whole.
       if (envelope.kind == Envelope::Kind::eager && first != peer.unmatched_receives.end() &&
@@ -227,7 +233,7 @@ std::span<std::byte> MessageQueue::open_envelope(PeerQueue& peer, const Envelope
       return {receive.call.out + receive.message.moved, envelope.count};
     }
     case Envelope::Kind::offer:
-      if (membership_.roster.local_rank_of(peer.rank) < 0) break;
+      if (!peer.is_local) break;
       peer.unexpected.resize(sizeof(Offer));
       return peer.incoming = peer.unexpected;
     case Envelope::Kind::taken:
@@ -238,9 +244,16 @@ std::span<std::byte> MessageQueue::open_envelope(PeerQueue& peer, const Envelope
   reject_envelope(peer.rank);
 }
 
-void MessageQueue::take_credit(PeerQueue& peer, size_t bytes) {
-  if (bytes > peer.unreceived) reject_envelope(peer.rank);
-  peer.unreceived -= bytes;
+// Returns whether that much was due.
+bool MessageQueue::book_credit(PeerQueue& peer, const Envelope& envelope) {
+  if (envelope.count > peer.unreceived || envelope.ticket > peer.unreceived_medium) return false;
+  peer.unreceived -= envelope.count;
+  peer.unreceived_medium -= envelope.ticket;
+  return true;
+}
+
+void MessageQueue::take_credit(PeerQueue& peer, const Envelope& envelope) {
+  if (!book_credit(peer, envelope)) reject_envelope(peer.rank);
   while (!peer.awaiting_credit.empty() && peer.unreceived < kEagerLimit) {
     const auto first = peer.awaiting_credit.extract(peer.awaiting_credit.begin());
     send_eagerly(peer, *peer.uncleared_sends.extract({first.mapped(), first.key()}).mapped(),
@@ -279,7 +292,7 @@ void MessageQueue::take_arrival(PeerQueue& peer, const Envelope& envelope) {
 
 void MessageQueue::close_envelope(PeerQueue& peer, const Envelope& envelope) {
   switch (envelope.kind) {
-    case Envelope::Kind::credit: return take_credit(peer, envelope.count);
+    case Envelope::Kind::credit: return take_credit(peer, envelope);
     case Envelope::Kind::clear_to_send: return take_clearance(peer, envelope);
     case Envelope::Kind::taken: {
       const auto entry = peer.uncleared_sends.find({envelope.tag, envelope.ticket});

@@ -29,7 +29,8 @@ inline bool is_from_any_source(const Call& call) { return call.peer == UNISONO_A
 //
 // A short message is eager: it goes at once, as long as the receiver holds little of this sender's. Any other says that
 // it is ready, and goes when its receive clears it. So a message that nobody wants yet never blocks those behind it,
-// and costs the receiver a bounded amount of memory.
+// and costs the receiver a bounded amount of memory. Within a host, a medium message is eager too if the ring has room.
+// Those have credit of their own, so that they never make a short one wait.
 class MessageQueue final : public Queue {
  public:
   MessageQueue(Links& links, const Membership& membership, Usage kernel_copy, GpuProtocol gpu_protocol)
@@ -53,9 +54,10 @@ class MessageQueue final : public Queue {
   // Takes back a receive on host memory that no message has reached. Returns whether it was one.
   bool withdraw(Operation& receive);
 
-  // For a short blocking message within the host, which then needs no request.
+  // For eager messages within the host, which then need no request. The second moves those that are done to `passed`.
   enum class Attempt : uint8_t { done, not_yet, no_way };
   Attempt pass_directly(const Call& call);
+  Attempt pass_directly(std::list<Operation>& group, std::list<Operation>& passed);
 
   void add(Operation& operation) override;
   bool advance(Operations& finished) override;
@@ -74,6 +76,9 @@ class MessageQueue final : public Queue {
   static constexpr size_t kCreditLump = 32 * kKiB;
   static constexpr size_t kEagerLimit = kPromisedBytes + kCreditLump;
 
+  static constexpr size_t kLongestMedium = 64 * kKiB;
+  static constexpr size_t kMediumLimit = 4 * kLongestMedium;
+
   // The kernel is slow to copy lines that are still in the sender's cache, and holds the thread for a whole message.
   static constexpr size_t kShortestOffer = 256 * kKiB;
   static constexpr size_t kLongestOffer = 4 * kMiB;
@@ -89,11 +94,12 @@ class MessageQueue final : public Queue {
   using ByTag = std::map<std::pair<int, uint64_t>, Value>;
 
   struct PeerQueue {
-    PeerQueue(int peer_rank, Link& link) : rank(peer_rank), port(link) {}
+    PeerQueue(int peer_rank, bool on_this_host, Link& link) : rank(peer_rank), is_local(on_this_host), port(link) {}
 
     [[nodiscard]] bool listens() const { return !active.empty() || since_plea; }
 
     int rank;
+    bool is_local;
     MessagePort port;
     std::list<Operation*> active;  // Oldest first.
     bool is_busy = false;
@@ -107,11 +113,13 @@ class MessageQueue final : public Queue {
     ByTag<Operation*> uncleared_sends;
     std::map<uint64_t, int> awaiting_credit;  // The tags of the short ones among them, by ticket.
     size_t unreceived = 0;
+    size_t unreceived_medium = 0;
 
     ByTag<Operation*> unmatched_receives;
     ByTag<Arrival> unmatched_arrivals;
     std::map<uint64_t, Operation*> cleared_receives;  // By the sender's ticket.
     size_t owed = 0;
+    size_t owed_medium = 0;
     std::span<std::byte> incoming;  // The data behind the envelope that is being read: at its receive, or else here.
     std::vector<std::byte> unexpected;
   };
@@ -126,11 +134,18 @@ class MessageQueue final : public Queue {
     bool awaits_news = false;  // Of the next one. That may ring no doorbell.
   };
 
-  PeerQueue& peer_queue(int rank);
+  PeerQueue& peer_queue(int rank) {
+    return latest_peer_ != nullptr && latest_peer_->rank == rank ? *latest_peer_ : find_peer_queue(rank);
+  }
+  PeerQueue& find_peer_queue(int rank);
   [[nodiscard]] bool listens_to(const PeerQueue& peer) const { return peer.listens() || any_source_.hears_all; }
   void keep_busy(PeerQueue& peer);
-  static Attempt send_directly(PeerQueue& peer, const Call& call);
-  Attempt receive_directly(PeerQueue& peer, const Call& call);
+  PeerQueue* queue_for_passing(const Call& call);
+  static bool put_eagerly(PeerQueue& peer, const Call& call, uint64_t ticket);
+  static std::span<const std::byte> peek_past_credit(PeerQueue& peer);
+  bool send_directly(const Call& call);
+  [[nodiscard]] bool can_receive_directly(const PeerQueue& peer, int tag) const;
+  bool receive_directly(PeerQueue& peer, const Call& call, const Envelope& envelope);
   void count(const Call& call, bool on_host);
   static void owe_credit(PeerQueue& peer, size_t bytes);
   void begin(Operation& operation);
@@ -143,7 +158,8 @@ class MessageQueue final : public Queue {
   std::span<std::byte> open_envelope(PeerQueue& peer, const Envelope& envelope) const;
   void close_envelope(PeerQueue& peer, const Envelope& envelope);
   void take_arrival(PeerQueue& peer, const Envelope& envelope);
-  void take_credit(PeerQueue& peer, size_t bytes);
+  [[nodiscard]] static bool book_credit(PeerQueue& peer, const Envelope& envelope);
+  void take_credit(PeerQueue& peer, const Envelope& envelope);
   void take_clearance(PeerQueue& peer, const Envelope& envelope);
   void take_late_eager(PeerQueue& peer, const Envelope& envelope);
   void match(PeerQueue& peer, Operation& receive, const Envelope& envelope, std::span<const std::byte> data);

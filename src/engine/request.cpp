@@ -22,7 +22,19 @@ void note_progress(Request& request) { request.progress_.store(progress_of(reque
 uint64_t progress_of(const Request& request) { return request.progress_.load(std::memory_order_relaxed); }
 
 void Request::add(Scheduler& scheduler, const Call& call, Path* path, const Route& route) {
-  Operation& operation = operations_.emplace_back(call, path, route, scheduler.handle(), &scheduler, this);
+  if (passed_.empty()) {
+    operations_.emplace_back(call, path, route, scheduler.handle(), &scheduler, this);
+  } else {
+    // It has never been in a queue, so the rest of it is as it was made.
+    operations_.splice(operations_.end(), passed_, passed_.begin());
+    Operation& used = operations_.back();
+    used.call = call;
+    used.path = path;
+    used.route = route;
+    used.scheduler = scheduler.handle();
+    used.owner = &scheduler;
+  }
+  Operation& operation = operations_.back();
   if (call.custom != nullptr) operation.call.custom = &(operation.custom = *call.custom);
   const size_t ranks = scheduler.membership().roster.size();
   concern_ = concern_ == nullptr || concern_ == &scheduler ? static_cast<void*>(&scheduler) : this;
@@ -65,8 +77,7 @@ Request::Attended Request::attend(Schedulers all) {
 }
 
 void Request::throw_if_inherited_in_flight() const {
-  if (!complete() && creator_ != process_identity())
-    fail(UNISONO_INVALID_ARGUMENT, "a forked child cannot use its parent's request");
+  if (!complete() && is_inherited()) fail(UNISONO_INVALID_ARGUMENT, "a forked child cannot use its parent's request");
 }
 
 void Request::check_startable(const Schedulers& all) const {
@@ -124,6 +135,23 @@ void Request::complete_one() {
     --callback_depth;
   }
   --unfinished_rounds_;
+}
+
+bool Request::pass_directly() {
+  constexpr size_t kMostCalls = 64;  // Each arrival searches them.
+  const auto is_plain_message = [](const Operation& one) {
+    return one.path == nullptr && !one.receipt && one.call.placement == Placement::host;
+  };
+  if (operations_.empty() || operations_.size() > kMostCalls || concern_ == this || gpu_calls_ != 0 || local_work_ ||
+      !std::ranges::all_of(operations_, is_plain_message))
+    return false;
+  const std::shared_ptr<Scheduler> scheduler = operations_.front().scheduler.lock();
+  if (!scheduler) return false;
+  scheduler->pass_directly(operations_, passed_);
+  if (!operations_.empty()) return false;
+  bytes_ = 0;
+  concern_ = nullptr;
+  return true;
 }
 
 void Request::start() {

@@ -27,6 +27,10 @@ class Request : public std::enable_shared_from_this<Request> {
   // For one that nobody is going to wait for. It is handed over at once, and its messages can time out from the start.
   void count_as_awaited();
 
+  // Before a group's only start: gets short messages within a host done without the queues, and drops them. Returns
+  // whether that was all. It is then as good as new.
+  bool pass_directly();
+
   // Both throw, with nothing begun, if it cannot start. `on_stall` runs now and then while nothing moves.
   void start();
   void start_and_wait(const OnStall& on_stall = {});
@@ -44,6 +48,7 @@ class Request : public std::enable_shared_from_this<Request> {
   void finish();
 
   // A forked child has a copy, but nothing that would complete it.
+  [[nodiscard]] bool is_inherited() const { return creator_ != process_identity(); }
   void throw_if_inherited_in_flight() const;
 
   // For schedulers.
@@ -74,6 +79,7 @@ class Request : public std::enable_shared_from_this<Request> {
   void throw_if_failed();
 
   std::list<Operation> operations_;
+  std::list<Operation> passed_;    // Their memory serves the next calls.
   size_t bytes_ = 0;               // Of all calls that were ever added.
   const void* concern_ = nullptr;  // Their one scheduler, or else this request. Only to be compared.
   size_t gpu_calls_ = 0;

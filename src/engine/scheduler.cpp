@@ -59,24 +59,33 @@ void Scheduler::run_now(Call& call, Path& chosen, Route& taken) {
 }
 
 // It spins only while the communicator has nothing else to do, and no longer than any other wait.
-bool Scheduler::pass_directly(const Call& call) {
-  if (tracer_ != nullptr || in_callback() || membership_.roster.local_rank_of(call.peer) < 0 ||
-      pending() >= kMostPending)
-    return false;
-  const std::shared_ptr<Scheduler> share = handle_.lock();
+template <class Attempt>
+bool Scheduler::repeat_directly(size_t calls, const Attempt& attempt) {
+  if (tracer_ != nullptr || in_callback() || pending() + calls > kMostPending) return false;
   LaneState& lane = lanes_[1];
   std::unique_lock lock(lane.mutex, std::try_to_lock);
-  for (Backoff backoff(membership_); share && lock && !lane.is_failing; std::ignore = lock.try_lock()) {
-    const MessageQueue::Attempt attempt = messages_.pass_directly(call);
-    if (attempt == MessageQueue::Attempt::done && messages_.has_chores() && !lane.has_chores) {
+  for (Backoff backoff(membership_); lock && !lane.is_failing; std::ignore = lock.try_lock()) {
+    const MessageQueue::Attempt outcome = attempt();
+    if (messages_.has_chores() && !lane.has_chores) {
       lane.has_chores = true;
       call_progress_thread();
     }
-    if (attempt != MessageQueue::Attempt::not_yet) return attempt == MessageQueue::Attempt::done;
+    if (outcome != MessageQueue::Attempt::not_yet) return outcome == MessageQueue::Attempt::done;
     lock.unlock();
     if (has_work() || !backoff.spin()) break;
   }
   return false;
+}
+
+bool Scheduler::pass_directly(const Call& call) {
+  const std::shared_ptr<Scheduler> share = handle_.lock();
+  return share && repeat_directly(1, [&] { return messages_.pass_directly(call); });
+}
+
+// What is wrong with the communicator is left to the start of the request.
+void Scheduler::pass_directly(std::list<Operation>& operations, std::list<Operation>& passed) {
+  if (closed_ || membership_.is_inherited() || membership_.failure.is_set()) return;
+  repeat_directly(operations.size(), [&] { return messages_.pass_directly(operations, passed); });
 }
 
 // A lane gets a group's calls all at once, since GPU messages must know which others travel with them.

@@ -58,8 +58,11 @@ class Scheduler final : public Task {
   // A blocking collective, when none is queued. On one host it takes no lock and allocates nothing.
   void run_now(Call& call, Path& chosen, Route& taken);
 
-  // A blocking message on host memory. Returns whether it is done; if not, nothing has happened.
+  // A message on host memory. Returns whether it is done; if not, it is still to be queued. A receive spins for a
+  // while.
   bool pass_directly(const Call& call);
+  // The same for a group of them, whose caller holds the handle. Moves those that are done to `passed`.
+  void pass_directly(std::list<Operation>& operations, std::list<Operation>& passed);
 
   // These take those that are their own. The last takes back receives, and returns how many.
   void add(std::list<Operation>& operations);
@@ -113,6 +116,8 @@ class Scheduler final : public Task {
     return lane.pending != 0 || lane.has_chores || (lane.lane == Lane::messages && messages_.has_pleas());
   }
   [[nodiscard]] bool has_work() const { return has_work(lanes_[0]) || has_work(lanes_[1]); }
+  template <class Attempt>
+  bool repeat_directly(size_t calls, const Attempt& attempt);
   bool poll(LaneState& lane, bool examine);
   static bool advance(LaneState& lane, bool examine, Operations& finished, Operations& dropped);
   void trace_messages(const Operations& operations, bool failed) const;

@@ -72,7 +72,7 @@ HWY_INLINE size_t reduce_vectors(const KernelJob& job, int source_count) {
   const size_t end = round_down(job.count, lanes);
   // The lines on their way from many sources must fit into the nearest cache.
   constexpr size_t kAhead = kPrefetchBytes / (Width == 2 ? 1 : 4) / sizeof(In);
-  const size_t end_of_prefetching = end > kAhead && cache_habits().prefetches ? end - kAhead : 0;
+  const size_t end_of_prefetching = end > kAhead && cache_habits().prefetches_reductions ? end - kAhead : 0;
   if (end_of_prefetching != 0) {
     for (std::byte* target : targets) prefetch_to_write(target, kAhead * sizeof(Out));
   }

@@ -13,6 +13,7 @@ constexpr size_t kPage = 4 * kKiB;
 // A ring holds frames. Each begins a cache line with its length, which is zero until all of it is there; so a short one
 // reaches the reader in the very line that it polls. Positions count all bytes that have ever passed.
 using Length = uint64_t;
+using Head = std::array<std::byte, kCacheLine - sizeof(Length)>;
 
 struct Ring {
   alignas(2 * kCacheLine) std::atomic<uint64_t> rewound_at;  // From here the writer went on at the start of the data.
@@ -40,7 +41,8 @@ class RingLink final : public Link {
   Progress test_send() override {
     size_t unsent = bytes_in(unsent_);
     if (unsent <= kPage) rewind_if_empty(unsent);
-    const size_t longest = std::min(capacity_ / 4, std::clamp(frame_bytes(unsent / 8), kPage + kCacheLine, 8 * kPage));
+    const size_t longest =
+        std::min(capacity_ / 4, std::clamp(frame_bytes(unsent / frames_per_transfer_), kPage + kCacheLine, 8 * kPage));
     const uint64_t start = written_;
     while (unsent != 0 && written_ - start < capacity_) {
       const size_t frame = keep_off_mark(std::min({frame_bytes(unsent), longest, capacity_ - place_of(written_)}));
@@ -53,9 +55,23 @@ class RingLink final : public Link {
 
   bool send_at_once(std::span<iovec> parts) override {
     constexpr size_t kMostFrames = 12;
-    if (!has_room_for(frame_bytes(bytes_in(parts)) + kMostFrames * kCacheLine)) return false;
-    post_send(parts);
-    return test_send() == Progress::done;
+    const size_t bytes = bytes_in(parts);
+    if (!has_room_for(frame_bytes(bytes) + kMostFrames * kCacheLine)) return false;
+    if (bytes == 0 || bytes > sizeof(Head)) {
+      post_send(parts);
+      return test_send() == Progress::done;
+    }
+    // A frame of one line can neither wrap nor cover the mark.
+    rewind_if_empty(bytes);
+    Head head{};
+    for (std::byte* to = head.data(); const iovec& part : parts) {
+      copy_plain(to, static_cast<const std::byte*>(part.iov_base), part.iov_len);
+      to += part.iov_len;
+    }
+    end_frame_at(written_ + kCacheLine);
+    publish(head, bytes);
+    take_back_lines(kCacheLine);
+    return true;
   }
 
   Progress test_receive() override {
@@ -109,24 +125,35 @@ class RingLink final : public Link {
   }
 
   // The reader will look behind the frame as soon as it has it, where old data must not pass for a length.
+  void end_frame_at(uint64_t next) { length_at(out_, next).store(0, std::memory_order_relaxed); }
+
+  // The reader polls the first line, and would take it back between two writes. So that is written last, in one go.
+  void publish(const Head& head, size_t payload) {
+    std::memcpy(out_.data() + place_of(written_) + sizeof(Length), head.data(), head.size());
+    length_at(out_, written_).store(payload, std::memory_order_release);
+    written_ += frame_bytes(payload);
+    peer_.ring();
+  }
+
+  // The next frame is likely to be as long as the last. Nobody polls its other lines, so they are taken back early.
+  void take_back_lines(size_t last_frame) {
+    const size_t likely = std::min({last_frame, 2 * kKiB, known_read_ + capacity_ - written_ - kCacheLine});
+    for (size_t ahead = kCacheLine; ahead <= likely; ahead += kCacheLine)
+      prefetch_to_write(out_.data() + place_of(written_ + ahead));
+  }
+
   size_t write_frame(size_t payload) {
-    const uint64_t next = written_ + frame_bytes(payload);
-    length_at(out_, next).store(0, std::memory_order_relaxed);
-    // The reader polls the first line, and would take it back between two writes. So that is written last, in one go.
-    std::array<std::byte, kCacheLine - sizeof(Length)> head{};
-    std::byte* const frame = out_.data() + place_of(written_);
+    end_frame_at(written_ + frame_bytes(payload));
+    Head head{};
     take_unsent(head.data(), std::min(payload, head.size()), false);
     const size_t rest = payload - std::min(payload, head.size());
-    const auto take_rest = [&](bool streaming) { take_unsent(frame + kCacheLine, rest, streaming); };
+    const auto take_rest = [&](bool streaming) {
+      take_unsent(out_.data() + place_of(written_) + kCacheLine, rest, streaming);
+    };
     rest >= kPage ? trial_.fill(rest, take_rest) : take_rest(false);
-    std::memcpy(frame + sizeof(Length), head.data(), head.size());
-    length_at(out_, written_).store(payload, std::memory_order_release);
-    written_ = next;
-    peer_.ring();
-    // The next frame is likely to be as long. Nobody polls its other lines, so they are taken back early.
-    const size_t likely = std::min({frame_bytes(payload), 2 * kKiB, known_read_ + capacity_ - next - kCacheLine});
-    for (size_t ahead = kCacheLine; ahead <= likely; ahead += kCacheLine)
-      prefetch_to_write(out_.data() + place_of(next + ahead));
+    publish(head, payload);
+    // Not if the next frame may be streamed over them.
+    if (rest < kPage || !cache_habits().has_chiplets) take_back_lines(frame_bytes(payload));
     return payload;
   }
 
@@ -165,9 +192,10 @@ class RingLink final : public Link {
   Doorbell peer_;
   uint64_t written_ = 0;
   uint64_t mark_ = 0;
-  StreamingTrial trial_;
-  uint64_t read_ = 0;                  // Up to the end of the frame that is being read.
-  std::span<const std::byte> unread_;  // Of that frame.
+  StreamingTrial trial_{StreamingTrial::kLeastGainOfShortFills};
+  size_t frames_per_transfer_ = cache_habits().has_chiplets ? 4 : 8;  // A frame that is streamed ends with a fence.
+  uint64_t read_ = 0;                                                 // Up to the end of the frame that is being read.
+  std::span<const std::byte> unread_;                                 // Of that frame.
   uint64_t known_read_ = 0;  // Reading the other end's count is a cache miss, so it happens only when this falls short.
 };
 

@@ -42,6 +42,12 @@ TEST(StreamingTrial, SmallGainDoesNotPayForTheReadersLoss) {
   EXPECT_EQ(streamed_fills(trial, {.cached = 3, .streamed = 2}), kOnlyTheSamples);
 }
 
+TEST(StreamingTrial, ShortFillsMustGainMore) {
+  StreamingTrial trial(StreamingTrial::kLeastGainOfShortFills);
+  EXPECT_EQ(streamed_fills(trial, {.cached = 5, .streamed = 2}), kOnlyTheSamples);
+  EXPECT_EQ(streamed_fills(trial, {.cached = 10, .streamed = 2}), kAllButTheSamples);
+}
+
 TEST(StreamingTrial, OneInterruptedSampleDoesNotDecide) {
   StreamingTrial trial;
   for (size_t fill = 0; fill < 2 * StreamingTrial::kSamples; ++fill) {

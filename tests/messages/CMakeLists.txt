@@ -1,1 +1,1 @@
-unisono_test_program(message_tests any_source_test.cpp)
+unisono_test_program(message_tests any_source_test.cpp shortcuts_test.cpp)
