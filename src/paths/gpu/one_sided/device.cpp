@@ -5,6 +5,7 @@
 #include "paths/gpu/locate.h"
 #include "paths/gpu/one_sided/strided_copier.h"
 #include "paths/gpu/peer_memory.h"
+#include "paths/gpu/spares.h"
 
 namespace unisono::impl {
 namespace {
@@ -45,7 +46,7 @@ class CudaDevice final : public Device {
     auto* const own = stream != nullptr ? static_cast<CUstream>(stream) : CU_STREAM_LEGACY;
     // Even an event has to wait for this process's turn on the GPU.
     if (driver().cuStreamQuery(own) == CUDA_SUCCESS) return [] { return true; };
-    const std::shared_ptr<Event> event = make_in_context<Event>(create_event());
+    const std::shared_ptr<Event> event = spares_.borrow_event();
     record(event->get(), own);
     return [event, context = context_] {
       const ContextScope own_scope(context);
@@ -108,6 +109,7 @@ class CudaDevice final : public Device {
   // Not the communicator's, which unmaps a buffer when a call comes from another context.
   std::shared_ptr<PeerMemory> peers_ = make_in_context<PeerMemory>(roster_);
   std::vector<int> mates_;
+  mutable Spares spares_;
 };
 
 }  // namespace
