@@ -382,23 +382,62 @@ TEST(Habits, HalosAreTradedWhereverTheGridIs) {
   MPI_Type_free(&column);
 }
 
+// Rank 0 sends so many messages between two barriers, and only the last has tag 1.
+void send_between_barriers(int messages) {
+  MPI_Barrier(MPI_COMM_WORLD);
+  for (int left = messages; left != 0 && rank_in(MPI_COMM_WORLD) == 0; --left)
+    MPI_Send(nullptr, 0, MPI_INT, 1, left == 1 ? 1 : 2, MPI_COMM_WORLD);
+  MPI_Barrier(MPI_COMM_WORLD);
+}
+
 TEST(Habits, OnePollAfterABarrierFindsWhatWasSentBeforeIt) {
-  const int rank = rank_in(MPI_COMM_WORLD);
-  for (int round = 0; round < 40; ++round) {
+  const bool receives = rank_in(MPI_COMM_WORLD) == 1;
+  for (int round = 0; round < 60; ++round) {
+    const int way = round % 3;
+    const int messages = round % 2 == 0 ? 1 : 16;
     MPI_Request request = MPI_REQUEST_NULL;
-    const bool probes = round % 2 == 0;
+    MPI_Message message = MPI_MESSAGE_NULL;
     int found = 0;
-    if (rank == 1 && !probes) MPI_Irecv(nullptr, 0, MPI_INT, 0, round, MPI_COMM_WORLD, &request);
-    MPI_Barrier(MPI_COMM_WORLD);
-    if (rank == 0) MPI_Send(nullptr, 0, MPI_INT, 1, round, MPI_COMM_WORLD);
+    if (receives && way == 0) MPI_Irecv(nullptr, 0, MPI_INT, 0, 1, MPI_COMM_WORLD, &request);
+    send_between_barriers(messages);
+    if (!receives) continue;
+    if (way == 0) MPI_Testall(1, &request, &found, MPI_STATUSES_IGNORE);
+    if (way == 1) MPI_Iprobe(0, 1, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);
+    if (way == 2) MPI_Improbe(0, 1, MPI_COMM_WORLD, &found, &message, MPI_STATUS_IGNORE);
+    EXPECT_NE(found, 0) << round;
+    if (way == 2 && found != 0) {
+      MPI_Imrecv(nullptr, 0, MPI_INT, &message, &request);
+    } else if (way != 0) {
+      MPI_Irecv(nullptr, 0, MPI_INT, 0, 1, MPI_COMM_WORLD, &request);
+    }
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    for (int left = messages - 1; left != 0; --left)
+      MPI_Recv(nullptr, 0, MPI_INT, 0, 2, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+  }
+}
+
+TEST(Habits, OneTestAfterABarrierFindsAnEpochThatEndedBeforeIt) {
+  const int rank = rank_in(MPI_COMM_WORLD);
+  int* cell = nullptr;
+  MPI_Win window = MPI_WIN_NULL;
+  MPI_Win_allocate(sizeof(int), 1, MPI_INFO_NULL, MPI_COMM_WORLD, static_cast<void*>(&cell), &window);
+  MPI_Group all = MPI_GROUP_NULL;
+  MPI_Group other = MPI_GROUP_NULL;
+  const int peer = rank == 0 ? 1 : 0;
+  MPI_Comm_group(MPI_COMM_WORLD, &all);
+  MPI_Group_incl(all, 1, &peer, &other);
+  for (int round = 0; round < 20; ++round) {
+    if (rank == 1) MPI_Win_post(other, 0, window);
+    if (rank == 0) MPI_Win_start(other, 0, window), MPI_Win_complete(window);
     MPI_Barrier(MPI_COMM_WORLD);
     if (rank != 1) continue;
-    probes ? MPI_Iprobe(0, round, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE)
-           : MPI_Testall(1, &request, &found, MPI_STATUSES_IGNORE);
-    EXPECT_NE(found, 0) << round;
-    probes ? MPI_Recv(nullptr, 0, MPI_INT, 0, round, MPI_COMM_WORLD, MPI_STATUS_IGNORE)
-           : MPI_Wait(&request, MPI_STATUS_IGNORE);
+    int done = 0;
+    MPI_Win_test(window, &done);
+    EXPECT_NE(done, 0) << round;
+    if (done == 0) MPI_Win_wait(window);
   }
+  for (MPI_Group* group : {&other, &all}) MPI_Group_free(group);
+  MPI_Win_free(&window);
 }
 
 // These need much memory, so only bench/mpi_programs.py runs them.

@@ -222,7 +222,7 @@ TEST(Nccl, EndsOfAMessageMayNameDifferentTypes) {
 }
 
 // What rank 0 sees after rank 1 has exited with `status`.
-ncclResult_t state_after_an_exit(int status) {
+ncclResult_t state_after_an_exit(int status, bool has_window = false) {
   const ncclUniqueId id = make_id();
   constexpr int kFirstState = 20;
   const std::vector<int> statuses = in_processes(2, [&](int rank) {
@@ -233,6 +233,8 @@ ncclResult_t state_after_an_exit(int status) {
     const Memory data({1});
     require(ncclAllReduce(data.get(), data.get(), 1, ncclFloat, ncclSum, comm, nullptr));
     EXPECT_THAT(data.read(), ElementsAre(2));
+    ncclWindow_t window = nullptr;
+    if (has_window) require(ncclCommWindowRegister(comm, data.get(), sizeof(float), &window, NCCL_WIN_DEFAULT));
     if (rank == 1) std::exit(status);  // NOLINT(concurrency-mt-unsafe)
     ncclResult_t state = ncclSuccess;
     for (int look = 0; look < (status == 0 ? 50 : 3000) && state == ncclSuccess; ++look) {
@@ -246,8 +248,11 @@ ncclResult_t state_after_an_exit(int status) {
 
 TEST(Nccl, PeerThatExitsWithoutDestroyingIsAnErrorOnlyIfItFailed) {
   EXPECT_EQ(state_after_an_exit(0), ncclSuccess);
+  EXPECT_EQ(state_after_an_exit(0, true), ncclSuccess);
   const ScopedVariable tcp("UNISONO_TRANSPORTS", "tcp,cuda");
   EXPECT_EQ(state_after_an_exit(0), ncclSuccess);
+  EXPECT_EQ(state_after_an_exit(0, true), ncclSuccess);
+  EXPECT_EQ(state_after_an_exit(1, true), ncclRemoteError);
   EXPECT_EQ(state_after_an_exit(1), ncclRemoteError);
 }
 

@@ -12,14 +12,6 @@ using Gpu = GpuTest;
 // These read how much of the GPU's memory is free, so nothing else may use it meanwhile.
 using GpuAlone = GpuTest;
 
-CUcontext create_context() {
-  CUcontext context = nullptr;
-  check(UNISONO_DRIVER(cuInit)(0));
-  check(reinterpret_cast<CUresult (*)(CUcontext*, unsigned, CUdevice)>(driver_function("cuCtxCreate_v2"))(&context, 0,
-                                                                                                          0));
-  return context;
-}
-
 CUcontext current_context() {
   CUcontext context = nullptr;
   check(UNISONO_DRIVER(cuCtxGetCurrent)(&context));

@@ -310,6 +310,27 @@ TEST_P(NcclStreams, GraphReadsAFactorInDeviceMemoryAtEachReplay) {
   });
 }
 
+// The product on rank 0 is 1 + 2^-6 + 2^-14, and rank 1 adds -(1 + 2^-6).
+TEST_P(NcclStreams, GraphRoundsItsProductsToTheType) {
+  if (has_one_queue()) GTEST_SKIP() << "the queues play no part";
+  run(2, [](Rank& own) {
+    own.warm_up();
+    const auto as_bfloat16 = [&](float value) {
+      return own.streams[0].upload({std::bit_cast<float>(std::bit_cast<uint32_t>(value) >> 16)});
+    };
+    const auto factor = as_bfloat16(own.rank == 0 ? 0x1.02p0F : 1);
+    const auto in = as_bfloat16(own.rank == 0 ? 0x1.02p0F : -0x1.04p0F);
+    const auto out = as_bfloat16(7);
+    cudaStream_t stream = own.streams[0].stream();
+    ncclRedOp_t op{};
+    require(ncclRedOpCreatePreMulSum(&op, factor.get(), ncclBfloat16, ncclScalarDevice, own.comm));
+    const auto graph =
+        capture(stream, [&] { require(ncclAllReduce(in.get(), out.get(), 1, ncclBfloat16, op, own.comm, stream)); });
+    check(cudaGraphLaunch(graph.get(), stream));
+    EXPECT_EQ(std::bit_cast<uint32_t>(own.streams[0].download(out.get(), 1).front()), 0);
+  });
+}
+
 TEST_P(NcclStreams, GraphsHoldManySendsAndGiveTheirRoomBack) {
   if (has_one_queue()) GTEST_SKIP() << "the queues play no part";
   // On a shared GPU, the first loop makes more sends than graphs can hold at once.

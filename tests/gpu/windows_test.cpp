@@ -166,6 +166,37 @@ TEST_F(Gpu, WindowRefusesWhatTheGpuCannotDo) {
   });
 }
 
+TEST_F(Gpu, WindowRefusesAStreamOfAnotherContext) {
+  kPair.run([](Communicator& world) {
+    GpuWindow own(world);
+    CUcontext second = create_context();
+    {
+      const GpuBuffers other;
+      EXPECT_THAT(error_of([&] { own.window.signal(own.peer, {.stream = other.stream()}); }),
+                  IsError(UNISONO_INVALID_ARGUMENT, HasSubstr("another CUDA context")));
+    }
+    check(UNISONO_DRIVER(cuCtxDestroy)(second));
+    own.window.signal(own.peer, own.on_stream);
+    own.window.wait(own.peer, own.on_stream);
+    own.buffers.synchronize();
+    world.barrier();
+  });
+}
+
+TEST_F(Gpu, WindowsWorkWith64RanksOnAHostAndWithMore) {
+  for (const int ranks : {64, 65}) {
+    GpuJob{"", 1, ranks}.run([&](Communicator& world) {
+      GpuWindow own(world);
+      const int ahead = (world.rank() + 1) % ranks;
+      own.window.put(own.ones(), ahead, 0, own.on_stream);
+      own.window.signal(ahead, own.on_stream);
+      own.window.wait((world.rank() + ranks - 1) % ranks, own.on_stream);
+      EXPECT_THAT(own.buffers.download(own.memory.get(), GpuWindow::kCount), AllAre(1));
+      world.barrier();
+    });
+  }
+}
+
 enum class Absence : uint8_t { dies, closes, is_late, aborts };
 
 void stay_away(Communicator& world, GpuWindow& own, Absence how) {

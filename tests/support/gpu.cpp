@@ -41,6 +41,14 @@ void* driver_function(const char* name) { return dlsym(dlopen("libcuda.so.1", RT
 
 void check(CUresult result) { check(cudaError_t(result)); }
 
+CUcontext create_context() {
+  CUcontext context = nullptr;
+  check(UNISONO_DRIVER(cuInit)(0));
+  check(reinterpret_cast<CUresult (*)(CUcontext*, unsigned, CUdevice)>(driver_function("cuCtxCreate_v2"))(&context, 0,
+                                                                                                          0));
+  return context;
+}
+
 unisono_counter GpuJob::path() const {
   if (std::string_view(transports).find("cuda") == std::string_view::npos) return UNISONO_STAGED_BYTES;
   return gpus == 1 ? UNISONO_SHARED_GPU_BYTES : UNISONO_NCCL_BYTES;

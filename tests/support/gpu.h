@@ -23,6 +23,8 @@ void* driver_function(const char* name);
 void check(CUresult result);
 #define UNISONO_QUOTED(name) #name
 #define UNISONO_DRIVER(name) reinterpret_cast<decltype(&(name))>(driver_function(UNISONO_QUOTED(name)))
+// It is current afterwards.
+CUcontext create_context();
 
 // Ranks that are joined by one of the GPU paths. NCCL takes processes with different NCCL_HOSTID for different hosts,
 // and so runs several on one GPU.
