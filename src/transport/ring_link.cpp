@@ -4,6 +4,7 @@
 
 #include "cpu/copies.h"
 #include "cpu/streaming_trial.h"
+#include "transport/traded_slots.h"
 
 namespace unisono::impl {
 namespace {
@@ -12,7 +13,9 @@ constexpr size_t kPage = 4 * kKiB;
 
 // A ring holds frames. Each begins a cache line with its length, which is zero until all of it is there; so a short one
 // reaches the reader in the very line that it polls. Positions count all bytes that have ever passed.
+// A frame whose data is in a slot is one line, and has the slot's number, plus one, in the upper half of its length.
 using Length = uint64_t;
+constexpr int kSlotShift = 32;
 using Head = std::array<std::byte, kCacheLine - sizeof(Length)>;
 
 struct Ring {
@@ -23,7 +26,13 @@ struct Ring {
 };
 
 size_t ring_capacity(int local_ranks) { return std::clamp(std::bit_floor(kMiB / local_ranks), 4 * kKiB, 256 * kKiB); }
-size_t ring_stride(int local_ranks) { return ring_capacity(local_ranks) + kPage; }
+size_t slot_count(int local_ranks) {
+  return std::min(ring_capacity(local_ranks) / std::bit_floor(TradedSlots::kBytes), TradedSlots::kMostForEachEnd);
+}
+size_t slots_offset(int local_ranks) { return ring_capacity(local_ranks) + kPage; }
+size_t ring_stride(int local_ranks) {
+  return slots_offset(local_ranks) + round_up(slot_count(local_ranks) * TradedSlots::kBytes, kPage);
+}
 size_t frame_bytes(size_t payload) { return round_up(sizeof(Length) + payload, kCacheLine); }
 
 size_t bytes_in(std::span<const iovec> parts) {
@@ -34,16 +43,18 @@ size_t bytes_in(std::span<const iovec> parts) {
 
 class RingLink final : public Link {
  public:
-  RingLink(Ring& out, Ring& in, size_t capacity, Doorbell peer)
-      : out_(out), in_(in), capacity_(capacity), peer_(peer) {}
+  RingLink(Ring& out, Ring& in, size_t capacity, const TradedSlots& slots, Doorbell peer)
+      : out_(out), in_(in), capacity_(capacity), peer_(peer), slots_(slots) {}
 
   // A long transfer goes in several frames, so that the two ends copy side by side.
   Progress test_send() override {
     size_t unsent = bytes_in(unsent_);
-    if (unsent <= kPage) rewind_if_empty(unsent);
+    if (unsent <= kPage) rewind_if_empty(slots_.has_any() ? std::min(unsent, sizeof(Head)) : unsent);
     const size_t longest =
         std::min(capacity_ / 4, std::clamp(frame_bytes(unsent / frames_per_transfer_), kPage + kCacheLine, 8 * kPage));
     const uint64_t start = written_;
+    while (unsent > sizeof(Head) && slots_.has_any() && has_room_for(kCacheLine))
+      unsent -= write_slot(std::min({unsent, 2 * longest, TradedSlots::kBytes}));
     while (unsent != 0 && written_ - start < capacity_) {
       const size_t frame = keep_off_mark(std::min({frame_bytes(unsent), longest, capacity_ - place_of(written_)}));
       if (!has_room_for(frame)) break;
@@ -95,6 +106,8 @@ class RingLink final : public Link {
       length = length_at(in_, read_).load(std::memory_order_acquire);
     }
     if (length == 0) return {};
+    if (length >> kSlotShift != 0) return enter_slot(length);
+    if (length > sizeof(Head)) slots_.count_received(length);
     unread_ = {in_.data() + place_of(read_) + sizeof(Length), length};
     read_ += frame_bytes(length);
     prefetch_to_read(unread_.data() + kCacheLine - sizeof(Length),
@@ -105,6 +118,7 @@ class RingLink final : public Link {
   void skip(size_t bytes) override {
     unread_ = unread_.subspan(bytes);
     if (!unread_.empty()) return;
+    if (slot_) slots_.keep(*std::exchange(slot_, {}));
     in_.read.store(read_, std::memory_order_release);
     peer_.ring();
   }
@@ -157,6 +171,29 @@ class RingLink final : public Link {
     return payload;
   }
 
+  // A frame of one line can neither wrap nor cover the mark.
+  size_t write_slot(size_t payload) {
+    const TradedSlots::Number slot = slots_.take();
+    end_frame_at(written_ + kCacheLine);
+    take_unsent(slots_.data(slot), payload, false);
+    length_at(out_, written_).store(Length(slot + 1) << kSlotShift | payload, std::memory_order_release);
+    written_ += kCacheLine;
+    peer_.ring();
+    take_back_lines(kCacheLine);
+    return payload;
+  }
+
+  // Its lines are fetched for writing, since this end is the next to fill it.
+  std::span<const std::byte> enter_slot(Length length) {
+    slot_ = TradedSlots::Number((length >> kSlotShift) - 1);
+    unread_ = {slots_.data(*slot_), uint32_t(length)};
+    read_ += kCacheLine;
+    slots_.count_received(unread_.size());
+    prefetch_to_write(unread_.data(), std::min(unread_.size(), 2 * kKiB));
+    if (unread_.size() > kPage) prefetch_to_read(in_.data() + place_of(read_));  // More is likely to follow.
+    return unread_;
+  }
+
   void take_unsent(std::byte* to, size_t bytes, bool streaming) {
     for (size_t done = 0; done < bytes;) {
       const size_t part = std::min(unsent_.front().iov_len, bytes - done);
@@ -197,6 +234,8 @@ class RingLink final : public Link {
   uint64_t read_ = 0;                                                 // Up to the end of the frame that is being read.
   std::span<const std::byte> unread_;                                 // Of that frame.
   uint64_t known_read_ = 0;  // Reading the other end's count is a cache miss, so it happens only when this falls short.
+  std::optional<TradedSlots::Number> slot_;  // If the frame that is being read has one.
+  TradedSlots slots_;
 };
 
 }  // namespace
@@ -208,7 +247,12 @@ std::unique_ptr<Link> Rings::open(int local_rank, Lane lane) const {
     const size_t index = (size_t(lane) * local_ranks_ + from) * local_ranks_ + to;
     return *reinterpret_cast<Ring*>(memory_ + index * ring_stride(local_ranks_));
   };
-  return std::make_unique<RingLink>(ring(own_, local_rank), ring(local_rank, own_), ring_capacity(local_ranks_),
+  const auto home = [&](int from, int to) {
+    return reinterpret_cast<std::byte*>(&ring(from, to)) + slots_offset(local_ranks_);
+  };
+  const auto [lower, higher] = std::minmax(own_, local_rank);
+  const TradedSlots slots({home(lower, higher), home(higher, lower)}, own_ == lower ? 0 : 1, slot_count(local_ranks_));
+  return std::make_unique<RingLink>(ring(own_, local_rank), ring(local_rank, own_), ring_capacity(local_ranks_), slots,
                                     Doorbell{&doorbells_, local_rank, lane});
 }
 

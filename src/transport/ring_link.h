@@ -6,7 +6,8 @@
 
 namespace unisono::impl {
 
-// A ring in shared memory for each lane and each ordered pair of a host's ranks. Only the pages in use take up memory.
+// A ring in shared memory for each lane and each ordered pair of a host's ranks, and the slots that a pair trades. Only
+// the pages in use take up memory.
 class Rings {
  public:
   static size_t bytes_for(int local_ranks);

@@ -172,5 +172,59 @@ TEST(Rings, ShortTransfersStayOnOnePageAndLongOnesMixWithThem) {
   for (size_t round = 0; round < 400; ++round) expect_passes(*from, *to, round % 7 == 0 ? round * 2003 : 3700 + round);
 }
 
+// Each end sends and receives at its own pace, so slots pile up at either, run out, and mix with the ring's own frames.
+TEST(Rings, BothDirectionsStayWholeWhileSlotsChangeHands) {
+  for (const auto& [ranks, other] : {std::pair{2, 1}, {2, 0}, {16, 5}, {64, 63}}) {
+    const Pages bells = allocate_pages(Doorbells::bytes_for(ranks));
+    const Doorbells doorbells(bells.get(), ranks, {});
+    const Pages memory = allocate_pages(Rings::bytes_for(ranks));
+    struct End {
+      std::shared_ptr<Link> link;
+      std::deque<Bytes> coming;
+    };
+    const auto open = [&, ranks = ranks](int own, int peer) {
+      return Rings(memory.get(), ranks, own, doorbells).open(peer, Lane::messages);
+    };
+    std::array<End, 2> ends{{{open(0, other), {}}}};
+    ends[1].link = other != 0 ? open(other, 0) : ends[0].link;
+    std::mt19937 random(ranks + other);
+    size_t passed = 0;
+    for (size_t step = 0; step < 4000; ++step) {
+      const size_t own = other != 0 ? random() % 2 : 0;
+      End& end = ends.at(own);
+      if (random() % 8 < (step / 250 % 2 == own ? 6U : 2U)) {
+        Bytes bytes = numbered(1 + random() % (size_t{64} << random() % 10), step);
+        std::array parts{iovec{bytes.data(), bytes.size()}};
+        if (end.link->send_at_once(parts)) ends.at(other != 0 ? 1 - own : 0).coming.push_back(std::move(bytes));
+      } else if (!end.coming.empty()) {
+        Bytes bytes(end.coming.front().size());
+        end.link->post_receive(bytes);
+        ASSERT_EQ(end.link->test_receive(), Progress::done) << step;
+        ASSERT_TRUE(bytes == end.coming.front()) << step;
+        end.coming.pop_front();
+        passed += bytes.size();
+      }
+    }
+    EXPECT_GT(passed, kMiB) << ranks;
+  }
+}
+
+TEST(Rings, AnExchangeKeepsToOneSlot) {
+  const Pages bells = allocate_pages(Doorbells::bytes_for(2));
+  const Doorbells doorbells(bells.get(), 2, {});
+  const Pages memory = allocate_pages(Rings::bytes_for(2));
+  const auto first = Rings(memory.get(), 2, 0, doorbells).open(1, Lane::messages);
+  const auto second = Rings(memory.get(), 2, 1, doorbells).open(0, Lane::messages);
+  const auto bytes_in_use_after = [&](size_t rounds) {
+    for (size_t round = 0; round < rounds; ++round)
+      expect_passes(*first, *second, 1000), expect_passes(*second, *first, 1000);
+    return std::ranges::count_if(std::span(memory.get(), Rings::bytes_for(2)),
+                                 [](std::byte byte) { return byte != std::byte{}; });
+  };
+  const ptrdiff_t in_rings = bytes_in_use_after(60);
+  EXPECT_LE(in_rings, 8 * kKiB);
+  EXPECT_THAT(bytes_in_use_after(2000) - in_rings, ::testing::AllOf(::testing::Gt(0), ::testing::Lt(2000)));
+}
+
 }  // namespace
 }  // namespace unisono::impl
