@@ -1,6 +1,6 @@
 function(unisono_drop_in name folder)
   add_library(${name} SHARED ${ARGN})
-  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/dropin)
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/dropin ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(${name} PRIVATE unisono::unisono Threads::Threads ${CMAKE_DL_LIBS})
   target_link_options(${name} PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/dropin/${folder}/exports.map
                       LINKER:-Bsymbolic-functions LINKER:-z,nodelete)

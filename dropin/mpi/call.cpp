@@ -1,5 +1,7 @@
 #include "mpi/call.h"
 
+#include "capi/drop_ins.h"
+
 namespace unisono::dropin {
 
 std::byte* Call::scratch(size_t bytes) {
@@ -54,7 +56,7 @@ void Call::reject(unisono_status status) const {
 }
 
 // Set-up waits for all ranks, so it comes only once the arguments are known to be good.
-std::shared_ptr<Counterpart> Call::find_counterpart() {
+const std::shared_ptr<Counterpart>& Call::find_counterpart() {
   // Each costs a set-up, which a program that starts them only once would never earn back.
   constexpr int kMostPersistentCalls = 32;
   peers.set_up(occasion_.comm);
@@ -71,19 +73,25 @@ std::shared_ptr<Counterpart> Call::find_counterpart() {
   return peers.unused;
 }
 
-void Call::submit(const std::function<unisono_status(unisono_comm*, const unisono_options*)>& collective) {
-  Work work{.comm = occasion_.comm, .counterpart = find_counterpart()};
+void Call::submit(Callback<unisono_comm*, const unisono_options*> collective) {
+  const std::shared_ptr<Counterpart>& counterpart = find_counterpart();
   if (occasion_.form == Form::blocking) {
-    accept(collective(work.counterpart->get(), nullptr));
+    accept(collective(counterpart->get(), nullptr));
     return chores_.run_afterwards();
   }
   const bool is_persistent = occasion_.form == Form::persistent;
   unisono_request* handle = nullptr;
   const unisono_options options{.size = sizeof options, .persistent = int{is_persistent}, .request = &handle};
-  accept(collective(work.counterpart->for_requests(), &options));
-  if (is_persistent) peers.unused = nullptr;
+  accept(collective(counterpart->for_requests(), &options));
+  // A short call is often over already. MPI has a request for what is complete from the start, which costs nothing.
+  if (unisono_private_was_over_at_once(handle) != 0) {
+    unisono_request_destroy(handle);
+    chores_.run_afterwards();
+    return require(underneath.Irecv(nullptr, 0, MPI_BYTE, MPI_PROC_NULL, 0, occasion_.comm, occasion_.request));
+  }
+  Work work{.comm = occasion_.comm, .chores = std::move(chores_), .counterpart = counterpart};
   work.call.reset(handle);
-  work.chores = std::move(chores_);
+  if (is_persistent) peers.unused = nullptr;
   *occasion_.request = is_persistent ? track_persistent(std::move(work)) : track(std::move(work));
 }
 

@@ -5,6 +5,7 @@
 
 #include "cuda.h"
 #include "mpi/buffers.h"
+#include "mpi/callback.h"
 #include "mpi/peers.h"
 #include "mpi/requests.h"
 
@@ -113,15 +114,15 @@ class Call {
     if (!has_cuda_) has_cuda_ = cuda::driver() != nullptr;
     return *has_cuda_;
   }
-  void accept(unisono_status status) const {
+  void accept(int status) const {
     if (status != UNISONO_OK) [[unlikely]]
-      reject(status);
+      reject(unisono_status(status));
   }
   void reject(unisono_status status) const;
   Bytes lay_out(const TypedBuffer& buffer, Use use, bool packs);
   void* mirror_of(TypedBuffer buffer, Use use);
-  std::shared_ptr<Counterpart> find_counterpart();
-  void submit(const std::function<unisono_status(unisono_comm*, const unisono_options*)>& collective);
+  const std::shared_ptr<Counterpart>& find_counterpart();
+  void submit(Callback<unisono_comm*, const unisono_options*> collective);
 
   const Occasion& occasion_;
   Verdict verdict_;

@@ -1,5 +1,6 @@
 #include "mpi/intercept.h"
 
+#include "base/per_thread.h"
 #include "mpi/polls.h"
 
 namespace unisono::dropin {
@@ -66,10 +67,9 @@ int intercept(const Occasion& occasion, Callback<Call&> work, Callback<> hand_do
 
 // They last until this thread's next such call. The MPIs that lack the large-count forms read them only at the start.
 const int* Narrower::narrow_all(Integers values) {
-  thread_local std::array<std::vector<int>, 4> arrays;
   if (!values || is_null(comm_)) return nullptr;
   const Peers peers(comm_);
-  std::vector<int>& array = arrays.at(arrays_++);
+  std::vector<int>& array = impl::per_thread<std::array<std::vector<int>, 4>>().at(arrays_++);
   array.resize(is_local_ || peers.remote_size == 0 ? peers.size : peers.remote_size);
   for (size_t index = 0; index < array.size(); ++index) array[index] = narrow(values[index]);
   return array.data();

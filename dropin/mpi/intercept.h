@@ -7,22 +7,6 @@
 
 namespace unisono::dropin {
 
-// A reference to a lambda, so that all entry points share the code of the rarer ways.
-template <class... Parameters>
-class Callback {
- public:
-  template <class Lambda>
-  Callback(const Lambda& lambda)  // NOLINT(*-explicit-*)
-      : lambda_(&lambda), call_([](const void* self, Parameters... arguments) -> int {
-          return (*static_cast<const Lambda*>(self))(arguments...);
-        }) {}
-  int operator()(Parameters... arguments) const { return call_(lambda_, arguments...); }
-
- private:
-  const void* lambda_;
-  int (*call_)(const void*, Parameters...);
-};
-
 // Both do `work` on a Call, and `hand_down` unless that serves it. The second is for calls that are never served.
 int intercept(const Occasion& occasion, Callback<Call&> work, Callback<> hand_down) noexcept;
 int stage_and_hand_down(const Occasion& occasion, Callback<Call&> work, Callback<> hand_down) noexcept;

@@ -8,6 +8,7 @@
 #include <map>
 #include <mutex>
 
+#include "base/per_thread.h"
 #include "mpi/polls.h"
 #include "mpi/report.h"
 
@@ -59,11 +60,11 @@ constinit std::atomic<size_t> persistent_count = 0;
 // The program's requests that are ours. While there is none, a wait or a test goes straight down.
 constinit std::atomic<size_t> tracked_count = 0;
 // MPI would give a generalized request's error to the handler of another communicator, so it passes by here.
-thread_local Failure seen{};
+Failure& seen() { return impl::per_thread<Failure>(); }
 
 int describe(void* context, MPI_Status* status) {
   const Outcome& outcome = *static_cast<Outcome*>(context);
-  if (outcome.failure.error) seen = outcome.failure;
+  if (outcome.failure.error) seen() = outcome.failure;
   if (outcome.status) {
     *status = *outcome.status;
     return status->MPI_ERROR = MPI_SUCCESS;
@@ -177,7 +178,10 @@ class Rounds {
   std::vector<std::pair<MPI_Request*, MPI_Request*>> swaps_;
 };
 
-int conclude(int code) { return seen.error ? raise(seen.comm, std::exchange(seen.error, nullptr)) : code; }
+int conclude(int code) {
+  Failure& failure = seen();
+  return failure.error ? raise(failure.comm, std::exchange(failure.error, nullptr)) : code;
+}
 
 template <class Test>
 int test(int count, MPI_Request* requests, const Test& test_underneath) {

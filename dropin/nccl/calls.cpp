@@ -59,11 +59,11 @@ Result submit(Comm* comm, int type, void* stream, const Body& body) {
   return guarded([&] {
     try {
       const std::shared_ptr<Comm> held = hold(comm);
-      if (unisono_group_depth() != 0) group.used.push_back(held);
+      if (unisono_group_depth() != 0) group().used.push_back(held);
       Call call(*held, type, stream);
       body(call);
     } catch (...) {
-      if (unisono_group_depth() != 0) group.failure = std::current_exception();
+      if (unisono_group_depth() != 0) group().failure = std::current_exception();
       throw;
     }
   });
@@ -212,7 +212,7 @@ NCCL_FUNCTION(Result, ncclGroupStart) {
 NCCL_FUNCTION(Result, ncclGroupEnd) {
   return guarded([] {
     if (unisono_group_depth() == 0) refuse("ncclGroupEnd has no ncclGroupStart", UNISONO_UNSUPPORTED);
-    const Group ended = unisono_group_depth() == 1 ? std::exchange(group, {}) : Group{};
+    const Group ended = unisono_group_depth() == 1 ? std::exchange(group(), {}) : Group{};
     check(ended.failure ? unisono_group_cancel() : unisono_group_end(nullptr));
     if (ended.failure) std::rethrow_exception(ended.failure);
     for (const std::function<void()>& start : ended.starts) start();

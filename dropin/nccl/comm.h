@@ -4,6 +4,7 @@
 #include <map>
 #include <mutex>
 
+#include "base/per_thread.h"
 #include "cuda.h"
 #include "nccl/abi.h"
 
@@ -53,14 +54,17 @@ class Comm {
     OpenWindow signals;                      // It closes first, since its waits are for puts into the others.
   };
 
-  [[nodiscard]] Windows windows() const {
+  // Calls keep the one that they began with, so a change makes a new one.
+  [[nodiscard]] std::shared_ptr<const Windows> windows() const {
     const std::scoped_lock lock(mutex_);
     return windows_;
   }
   template <class Change>
   void change_windows(const Change& change) {
     const std::scoped_lock lock(mutex_);
-    change(windows_);
+    const auto changed = std::make_shared<Windows>(*windows_);
+    change(*changed);
+    windows_ = changed;
   }
 
   // Suspending replaces it, perhaps while a watchdog's thread asks for errors.
@@ -99,7 +103,7 @@ class Comm {
  private:
   mutable std::mutex mutex_;
   Native native_;
-  Windows windows_;
+  std::shared_ptr<const Windows> windows_ = std::make_shared<Windows>();
   std::shared_future<void> resumption_;
 };
 
@@ -146,6 +150,6 @@ struct Group {
   std::map<const Comm*, std::shared_ptr<std::shared_future<void>>> registrations;  // The latest of each.
   std::exception_ptr failure;
 };
-inline thread_local Group group;
+inline Group& group() { return impl::per_thread<Group>(); }
 
 }  // namespace unisono::dropin

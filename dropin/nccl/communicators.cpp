@@ -59,7 +59,7 @@ Result start(Comm** result, const std::shared_ptr<Comm>& comm, const Config& con
     if (!comm->blocking || comm->native().get() != nullptr) *result = publish(comm);
   };
   if (comm->blocking && unisono_group_depth() != 0) {
-    group.set_ups.emplace_back(finish);
+    group().set_ups.emplace_back(finish);
     return Result::success;
   }
   finish();

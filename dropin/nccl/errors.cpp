@@ -76,7 +76,7 @@ NCCL_FUNCTION(const char*, ncclGetErrorString, Result result) {
 }
 
 NCCL_FUNCTION(const char*, ncclGetLastError, Comm* /*comm*/) {
-  thread_local std::string copy;
+  auto& copy = impl::per_thread<std::string, struct CopyOfError>();
   const std::scoped_lock lock(last_error().mutex);
   copy = last_error().text;
   return copy.c_str();

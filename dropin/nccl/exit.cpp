@@ -12,9 +12,9 @@ void leave(int status, void* context) {
       static_cast<std::pair<pid_t, std::weak_ptr<Comm>>*>(context));
   const std::shared_ptr<Comm> comm = noted->second.lock();
   if (status != 0 || noted->first != getpid() || !comm || !comm->native().is_ready()) return;
-  const Comm::Windows windows = comm->windows();
-  for (const auto& [handle, known] : windows.registered) unisono_private_leave_window(known.window.get());
-  if (windows.signals) unisono_private_leave_window(windows.signals.get());
+  const std::shared_ptr windows = comm->windows();
+  for (const auto& [handle, known] : windows->registered) unisono_private_leave_window(known.window.get());
+  if (windows->signals) unisono_private_leave_window(windows->signals.get());
   guarded([&] { unisono_private_leave(comm->native().get()); });
 }
 

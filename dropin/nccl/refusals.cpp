@@ -35,7 +35,7 @@ void* find_in_real_nccl(const char* name) {
 
 NCCL_FUNCTION(Result, ncclGroupSimulateEnd, void* /*estimate*/) {
   unisono_group_cancel();
-  if (unisono_group_depth() == 0) group = {};
+  if (unisono_group_depth() == 0) group() = {};
   return lacks(__func__);
 }
 

@@ -26,7 +26,7 @@ NCCL_FUNCTION(Result, ncclCommSuspend, Comm* comm, int flags) {
     held->is_suspended = true;
     // On a thread of its own, so that one thread can suspend several ranks in a group.
     const std::shared_future<void> done = std::async(std::launch::async, [held] { give_memory_back(*held); });
-    unisono_group_depth() != 0 ? void(group.set_ups.emplace_back([done] { done.get(); })) : done.get();
+    unisono_group_depth() != 0 ? void(group().set_ups.emplace_back([done] { done.get(); })) : done.get();
   });
 }
 

@@ -24,7 +24,7 @@ OpenWindow open_window(const Comm& comm, void* buffer, size_t bytes) {
 }
 
 void* add_window(Comm& comm, void* buffer, size_t bytes) {
-  const OpenWindow signals = comm.windows().signals;
+  const OpenWindow signals = comm.windows()->signals;
   const OpenWindow first = signals ? signals : open_window(comm, nullptr, 0);
   const OpenWindow window = open_window(comm, buffer, bytes);
   comm.change_windows([&](Comm::Windows& all) {
@@ -56,11 +56,11 @@ void require_plain_signal(int index, int context, unsigned flags = 0) {
 template <class Action>
 void act(Comm* comm, void* stream, std::vector<std::function<void()>>& due, Action action) {
   const std::shared_ptr<Comm> held = hold(comm);
-  const Comm::Windows windows = held->windows();
-  if (!windows.signals) refuse("signals need a window; call ncclCommWindowRegister first", UNISONO_UNSUPPORTED);
+  const std::shared_ptr windows = held->windows();
+  if (!windows->signals) refuse("signals need a window; call ncclCommWindowRegister first", UNISONO_UNSUPPORTED);
   const auto run = [=] {
     const cuda::Scope scope(held->context);
-    action(windows, unisono_options{.size = sizeof(unisono_options), .stream = stream_for(stream)});
+    action(*windows, unisono_options{.size = sizeof(unisono_options), .stream = stream_for(stream)});
   };
   unisono_group_depth() != 0 ? void(due.emplace_back(run)) : run();
 }
@@ -75,13 +75,13 @@ NCCL_FUNCTION(Result, ncclCommWindowRegister, Comm* comm, void* buffer, size_t b
     required(window, "the place for the window") = nullptr;
     if (unisono_group_depth() == 0) return void(*window = add_window(*held, buffer, bytes));
     const auto done = std::make_shared<std::shared_future<void>>();
-    group.starts.emplace_back([=, earlier = std::exchange(group.registrations[comm], done)] {
+    group().starts.emplace_back([=, earlier = std::exchange(group().registrations[comm], done)] {
       *done = std::async(std::launch::async, [=] {
         if (earlier) earlier->get();
         *window = add_window(*held, buffer, bytes);
       });
     });
-    group.set_ups.emplace_back([done] { done->get(); });
+    group().set_ups.emplace_back([done] { done->get(); });
   });
 }
 
@@ -91,17 +91,17 @@ NCCL_FUNCTION(Result, ncclCommWindowDeregister, Comm* comm, void* window) {
   return guarded([&] {
     const std::shared_ptr<Comm> held = hold(comm);
     if (window == nullptr) return;
-    const auto close = [held, last = find_window(held->windows(), window).window] {
-      check(unisono_private_finish_window(held->windows().signals.get()));
+    const auto close = [held, last = find_window(*held->windows(), window).window] {
+      check(unisono_private_finish_window(held->windows()->signals.get()));
       held->change_windows([&](Comm::Windows& all) { all.registered.erase(last.get()); });
     };
-    unisono_group_depth() != 0 ? void(group.set_ups.emplace_back(close)) : close();
+    unisono_group_depth() != 0 ? void(group().set_ups.emplace_back(close)) : close();
   });
 }
 
 NCCL_FUNCTION(Result, ncclWinGetUserPtr, Comm* comm, void* window, void** buffer) {
   return guarded(
-      [&] { required(buffer, "the place for the pointer") = find_window(hold(comm)->windows(), window).buffer; });
+      [&] { required(buffer, "the place for the pointer") = find_window(*hold(comm)->windows(), window).buffer; });
 }
 
 NCCL_FUNCTION(Result, ncclPutSignal, const void* data, size_t count, int type, int peer, void* window, size_t offset,
@@ -109,7 +109,7 @@ NCCL_FUNCTION(Result, ncclPutSignal, const void* data, size_t count, int type, i
   return guarded([&] {
     require_plain_signal(index, context, flags);
     const size_t bytes = bytes_of(count, type_for(type));
-    act(comm, stream, group.starts, [=](const Comm::Windows& all, const unisono_options& options) {
+    act(comm, stream, group().starts, [=](const Comm::Windows& all, const unisono_options& options) {
       const OpenWindow& target = find_window(all, window).window;
       check(unisono_window_put(target.get(), data, bytes, UNISONO_UINT8, peer, offset, &options));
       // The signal takes another way, and must not overtake the data.
@@ -123,7 +123,7 @@ NCCL_FUNCTION(Result, ncclPutSignal, const void* data, size_t count, int type, i
 NCCL_FUNCTION(Result, ncclSignal, int peer, int index, int context, unsigned flags, Comm* comm, void* stream) {
   return guarded([&] {
     require_plain_signal(index, context, flags);
-    act(comm, stream, group.starts, [=](const Comm::Windows& all, const unisono_options& options) {
+    act(comm, stream, group().starts, [=](const Comm::Windows& all, const unisono_options& options) {
       check(unisono_window_signal(all.signals.get(), peer, &options));
     });
   });
@@ -135,7 +135,7 @@ NCCL_FUNCTION(Result, ncclWaitSignal, int count, const AwaitedSignals* list, Com
     for (const AwaitedSignals one : std::span(count != 0 ? &required(list, "the list of signals") : nullptr, count)) {
       require_plain_signal(one.index, one.context);
       if (one.count < 0) refuse("the number of signals is negative");
-      act(comm, stream, group.set_ups, [=](const Comm::Windows& all, unisono_options options) {
+      act(comm, stream, group().set_ups, [=](const Comm::Windows& all, unisono_options options) {
         // This process's own copies bring such a peer's data, and could be stuck behind a stream that waits.
         const auto is_served = [&](const auto& known) { return !is_mapped(known.second.window, one.peer); };
         if (std::ranges::any_of(all.registered, is_served)) options.stream = nullptr;

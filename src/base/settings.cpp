@@ -78,7 +78,7 @@ void parse_transports(std::string_view text, Settings& settings) {
 }
 
 Seconds parse_time(std::string_view text) {
-  static const std::map<std::string_view, Seconds> units{
+  const std::map<std::string_view, Seconds> units{
       {"", 1s},      {"ms", 1ms},      {"s", 1s},         {"sec", 1s}, {"second", 1s}, {"seconds", 1s}, {"m", 1min},
       {"min", 1min}, {"minute", 1min}, {"minutes", 1min}, {"h", 1h},   {"hour", 1h},   {"hours", 1h}};
   constexpr std::array<std::string_view, 6> kNeverWords{"never", "inf", "infinite", "infinity", "none", "off"};

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/per_thread.h"
 #include "comm/communicator.h"
 
 namespace unisono::impl {

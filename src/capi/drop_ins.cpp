@@ -5,12 +5,12 @@
 namespace unisono::impl {
 namespace {
 
-thread_local Environment overrides;
+Environment& overrides() { return per_thread<Environment, struct Overrides>(); }
 
 }  // namespace
 
 Environment environment_of_caller() {
-  Environment environment = overrides;
+  Environment environment = overrides();
   environment.merge(process_environment());
   return environment;
 }
@@ -21,8 +21,8 @@ using namespace unisono::impl;
 
 unisono_status unisono_private_override(const char* const* names, const char* const* values, size_t count) {
   return guarded(__func__, [&] {
-    overrides.clear();
-    for (size_t index = 0; index < count; ++index) overrides.emplace(names[index], values[index]);
+    overrides().clear();
+    for (size_t index = 0; index < count; ++index) overrides().emplace(names[index], values[index]);
   });
 }
 

@@ -1,4 +1,4 @@
-// What the NCCL drop-in needs beyond the public API. It ships with this library, so none of this is kept stable.
+// What the drop-ins need beyond the public API. They ship with this library, so none of this is kept stable.
 #pragma once
 
 #include <unisono/unisono.h>
@@ -14,6 +14,9 @@ UNISONO_API uint64_t unisono_private_device_bytes(const unisono_comm* comm);
 // Collective, for a communicator with enqueue_ahead: sets up for this CUDA context what the first calls would. The
 // program promises that no message with tag 0 is on the GPU at only one end.
 UNISONO_API unisono_status unisono_private_join_gpus(unisono_comm* comm, void* context);
+
+// Whether the call that made this request had succeeded when it returned. Unlike a test, it advances nothing.
+UNISONO_API int unisono_private_was_over_at_once(const unisono_request* request);
 
 // As unisono_comm_check, for a thread that only watches: streams that are held stay so.
 UNISONO_API unisono_status unisono_private_watch(const unisono_comm* comm);

@@ -5,17 +5,15 @@ namespace {
 
 struct OpenGroups {
   std::shared_ptr<Request> request;
-  std::shared_ptr<Request> spare;  // Never started, since all its calls were passed directly.
-  std::vector<size_t> starts;      // For each level, how many calls came before it.
+  std::vector<size_t> starts;  // For each level, how many calls came before it.
 };
 
-thread_local OpenGroups groups;
-// Every call reads this. It needs no construction, and so no check for one.
+// Every call reads this, so it stands apart from the rest.
 thread_local Request* current = nullptr;
 
 // Returns the calls once the outermost group has ended.
 std::shared_ptr<Request> leave_group(bool cancel) {
-  OpenGroups& open = groups;
+  auto& open = per_thread<OpenGroups>();
   if (open.starts.empty()) fail(UNISONO_INVALID_ARGUMENT, "this thread has no group open");
   if (cancel) open.request->truncate(open.starts.back());
   open.starts.pop_back();
@@ -34,9 +32,8 @@ using namespace unisono::impl;
 
 unisono_status unisono_group_begin() {
   return guarded(__func__, [] {
-    OpenGroups& open = groups;
-    if (!open.request)
-      open.request = open.spare && !open.spare->is_inherited() ? std::move(open.spare) : std::make_shared<Request>();
+    auto& open = per_thread<OpenGroups>();
+    if (!open.request) open.request = empty_request();
     open.starts.push_back(open.request->size());
     current = open.request.get();
   });
@@ -53,8 +50,8 @@ unisono_status unisono_group_end(const unisono_options* options) {
     if (!request && !is_blocking(chosen))
       fail(UNISONO_INVALID_ARGUMENT, "only the outermost group takes a request or callback");
     if (!request) return;
-    if (is_blocking(chosen) && request->pass_directly()) return void(groups.spare = std::move(request));
-    launch(request, chosen);
+    if (is_blocking(chosen) && request->pass_directly()) return keep_for_reuse(std::move(request));
+    launch(std::move(request), chosen);
   });
 }
 
@@ -62,4 +59,4 @@ unisono_status unisono_group_cancel() {
   return guarded(__func__, [] { leave_group(true); });
 }
 
-int unisono_group_depth() { return int(groups.starts.size()); }
+int unisono_group_depth() { return current != nullptr ? int(per_thread<OpenGroups>().starts.size()) : 0; }

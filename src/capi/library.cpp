@@ -67,7 +67,7 @@ const char* unisono_op_name(unisono_op op) { return is_builtin(op) ? kOpNames[op
 
 unisono_status unisono_info(const char** text) {
   return guarded(__func__, [&] {
-    thread_local std::string report;
+    auto& report = per_thread<std::string, struct Info>();
     required(text, "text") = "";
     const Environment environment = process_environment();
     report = describe_library(environment);
@@ -81,7 +81,7 @@ unisono_status unisono_info(const char** text) {
 
 unisono_status unisono_plan(const unisono_scenario* scenario, const char** text) {
   return guarded(__func__, [&] {
-    thread_local std::string report;
+    auto& report = per_thread<std::string, struct Prediction>();
     required(text, "text") = "";
     const Settings settings = read_settings(process_environment());
     if (settings.error) throw Error(*settings.error);

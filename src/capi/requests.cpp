@@ -1,3 +1,4 @@
+#include "capi/drop_ins.h"
 #include "capi/submit.h"
 
 struct unisono_request {                            // NOLINT(readability-identifier-naming): the C name.
@@ -17,11 +18,20 @@ unisono_status status_of(const std::optional<Error>& error) {
 // A copy, since a callback may destroy the handle.
 std::shared_ptr<Request> request_of(unisono_request* handle) { return required(handle, "the request").request; }
 
+std::shared_ptr<Request>& spare_request() { return per_thread<std::shared_ptr<Request>, struct SpareRequest>(); }
+
 }  // namespace
+
+std::shared_ptr<Request> empty_request() {
+  std::shared_ptr<Request>& spare = spare_request();
+  return spare && !spare->is_inherited() ? std::move(spare) : std::make_shared<Request>();
+}
+
+void keep_for_reuse(std::shared_ptr<Request> request) { spare_request() = std::move(request); }
 
 unisono_request* complete_request() { return new unisono_request{nullptr, false}; }
 
-void launch(const std::shared_ptr<Request>& request, const unisono_options& options) {
+void launch(std::shared_ptr<Request> request, const unisono_options& options) {
   if (is_blocking(options)) return request->start_and_wait();
   if (options.persistent != 0 && options.request == nullptr)
     fail(UNISONO_INVALID_ARGUMENT, "a persistent call needs options.request");
@@ -34,9 +44,14 @@ void launch(const std::shared_ptr<Request>& request, const unisono_options& opti
     });
   }
   if (options.request == nullptr) request->count_as_awaited();
-  if (options.request != nullptr) *options.request = new unisono_request{request, options.persistent != 0};
+  // Only a callback could look at the handle before the start has returned.
+  const bool may_be_over = options.persistent == 0 && options.callback == nullptr;
+  if (options.request != nullptr)
+    *options.request = new unisono_request{may_be_over ? nullptr : request, options.persistent != 0};
   try {
     if (options.persistent == 0) request->start();
+    if (may_be_over && request->retire()) return keep_for_reuse(std::move(request));
+    if (may_be_over) (*options.request)->request = std::move(request);
   } catch (...) {
     if (options.request != nullptr) delete std::exchange(*options.request, nullptr);
     throw;
@@ -60,6 +75,8 @@ unisono_status unisono_request_test(unisono_request* request, int* complete) {
     if (const std::shared_ptr<Request> own = request_of(request)) *complete = own->test() ? 1 : 0;
   });
 }
+
+int unisono_private_was_over_at_once(const unisono_request* request) { return request->request ? 0 : 1; }
 
 unisono_status unisono_request_wait(unisono_request* request) {
   return guarded(__func__, [&] {

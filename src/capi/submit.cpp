@@ -49,10 +49,10 @@ bool changes_nothing(const unisono_options* options) {
   } else if (is_plain_nonblocking_send(call, options) && communicator.send_at_once(call)) {
     *options.request = complete_request();
   } else {
-    const auto request = std::make_shared<Request>();
+    std::shared_ptr request = empty_request();
     defer(communicator, call, receipt, *request);
     if (!is_blocking(options)) request->set_single();
-    launch(request, options);
+    launch(std::move(request), options);
   }
 }
 

@@ -16,7 +16,11 @@ unisono_status submit_receive(const char* function, unisono_comm* comm, const Ar
 void apply_options(const unisono_options& options, Call& call);
 
 // Starts `request`, or hands it to the caller, or both, or runs it to its end.
-void launch(const std::shared_ptr<Request>& request, const unisono_options& options);
+void launch(std::shared_ptr<Request> request, const unisono_options& options);
+
+// Each thread keeps one request that is as good as new, since making one takes as long as a short call.
+std::shared_ptr<Request> empty_request();
+void keep_for_reuse(std::shared_ptr<Request> request);
 
 // The handle of a call that was over before it needed a Request.
 unisono_request* complete_request();

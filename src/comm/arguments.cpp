@@ -5,6 +5,7 @@
 
 #include "base/bytes.h"
 #include "base/error.h"
+#include "base/per_thread.h"
 #include "base/text.h"
 #include "reduce/accumulator.h"
 
@@ -118,8 +119,7 @@ void list_blocks(const char* name, const void* pointer, const Call& call, const 
 }
 
 void validate_varied_blocks(Call& call, size_t in_blocks, size_t out_blocks, int rank) {
-  thread_local std::vector<Range> inputs;
-  thread_local std::vector<Range> outputs;
+  auto& [inputs, outputs] = per_thread<std::array<std::vector<Range>, 2>>();
   list_blocks("input", call.in, call, call.in_blocks, in_blocks, inputs);
   list_blocks("output", call.out, call, call.out_blocks, out_blocks, outputs);
   if (!inputs.empty() && !outputs.empty()) {

@@ -25,7 +25,7 @@ void Request::add(Scheduler& scheduler, const Call& call, Path* path, const Rout
   if (passed_.empty()) {
     operations_.emplace_back(call, path, route, scheduler.handle(), &scheduler, this);
   } else {
-    // It has never been in a queue, so the rest of it is as it was made.
+    // It has never been in the queue of messages, so the rest of it is as it was made.
     operations_.splice(operations_.end(), passed_, passed_.begin());
     Operation& used = operations_.back();
     used.call = call;
@@ -33,6 +33,7 @@ void Request::add(Scheduler& scheduler, const Call& call, Path* path, const Rout
     used.route = route;
     used.scheduler = scheduler.handle();
     used.owner = &scheduler;
+    used.arrays.clear();
   }
   Operation& operation = operations_.back();
   if (call.custom != nullptr) operation.call.custom = &(operation.custom = *call.custom);
@@ -149,9 +150,31 @@ bool Request::pass_directly() {
   if (!scheduler) return false;
   scheduler->pass_directly(operations_, passed_);
   if (!operations_.empty()) return false;
+  clear();
+  return true;
+}
+
+void Request::clear() {
+  passed_.splice(passed_.end(), operations_);
   bytes_ = 0;
   concern_ = nullptr;
+  is_single_ = false;
+}
+
+bool Request::retire() {
+  if (!complete() || has_failed_ || local_work_ || gpu_calls_ != 0 || has_call_ahead_ || !is_one_plain_collective())
+    return false;
+  // There will be no wait, and so nothing to learn from it.
+  if (is_unawaited_.load(std::memory_order_relaxed)) WaitingHabit::of_this_thread().forget_start();
+  is_unawaited_.store(false, std::memory_order_relaxed);
+  clear();
   return true;
+}
+
+bool Request::is_one_plain_collective() const {
+  if (operations_.size() != 1) return false;
+  const Operation& one = operations_.front();
+  return one.path != nullptr && one.call.placement == Placement::host && one.call.custom == nullptr;
 }
 
 void Request::start() {
@@ -164,11 +187,7 @@ void Request::start() {
   check_startable(all);
   for (const std::shared_ptr<Scheduler>& scheduler : all) scheduler->membership().context->progress.start();
   // A program may start a call under a lock that its callback or its operator takes.
-  const auto is_plain_collective = [](const Operation& one) {
-    return one.path != nullptr && one.call.placement == Placement::host && one.call.custom == nullptr;
-  };
-  const bool begins_here = !callback_ && bytes_ <= kMostBegunByCaller && operations_.size() == 1 &&
-                           is_plain_collective(operations_.front()) && !in_callback();
+  const bool begins_here = !callback_ && bytes_ <= kMostBegunByCaller && is_one_plain_collective() && !in_callback();
   WaitingHabit& habit = WaitingHabit::of_this_thread();
   habit.enter(concern_);
   const bool can_be_awaited = !has_no_waiter_ && !in_callback();
@@ -182,7 +201,7 @@ void Request::start() {
     for (const std::shared_ptr<Scheduler>& scheduler : all) scheduler->add(operations_);
   }
   for (const std::shared_ptr<Scheduler>& scheduler : all) {
-    if (begins_here) scheduler->begin_collective();
+    if (begins_here) scheduler->begin_collective(returns_at_once);
     scheduler->hand_over(returns_at_once);
   }
   habit.leave();

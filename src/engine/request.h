@@ -35,6 +35,10 @@ class Request : public std::enable_shared_from_this<Request> {
   void start();
   void start_and_wait(const OnStall& on_stall = {});
 
+  // After its only start: drops a collective on host memory that has already succeeded, and returns whether that was
+  // all. It is then as good as new.
+  bool retire();
+
   // Once it is complete, both throw its failure.
   bool test();
   void wait();
@@ -67,12 +71,14 @@ class Request : public std::enable_shared_from_this<Request> {
   static Attended attend(Schedulers all);
   void check_startable(const Schedulers& all) const;
   void claim();
+  [[nodiscard]] bool is_one_plain_collective() const;
   [[nodiscard]] bool orders_gpu_calls() const { return has_call_ahead_ || gpu_calls_ > 1; }
   // In place of adding the calls to their schedulers. These three are in request_launches.cpp.
   void submit_in_order(const Schedulers& all);
   void assign_turns();
   bool prepare_launches(Scheduler& scheduler, bool may_be_direct, std::vector<DirectLaunch>& direct);
   void count_end();
+  void clear();
   void drive(Attended attended, const OnStall& on_stall);
   void drive_while_all_are_open(const Attended& attended, const OnStall& on_stall);
   [[nodiscard]] bool complete() const { return unfinished_rounds_ == 0; }

@@ -156,13 +156,15 @@ Request& Scheduler::end(Operation& operation) {
   return *operation.request;
 }
 
-bool Scheduler::poll(LaneState& lane, bool examine) {
+bool Scheduler::poll(LaneState& lane, bool examine, int most_spins) {
   if (!has_work(lane)) return false;
   std::unique_lock lock(lane.mutex, std::try_to_lock);
   if (!lock || !has_work(lane)) return false;
   Operations finished;
   Operations dropped;
-  const bool moved = advance(lane, examine, finished, dropped);
+  bool moved = advance(lane, examine, finished, dropped);
+  for (Backoff backoff(membership_); most_spins-- > 0 && finished.empty() && dropped.empty() && backoff.spin();)
+    moved |= advance(lane, examine, finished, dropped);
   trace_messages(finished, false);
   trace_messages(dropped, true);
   // In this order, so that a lane with work never seems to have none.
@@ -180,6 +182,11 @@ bool Scheduler::poll(LaneState& lane, bool examine) {
 bool Scheduler::poll(bool examine) {
   const bool collectives_moved = poll(lanes_[0], examine);
   return poll(lanes_[1], examine) || collectives_moved;
+}
+
+void Scheduler::begin_collective(bool returns_at_once) {
+  constexpr int kSpins = 64;
+  if (lanes_[0].pending == 1) poll(lanes_[0], false, returns_at_once ? kSpins : 0);
 }
 
 // A lane without work is left alone: a blocking collective may be using its links, and holds no lock.

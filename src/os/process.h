@@ -8,6 +8,7 @@
 #include <string>
 #include <thread>
 
+#include "base/per_thread.h"
 #include "base/time.h"
 
 namespace unisono::impl {
@@ -27,9 +28,7 @@ const std::atomic<uint64_t>& process_identity();
 // lambda has a memory of its own.
 template <class Read>
 auto recent_value(const Read& read) {
-  thread_local decltype(read()) value{};
-  thread_local uint64_t process = 0;
-  thread_local Clock::time_point time;
+  auto& [value, process, time] = per_thread<std::tuple<decltype(read()), uint64_t, Clock::time_point>, Read>();
   if (process != process_identity() || Clock::now() - time > 1s) {
     value = read();
     process = process_identity();

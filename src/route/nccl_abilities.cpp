@@ -7,18 +7,19 @@ namespace unisono::impl {
 // Left out is all that would differ by more than the order: NCCL's minimum and maximum drop NaN, and its float8
 // saturates.
 std::optional<NcclReduction> nccl_reduction(unisono_type type, unisono_op op) {
-  static const std::map<unisono_type, NcclType> integers{
+  // Never destroyed, since a program may make calls while it exits.
+  static const auto& integers = *new std::map<unisono_type, NcclType>{
       {UNISONO_INT8, NcclType::int8},     {UNISONO_UINT8, NcclType::uint8}, {UNISONO_INT32, NcclType::int32},
       {UNISONO_UINT32, NcclType::uint32}, {UNISONO_INT64, NcclType::int64}, {UNISONO_UINT64, NcclType::uint64}};
-  static const std::map<unisono_type, NcclType> floats{
+  static const auto& floats = *new std::map<unisono_type, NcclType>{
       {UNISONO_FLOAT16, NcclType::float16},   {UNISONO_BFLOAT16, NcclType::bfloat16},
       {UNISONO_FLOAT32, NcclType::float32},   {UNISONO_FLOAT64, NcclType::float64},
       {UNISONO_COMPLEX64, NcclType::float32}, {UNISONO_COMPLEX128, NcclType::float64}};
-  static const std::map<unisono_op, NcclOp> ops{{UNISONO_SUM, NcclOp::sum},
-                                                {UNISONO_PRODUCT, NcclOp::product},
-                                                {UNISONO_MIN, NcclOp::min},
-                                                {UNISONO_MAX, NcclOp::max},
-                                                {UNISONO_AVERAGE, NcclOp::average}};
+  static const auto& ops = *new std::map<unisono_op, NcclOp>{{UNISONO_SUM, NcclOp::sum},
+                                                             {UNISONO_PRODUCT, NcclOp::product},
+                                                             {UNISONO_MIN, NcclOp::min},
+                                                             {UNISONO_MAX, NcclOp::max},
+                                                             {UNISONO_AVERAGE, NcclOp::average}};
   if (!ops.contains(op)) return std::nullopt;
   if (integers.contains(type) && op != UNISONO_AVERAGE) return NcclReduction{integers.at(type), ops.at(op), 1, true};
   const bool is_complex = kTypes[type].ops == kComplexOps;

@@ -111,6 +111,67 @@ TEST(ThreadRequests, TooManyCallsInFlightAreRefusedAtOnce) {
               IsError(UNISONO_INVALID_ARGUMENT, HasSubstr("at most 65536 calls")));
 }
 
+// The last rank to start a short call finds it over at once, and its next call reuses the request.
+TEST(ThreadRequests, CallsThatAreOverAtOnceLeaveNothingBehind) {
+  std::vector<Communicator> ranks = Communicator::create_all(2);
+  for (size_t round = 0; round < 200; ++round) {
+    const std::array<size_t, 2> counts{round % 3, round % 5};
+    std::array<std::vector<size_t>, 2> outputs;
+    std::array<Request, 2> requests;
+    const std::array inputs{std::vector(counts[0], round), std::vector(counts[1], round + 1)};
+    for (size_t rank = 0; rank < 2; ++rank) {
+      outputs[rank].resize(counts[0] + counts[1]);
+      ranks[rank].all_gatherv(inputs[rank], outputs[rank], {counts}, {.request = &requests[rank]});
+    }
+    std::vector expected = inputs[0];
+    expected.insert(expected.end(), inputs[1].begin(), inputs[1].end());
+    for (size_t rank = 0; rank < 2; ++rank) {
+      requests[rank].wait();
+      EXPECT_TRUE(requests[rank].test());
+      EXPECT_EQ(outputs[rank], expected);
+    }
+    if (round % 2 == 0) group([&] { ranks[0].barrier(), ranks[1].barrier(); });
+  }
+  EXPECT_EQ(ranks[1].counter(UNISONO_CALLS), 300);
+}
+
+TEST(ThreadRequests, MismatchThatShowsAtOnceIsStillReportedByTheWait) {
+  std::vector<Communicator> ranks = Communicator::create_all(2);
+  std::array<std::vector<int>, 2> data{std::vector(1, 0), std::vector(2, 0)};
+  std::array<Request, 2> requests;
+  for (size_t rank = 0; rank < 2; ++rank) ranks[rank].all_reduce(data[rank], Op::sum, {.request = &requests[rank]});
+  for (Request& request : requests)
+    EXPECT_THAT(error_of([&] { request.wait(); }), IsError(UNISONO_MISMATCH, HasSubstr("count=2")));
+}
+
+// As in an atexit handler: the object was made first, so what the library keeps for the thread would end before it.
+TEST(ThreadRequests, CallsWorkWhileTheirThreadEnds) {
+  run_threads(2, [](Communicator& world) {
+    int rounds = 0;
+    const auto make_calls = [&](void* /*nothing*/) {
+      const std::array<size_t, 2> counts{1, 1};
+      const std::array own{world.rank()};
+      std::array all{-1, -1};
+      Request request;
+      world.all_gatherv(own, all, {counts}, {.request = &request});
+      request.wait();
+      EXPECT_THAT(all, ::testing::ElementsAre(0, 1));
+      group([&] {
+        world.send(own, 1 - world.rank());
+        world.receive(std::span(all).first(1), 1 - world.rank());
+      });
+      EXPECT_EQ(all[0], 1 - world.rank());
+      EXPECT_EQ(world.duplicate().all_reduce(1, Op::sum), 2);
+      ++rounds;
+    };
+    std::thread([&] {
+      thread_local const std::shared_ptr<void> at_the_end(nullptr, make_calls);
+      make_calls(nullptr);
+    }).join();
+    EXPECT_EQ(rounds, 2);
+  });
+}
+
 TEST(ThreadRequests, FailureReachesTheCallbackWithItsMessage) {
   std::vector<Communicator> ranks = Communicator::create_all(2);
   std::promise<Error> outcome;

@@ -1,5 +1,6 @@
 // Requests and calls that outlast their communicator, their process, or the chance of a thread.
 
+#include <malloc.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 
@@ -210,6 +211,38 @@ TEST(Fork, ChildJoinsItsParentInANewCommunicator) {
       EXPECT_EQ(child.wait(), 0);
       expect_working(world);
     });
+  }
+}
+
+void make_calls_of_many_kinds(Communicator& world) {
+  const std::array<size_t, 2> counts{1, 1};
+  std::array all{-1, -1};
+  Request request;
+  const std::array own{world.rank()};
+  group([&] { world.all_gatherv(own, all, {counts}); });
+  EXPECT_THAT(all, ::testing::ElementsAre(0, 1));
+  world.barrier({.request = &request});
+  request.wait();
+  EXPECT_EQ(world.duplicate().all_reduce(1, Op::sum), 2);
+}
+
+// The handler is the first to be registered, and so runs after all that the library might have destroyed.
+TEST(Exit, HandlersMayStillMakeCalls) {
+  static Communicator* world = nullptr;
+  for (const char* transport : kShmAndTcp) {
+    const ScopedVariable transports("UNISONO_TRANSPORTS", transport);
+    const Id id = create_id();
+    expect_success(in_processes(2, [&](int rank) {
+      mallopt(M_PERTURB, 0x5a);  // NOLINT(concurrency-mt-unsafe)
+      std::ignore = std::atexit([] {
+        make_calls_of_many_kinds(*world);
+        world->close();
+        _exit(::testing::Test::HasFailure() ? 1 : 0);
+      });
+      world = new Communicator(id, rank, 2, {.timeout = kPatience});
+      make_calls_of_many_kinds(*world);
+      std::exit(2);  // NOLINT(concurrency-mt-unsafe)
+    }));
   }
 }
 
