@@ -50,6 +50,8 @@ int main(int argc, char** argv) {  // NOLINT(readability-function-cognitive-comp
   TIME("Allreduce of no long double", Allreduce, &in, &out, 0, MPI_LONG_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
   TIME("Allreduce of one long double", Allreduce, &in, &out, 1, MPI_LONG_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
   TIME("Allreduce on MPI_COMM_SELF", Allreduce, &in, &out, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_SELF);
+  TIME("Sendrecv with itself", Sendrecv, &in, 1, MPI_DOUBLE, rank, 0, &out, 1, MPI_DOUBLE, rank, 0, MPI_COMM_WORLD,
+       MPI_STATUS_IGNORE);
   TIME("Test of a null request", Test, &none, &done, MPI_STATUS_IGNORE);
   TIME("Send to no rank", Send, &in, 1, MPI_DOUBLE, MPI_PROC_NULL, 0, MPI_COMM_WORLD);
   MPI_Finalize();

@@ -83,7 +83,10 @@ class Scope {
 template <class Value>
 Value attribute(int which, const void* pointer) {
   Value value{};
-  call("cuPointerGetAttribute", &value, which, pointer);
+  if (driver() == nullptr) return value;
+  // Looking it up takes longer than a short MPI call.
+  static const auto get = reinterpret_cast<int (*)(void*, int, const void*)>(dlsym(driver(), "cuPointerGetAttribute"));
+  if (get != nullptr) get(&value, which, pointer);
   return value;
 }
 

@@ -34,7 +34,6 @@ Bytes Call::lay_out(const TypedBuffer& buffer, Use use, bool packs) {
 }
 
 void* Call::mirror_of(TypedBuffer buffer, Use use) {
-  if (!buffer.is_on_device()) return buffer.at(0);
   if (occasion_.form != Form::blocking) buffer.retain();
   const TypedBuffer mirror = buffer.mirror();
   before([buffer, mirror] { buffer.copy_to(mirror); });

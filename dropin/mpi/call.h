@@ -24,6 +24,13 @@ struct Bytes {
   std::span<size_t> offsets;
 };
 
+// Spares most host buffers the making of a TypedBuffer, whose arguments these are.
+template <class... Counts>
+bool is_plainly_on_host(const void* address, MPI_Datatype type, Counts... /*counts*/) {
+  constexpr bool kHasDisplacements = (std::is_same_v<Counts, Integers> || ...);
+  return !kHasDisplacements && is_known_to_begin_at_its_address(type) && !cuda::is_on_device(address);
+}
+
 // What the program has asked for, but for the data.
 struct Occasion {
   Function function;
@@ -85,7 +92,8 @@ class Call {
   // if the buffer `is_used`.
   template <class Pointer, class... Layout>
   void stage(bool is_used, Use use, Pointer*& address, Layout... layout) {
-    if (is_used && address != MPI_IN_PLACE && has_cuda()) address = mirror_of(TypedBuffer(address, layout...), use);
+    if (!is_used || address == MPI_IN_PLACE || !has_cuda() || is_plainly_on_host(address, layout...)) return;
+    if (const TypedBuffer buffer(address, layout...); buffer.is_on_device()) address = mirror_of(buffer, use);
   }
 
   template <class Step>

@@ -56,7 +56,10 @@ int intercept(const Occasion& occasion, Callback<Call&> work, Callback<> hand_do
       Peers& peers = peers_of(occasion.comm);
       verdict = verdict_for(peers, occasion.form);
       if (verdict == Verdict::served && occasion.is_known_to_be_lacking) verdict = Verdict::type_or_operator;
-      if (verdict == Verdict::served) return attempt(occasion, peers, verdict, false, work, hand_down);
+      if (verdict == Verdict::served || cuda::driver() != nullptr)
+        return attempt(occasion, peers, verdict, false, work, hand_down);
+      count_call(occasion.function, verdict);
+      return hand_down();
     }
   } catch (...) {
     return raise(occasion.comm, std::current_exception());

@@ -10,6 +10,7 @@ namespace {
 template <class Pointer>
 int pass_message(const Occasion& occasion, Pointer*& data, int count, MPI_Datatype type, int peer,
                  Callback<> hand_down) {
+  if (is_plainly_on_host(data, type, count)) return hand_down();
   const auto stage = [&](Call& call) {
     call.stage(peer != MPI_PROC_NULL, std::is_const_v<Pointer> ? Use::read : Use::both, data, type, count);
     return 0;

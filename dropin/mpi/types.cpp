@@ -164,9 +164,13 @@ class KnownTypes {
   std::array<const KnownType*, 256> slots_{};
 };
 
-const KnownType* find_type(MPI_Datatype handle) {
+const KnownTypes& known_types() {
   static const KnownTypes types;
-  const KnownType* const found = types.find(handle);
+  return types;
+}
+
+const KnownType* find_type(MPI_Datatype handle) {
+  const KnownType* const found = known_types().find(handle);
   if (found == nullptr || !found->has_default_kind) return found;
   int size = 0;
   require(PMPI_Type_size(handle, &size));
@@ -236,6 +240,8 @@ std::optional<Reduction> reduction_for(MPI_Datatype type, MPI_Op op) {
   return Reduction{element->type, element->locator(found->op == UNISONO_MAXLOC),
                    uint8_t(element->size / sizeof(int32_t)), element->alignment, element->size != element->extent};
 }
+
+bool is_known_to_begin_at_its_address(MPI_Datatype type) { return known_types().find(type) != nullptr; }
 
 Shape::Shape(MPI_Datatype type) {
   if (const KnownType* const element = find_type(type)) {

@@ -22,6 +22,9 @@ struct Reduction {
 // MPI gives all ranks of a reduction the same type and operator, so all get the same answer.
 std::optional<Reduction> reduction_for(MPI_Datatype type, MPI_Op op);
 
+// For the usual predefined types. It accepts any handle, since that of an empty buffer may be invalid.
+bool is_known_to_begin_at_its_address(MPI_Datatype type);
+
 struct Shape {
   Shape() = default;
   explicit Shape(MPI_Datatype type);

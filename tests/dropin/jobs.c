@@ -1,4 +1,4 @@
-/* Small MPI jobs for tests/python/test_drop_ins.py. The first argument names one. A wrong result ends it. */
+/* Small MPI jobs for tests/python/test_mpi_jobs.py. The first argument names one. A wrong result ends it. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <mpi.h>
@@ -171,6 +171,32 @@ static void halo(const char* library) {
   MPI_Type_free(&column);
 }
 
+/* The data is on the device by its address, by its type, or by a displacement from an address that is not. */
+static void places(const char* library) {
+  void* const cuda = dlopen(library, RTLD_NOW);
+  int* const cell = ((void* (*)(void))dlsym(cuda, "device_memory"))();
+  int (*const copy)(void*, const void*, size_t) = dlsym(cuda, "cuMemcpy");
+  const int other = 1 - rank;
+  const int one = 1;
+  const MPI_Aint address = (MPI_Aint)cell;
+  MPI_Datatype absolute;
+  MPI_Type_create_hindexed(1, &one, &address, MPI_INT, &absolute);
+  MPI_Type_commit(&absolute);
+  for (int way = 0; way < 4; ++way) {
+    const int given = 10 * way + rank;
+    int got = -1;
+    if (way == 0)
+      MPI_Sendrecv(&given, 1, MPI_INT, other, 0, cell, 1, MPI_INT, other, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    if (way == 1)
+      MPI_Sendrecv(&given, 1, MPI_INT, other, 0, MPI_BOTTOM, 1, absolute, other, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    if (way == 2) MPI_Allreduce(&given, cell, 1, MPI_INT, MPI_SUM, MPI_COMM_SELF);
+    if (way == 3) MPI_Gatherv(&given, 1, MPI_INT, cell - 1, &one, &one, MPI_INT, 0, MPI_COMM_SELF);
+    copy(&got, cell, sizeof got);
+    REQUIRE(got == 10 * way + (way < 2 ? other : rank));
+  }
+  MPI_Type_free(&absolute);
+}
+
 int main(int argc, char** argv) {
   MPI_Init(&argc, &argv);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
@@ -195,6 +221,7 @@ int main(int argc, char** argv) {
     bits();
   } else if (strcmp(argv[1], "halo") == 0) {
     halo(argv[2]);
+    places(argv[2]);
   } else {
     count_ranks(MPI_COMM_WORLD);
   }

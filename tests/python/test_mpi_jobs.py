@@ -155,7 +155,7 @@ def test_hosts_are_joined_by_mpis_messages_with_the_same_bits_and_checks(open_mp
     assert len(re.findall(r"^error: .*differs between ranks", on_hosts("differ"), re.MULTILINE)) == 4
 
 
-def test_messages_are_staged_for_a_double_of_the_cuda_driver(mpi, tmp_path):
+def test_messages_and_handed_down_calls_are_staged_for_a_double_of_the_cuda_driver(mpi, tmp_path):
     driver = tmp_path / "libcuda.so.1"
     output_of("cc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", SOURCES / "fake_cuda.c", "-o", driver)
     mpi.run("halo", driver)
