@@ -59,7 +59,7 @@ print "energy $(pe)"
 def run(command: Command, folder: Path, check: bool = True) -> str:
     environment = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MPIRUN": "mpiexec.openmpi"}
     done = subprocess.run(
-        ["timeout", "-k", "5", "1200", *command],
+        ["timeout", "-k", "5", "3600", *command],  # MPICH spins: 3 ranks on 2 cores take 20 minutes over mpi4py.
         cwd=folder,
         env=environment,
         stdout=subprocess.PIPE,
