@@ -15,7 +15,7 @@ namespace unisono::impl {
   X(ucp_tag_msg_recv_nbx) X(ucp_tag_probe_nb) X(ucp_tag_send_sync_nbx) X(ucp_worker_create) X(ucp_worker_destroy) \
   X(ucp_worker_get_address) X(ucp_worker_progress) X(ucp_worker_release_address) X(ucs_log_push_handler) \
   X(ucs_status_string) X(ucp_tag_recv_nbx) X(ucp_worker_arm) X(ucp_worker_get_efd) \
-  X(ucp_context_print_info) X(ucp_request_cancel) X(ucs_debug_disable_signal)
+  X(ucp_context_print_info) X(ucp_request_cancel) X(ucs_debug_disable_signal) X(ucp_ep_flush_nbx)
 // clang-format on
 
 struct UcxApi {

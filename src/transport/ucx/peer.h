@@ -28,6 +28,7 @@ struct UcxPeer {
   UcxTransfer received;
   std::deque<UcxTransfer> set_aside;  // Messages that come after `received`.
   UcxTransfer lent;                   // A send from the caller's memory.
+  UcxTransfer flush;                  // Of so many bytes, from the start of the wire.
   bool greeted = false;
   std::array<UcxTransfer, 2> greetings;
   UcxTransfer closing;
@@ -50,7 +51,7 @@ struct UcxPeer {
 
   bool is_idle() {
     const auto over = [&](UcxTransfer& transfer) { return is_over(transfer); };
-    return over(greetings[0]) && over(greetings[1]) && over(received) && over(lent) &&
+    return over(greetings[0]) && over(greetings[1]) && over(received) && over(lent) && over(flush) &&
            std::ranges::all_of(sent, over) && std::ranges::all_of(set_aside, over);
   }
 

@@ -14,8 +14,8 @@ class UcxWire final : public Wire {
   UcxWire(UcxWorker& owner, std::shared_ptr<UcxPeer> remote, int64_t peer)
       : owner_(owner), share_(std::move(remote)), remote_(*share_), peer_(peer) {}
 
-  size_t send(std::span<const iovec> parts) override { return transmit(parts, SIZE_MAX); }
-  size_t send_in_place(std::span<const iovec> parts) override { return transmit(parts, kShortestInPlace); }
+  size_t send(std::span<const iovec> parts) override { return accept(transmit(parts, SIZE_MAX)); }
+  size_t send_in_place(std::span<const iovec> parts) override { return accept(transmit(parts, kShortestInPlace)); }
   size_t receive(std::byte* data, size_t capacity) override { return take({data, capacity}, SIZE_MAX); }
   size_t receive_in_place(std::byte* data, size_t capacity) override {
     return take({data, capacity}, kShortestInPlace);
@@ -41,12 +41,20 @@ class UcxWire final : public Wire {
     room_ = nullptr;
   }
 
+  // A send is over once it is matched and has left. Only a flush after that shows that all of it has arrived.
   size_t unacknowledged() override {
     const std::scoped_lock lock(owner_.mutex_);
     retire();
-    size_t bytes = 0;
-    for (const UcxTransfer& transfer : remote_.sent) bytes += transfer.bytes;
-    return bytes;
+    size_t departed = accepted_;
+    for (const UcxTransfer& transfer : remote_.sent) departed -= transfer.bytes;
+    UcxTransfer& flush = remote_.flush;
+    if (remote_.is_over(flush) && !flush.has_failed) arrived_ = flush.bytes;
+    if (flush.request == nullptr && arrived_ < departed && remote_.status == UCS_OK && !owner_.is_wedged_) {
+      const ucp_request_param_t defaults{};
+      flush.bytes = departed;
+      remote_.begin(flush, ucx_api().ucp_ep_flush_nbx(remote_.endpoint, &defaults));
+    }
+    return accepted_ - arrived_;
   }
 
   // Even one message is, since its sender cannot leave before it is matched.
@@ -61,6 +69,11 @@ class UcxWire final : public Wire {
  private:
   // Below it, a copy costs less than the round trip that a transfer in place waits for.
   static constexpr size_t kShortestInPlace = 128 * kKiB;
+
+  size_t accept(size_t bytes) {
+    accepted_ += bytes;
+    return bytes;
+  }
 
   void retire() {
     owner_.used_ = true;
@@ -172,6 +185,8 @@ class UcxWire final : public Wire {
   std::shared_ptr<UcxPeer> share_;
   UcxPeer& remote_;
   int64_t peer_;
+  size_t accepted_ = 0;  // These two count what was given to send.
+  size_t arrived_ = 0;
   size_t taken_ = 0;
   std::byte* room_ = nullptr;  // Where the message that is arriving goes, if that is the caller's memory.
   std::vector<std::byte> spare_;
