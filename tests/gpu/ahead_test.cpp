@@ -95,6 +95,38 @@ TEST_F(Gpu, SingleMessagesOfEightRanksOutnumberTheQueues) {
   });
 }
 
+// With all queues busy, the send that a receive waits for could get the queue that this receive blocks.
+TEST_F(Gpu, SingleSendsBehindSlowWorkLeaveAQueueForTheLast) {
+  constexpr int kRanks = 8;
+  GpuJob{.name = "", .processes = kRanks, .ahead = true}.run([](Communicator& world) {
+    exchange_singly(world, 1);
+    for (int round = 0; round < 10; ++round) {
+      std::array<GpuBuffers, size_t{2} * kRanks> streams;
+      GpuBuffers slow;
+      const auto data = slow.upload(std::vector<float>(kRanks + 1, float(world.rank())));
+      const Milestone all_are_made;
+      hold(slow.stream(), all_are_made);
+      CUevent is_computed = nullptr;
+      check(UNISONO_DRIVER(cuEventCreate)(&is_computed, CU_EVENT_DISABLE_TIMING));
+      check(UNISONO_DRIVER(cuEventRecord)(is_computed, slow.stream()));
+      std::array<Request, streams.size()> requests;
+      const auto single = [&](int place) {
+        return Options{.stream = streams[place].stream(), .request = &requests[place]};
+      };
+      for (int peer = 0; peer < kRanks; ++peer) world.receive(std::span(data.get() + peer, 1), peer, 0, single(peer));
+      for (int peer = kRanks - 1; peer >= 0; --peer) {
+        check(UNISONO_DRIVER(cuStreamWaitEvent)(streams[kRanks + peer].stream(), is_computed, 0));
+        world.send(std::span(data.get() + kRanks, 1), peer, 0, single(kRanks + peer));
+      }
+      all_are_made.reach();
+      for (Request& request : requests) request.wait();
+      check(cudaDeviceSynchronize());
+      check(UNISONO_DRIVER(cuEventDestroy)(is_computed));
+      ASSERT_THAT(slow.download(data.get(), kRanks), ::testing::ElementsAre(0, 1, 2, 3, 4, 5, 6, 7));
+    }
+  });
+}
+
 TEST_P(GpuAhead, MessagesTakeEveryKindOfMemory) {
   run([](Communicator& world) {
     for (const Allocator allocator : {Allocator::pool, Allocator::managed, Allocator::pinned, Allocator::expandable}) {

@@ -161,6 +161,8 @@ Steps MessageLaunch::wait_in_host_half(StreamFlags& flags, CUstream stream) {
     while (awaited.value() < message.number) co_yield Progress::stuck;
   }
   while (!message.sends && !gate_of(message.gate).lets_pass(1)) co_yield Progress::stuck;
+  while (lacks_queue()) co_yield Progress::stuck;
+  budget_.note_work(stream_key(), wait_, *wait_->ended, wait_->mark);
 }
 
 // A link's counters must grow in order, also when its messages are on different streams.
@@ -238,7 +240,7 @@ void MessageLaunch::advance_if_postponed() {
     const auto has_no_way = [](const Message& message) { return message.way == MessageWay::unknown; };
     const auto carried = std::ranges::find_if_not(messages, is_withdrawn);
     if (std::ranges::any_of(messages, has_no_way)) return;
-    if (carried != messages.end() && (!carried->call->enqueueing->has_turn() || !is_first())) return;
+    if (carried != messages.end() && (!carried->call->enqueueing->has_turn() || !is_first() || lacks_queue())) return;
     const ContextScope scope(workspace_->context.handle);
     is_patient_ = needs_patience();
     plan();

@@ -57,8 +57,9 @@ class MessageLaunch final : public LaunchQueue::Entry {
         workspace_(std::move(workspace)),
         is_captured_(is_captured) {}
 
-  // Whether it must keep its stream from waiting. See QueueBudget.
+  // Whether it must keep its stream from waiting, and whether it must not give it any work yet. See QueueBudget.
   [[nodiscard]] bool needs_patience() const;
+  [[nodiscard]] bool lacks_queue() const;
   // The rest is in the workspace's context. It needs every message's way, and to be first.
   void plan();
   Steps enqueue() override;
@@ -89,7 +90,14 @@ class MessageLaunch final : public LaunchQueue::Entry {
   [[nodiscard]] bool has_work() const { return sends_.size() + receives_.size() + by_nccl_.size() != 0; }
   static KernelArguments copy_for(const Message& message);
 
+  [[nodiscard]] bool is_single() const;
   [[nodiscard]] bool is_single_that_waits() const;
+  // Stands for its stream in the budget. A call without one borrows its own.
+  [[nodiscard]] const void* stream_key() const {
+    const void* const stream = messages.front().call->stream;
+    return stream != nullptr ? stream : this;
+  }
+  void take_queue();
   void plan_send(Message& message, size_t& short_bytes, std::map<MessageLink*, size_t>& bounced);
   void plan_bounces(const std::map<MessageLink*, size_t>& bounced);
   void plan_receives();

@@ -26,16 +26,36 @@ void MessageLaunch::end_call() {
   if (resources_.membership.failure.is_set()) leave();
 }
 
+bool MessageLaunch::is_single() const {
+  const Message& message = messages.front();
+  return !is_captured_ && message.way != MessageWay::withdrawn && message.call->enqueueing->is_single;
+}
+
 // NCCL has room for a send of this length, and so has the ring on the GPU.
 bool MessageLaunch::is_single_that_waits() const {
   const Message& message = messages.front();
-  if (is_captured_ || message.way == MessageWay::withdrawn || !message.call->enqueueing->is_single) return false;
+  if (!is_single()) return false;
   return !message.sends ||
          message.bytes > (message.way == MessageWay::shared_gpu ? MessageLink::kDeviceRingBytes : kMiB);
 }
 
 bool MessageLaunch::needs_patience() const {
-  return is_single_that_waits() && !budget_.has_room_for(messages.front().link);
+  return is_single_that_waits() && !budget_.lets_wait(messages.front().link, stream_key());
+}
+
+bool MessageLaunch::lacks_queue() const { return is_single() && !budget_.lets_work(stream_key()); }
+
+// A patient one needs no queue while it waits in its host half. A receive on a shared GPU does that first of all.
+void MessageLaunch::take_queue() {
+  const Message& message = messages.front();
+  if (!is_patient_) {
+    if (is_single_that_waits()) budget_.note_wait(message.link, wait_);
+    budget_.note_work(stream_key(), wait_, *wait_->ended, wait_->mark);
+  } else if (message.way != MessageWay::shared_gpu) {
+    budget_.note_work(stream_key(), wait_, *wait_->begun, wait_->mark);
+  } else if (message.sends) {
+    budget_.note_work(stream_key(), wait_, message.link->area->sent, message.number);
+  }
 }
 
 void MessageLaunch::plan_send(Message& message, size_t& short_bytes, std::map<MessageLink*, size_t>& bounced) {
@@ -133,7 +153,7 @@ void MessageLaunch::plan_wait(const std::map<MessageLink*, size_t>& bounced) {
   plan_bounces(bounced);
   if (!receives_.empty()) wait_->lane = workspace_->kernels().take_lane();
   resources_.watch.add(wait_);
-  if (!is_patient_ && is_single_that_waits()) budget_.note(messages.front().link, wait_);
+  if (is_single()) take_queue();
 }
 
 void MessageLaunch::plan() {

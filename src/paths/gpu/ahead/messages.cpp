@@ -64,7 +64,7 @@ void AheadMessages::prepare(std::span<Call* const> calls, bool may_be_direct) {
   std::ranges::sort(launch->links);
   launch->note_ways();
   launch->enter(*first->enqueueing);
-  if (!may_be_direct || !launch->may_be_direct() || launch->needs_patience()) return;
+  if (!may_be_direct || !launch->may_be_direct() || launch->needs_patience() || launch->lacks_queue()) return;
   const ContextScope scope(first->residence.context);
   launch->plan();
   launch->is_direct = true;
