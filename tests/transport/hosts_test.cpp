@@ -4,6 +4,7 @@
 
 #include <thread>
 
+#include "promises/common.h"
 #include "support/conformance.h"
 #include "support/shell.h"
 
@@ -171,14 +172,16 @@ TEST(Hosts, ConnectionsLeaveBbrForRenoUnlessARouteLocksIt) {
 
 TEST(Hosts, DataConnectionsAreMadeOnFirstUse) {
   Hosts::run(2, false, [](const Hosts& hosts) {
-    hosts.run_ranks({0, 1}, [](Communicator& world) {
-      const auto connections = [] { return std::stoi(shell("ss -Hnt state established | wc -l").output); };
-      if (world.rank() == 1) {
-        EXPECT_EQ(connections(), 2);  // A control link each way.
-      } else {
-        std::this_thread::sleep_for(1s);
-      }
+    const Steps steps;
+    hosts.run_ranks({0, 1}, [&](Communicator& world) {
+      const auto connections = [] { return std::ranges::count(sockets("-t state established"), '\n'); };
+      // A control link each way, which the monitors dial in their own time.
+      EXPECT_TRUE(eventually([&] { return connections() >= 2; }));
+      EXPECT_EQ(connections(), 2);
+      steps.meet(2);
       world.barrier();
+      EXPECT_GT(connections(), 2);
+      steps.meet(4);
     });
   });
 }
