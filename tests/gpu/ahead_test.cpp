@@ -118,6 +118,10 @@ TEST_F(Gpu, SingleSendsBehindSlowWorkLeaveAQueueForTheLast) {
         check(UNISONO_DRIVER(cuStreamWaitEvent)(streams[kRanks + peer].stream(), is_computed, 0));
         world.send(std::span(data.get() + kRanks, 1), peer, 0, single(kRanks + peer));
       }
+      const auto is_enqueued = [](Request& request) { return request.test(); };
+      EXPECT_EQ(std::ranges::count_if(std::span(requests).first(kRanks), is_enqueued), 4);
+      EXPECT_EQ(std::ranges::count_if(requests, is_enqueued), 7);
+      world.barrier();  // Until all have counted, no send may let a receive finish.
       all_are_made.reach();
       for (Request& request : requests) request.wait();
       check(cudaDeviceSynchronize());
