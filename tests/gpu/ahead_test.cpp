@@ -131,6 +131,30 @@ TEST_F(Gpu, SingleSendsBehindSlowWorkLeaveAQueueForTheLast) {
   });
 }
 
+// While cudaFree waits for the stream, no thread of the process can launch. So the gates must open without that.
+TEST_P(GpuAhead, ProgramMayFreeMemoryWhileItsCallsWaitForAPeer) {
+  run([](Communicator& world) {
+    const int next = (world.rank() + 1) % world.size();
+    const int previous = (world.rank() + world.size() - 1) % world.size();
+    for (int round = 0; round < 5; ++round) {
+      const size_t count = round % 2 == 0 ? 2 * kMiB : 5;
+      GpuBuffers buffers(round < 3 ? Allocator::plain : Allocator::pool);
+      const auto data = buffers.upload(std::vector<float>(2 * count, 1));
+      auto other = GpuBuffers().allocate(1);
+      const Options options{.stream = buffers.stream()};
+      world.barrier();
+      if (world.rank() == round % world.size()) std::this_thread::sleep_for(50ms);
+      world.all_reduce(std::span(data.get(), count), Op::sum, options);
+      group([&] {
+        world.send(std::span(data.get(), count), next, 0, options);
+        world.receive(std::span(data.get() + count, count), previous, 0, options);
+      });
+      other.reset();
+      EXPECT_THAT(buffers.download(data.get(), 2 * count), AllAre(world.size()));
+    }
+  });
+}
+
 TEST_P(GpuAhead, MessagesTakeEveryKindOfMemory) {
   run([](Communicator& world) {
     for (const Allocator allocator : {Allocator::pool, Allocator::managed, Allocator::pinned, Allocator::expandable}) {

@@ -124,6 +124,34 @@ TEST_F(GpuAlone, FreedBuffersAreReleasedThoughNoCallFollows) {
   }
 }
 
+// Rank 1 finds out that the buffer is gone while one of its streams waits for the answer to a send that is yet to come.
+TEST_F(Gpu, BufferThatAPeerFreesHoldsUpNoLaterSend) {
+  GpuJob{.name = "", .processes = 2, .ahead = true}.run([](Communicator& world) {
+    GpuBuffers asking;
+    GpuBuffers answering;
+    const auto words = asking.upload(std::vector<float>{1, 0});
+    const std::span question(words.get(), 1);
+    const std::span answer(words.get() + 1, 1);
+    auto mapped = asking.upload(std::vector<float>(2 * kMiB, 0));
+    const std::span all(mapped.get(), 2 * kMiB);
+    world.rank() == 0 ? world.send(all, 1, 0, {.stream = asking.stream()})
+                      : world.receive(all, 0, 0, {.stream = asking.stream()});
+    check(cudaDeviceSynchronize());
+    if (world.rank() == 1) world.receive(answer, 0, 0, {.stream = answering.stream()});
+    world.barrier();
+    if (world.rank() == 0) {
+      mapped.reset();
+      world.receive(answer, 1, 0, {.stream = asking.stream()});
+      world.send(answer, 1, 0, {.stream = asking.stream()});
+    } else {
+      std::this_thread::sleep_for(300ms);
+      world.send(question, 0, 0, {.stream = asking.stream()});
+    }
+    check(cudaDeviceSynchronize());
+    EXPECT_THAT(asking.download(answer.data(), 1), AllAre(1));
+  });
+}
+
 TEST_F(Gpu, BounceBufferOfACallThatWentAheadIsGivenBack) {
   kAheadShared.run([](Communicator& world) {
     GpuBuffers buffers(Allocator::pool);

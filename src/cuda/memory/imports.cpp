@@ -1,14 +1,18 @@
 #include "cuda/memory/imports.h"
 
+#include <algorithm>
+#include <condition_variable>
 #include <thread>
 
+#include "cuda/driver/waiting_streams.h"
 #include "os/process.h"
 
 namespace unisono::impl {
 
 struct ImportTable::OpenAllocation {
-  // It waits for all that the context has enqueued.
+  // It waits for all that the context has enqueued, unless another thread is closing it.
   void close() {
+    if (is_claimed.exchange(true)) return;
     destroy_in(context, [&] { memory.reset(); });
     --entry->importers;
     is_closed = true;
@@ -21,7 +25,9 @@ struct ImportTable::OpenAllocation {
   AddressRange block;
   ContextIdentity context;
   ImportedMemory memory{};
-  std::atomic<bool> is_claimed = false;  // By whoever closes it.
+  std::atomic<bool> is_due = false;
+  std::atomic<bool> is_in_the_way = false;  // Of a call that does not go ahead, and waits until it is closed.
+  std::atomic<bool> is_claimed = false;     // By whoever closes it.
   std::atomic<bool> is_closed = false;
 };
 
@@ -51,6 +57,7 @@ class OpenAllocations {
     for (const std::shared_ptr<OpenAllocation>& old : open_) {
       const bool is_replaced = fresh->buffer.replaces(old->buffer) || fresh->block.replaces(old->block);
       if (old->owner_process != fresh->owner_process || !is_replaced) continue;
+      old->is_in_the_way = true;
       hand_to_thread(old);
       is_free = false;
     }
@@ -66,7 +73,8 @@ class OpenAllocations {
 
  private:
   void hand_to_thread(const std::shared_ptr<OpenAllocation>& allocation) {
-    if (allocation->is_claimed.exchange(true)) return;
+    if (allocation->is_in_the_way) urgency_.notify_one();
+    if (allocation->is_due.exchange(true)) return;
     due_.push_back(allocation);
     if (has_thread_) return;
     start_thread("unisono-unmap", [this] { close_all_that_are_due(); }).detach();
@@ -76,16 +84,22 @@ class OpenAllocations {
   void close_all_that_are_due() {
     std::unique_lock lock(mutex_);
     while (!due_.empty()) {
-      const auto batch = std::exchange(due_, {});
+      const auto batch = due_;
       lock.unlock();
-      for (const std::shared_ptr<OpenAllocation>& allocation : batch) allocation->close();
+      for (const std::shared_ptr<OpenAllocation>& allocation : batch) {
+        if (allocation->is_in_the_way) allocation->close();
+      }
+      WaitingStreams::if_there_are_none([&] { std::ranges::for_each(batch, &OpenAllocation::close); });
       lock.lock();
+      if (std::erase_if(due_, [](const auto& old) { return old->is_claimed.load(); }) == 0)
+        urgency_.wait_for(lock, 1ms);
     }
     std::erase_if(open_, [](const auto& old) { return old->is_closed.load(); });
     has_thread_ = false;
   }
 
   std::mutex mutex_;
+  std::condition_variable urgency_;
   std::vector<std::shared_ptr<OpenAllocation>> open_;
   std::vector<std::shared_ptr<OpenAllocation>> due_;
   bool has_thread_ = false;
@@ -97,7 +111,7 @@ class OpenAllocations {
 ImportTable::~ImportTable() {
   const Stopwatch stopwatch;
   for (const auto& [slot, allocation] : allocations_) {
-    if (!allocation->is_claimed.exchange(true)) allocation->close();
+    allocation->close();
     while (!allocation->is_closed && stopwatch.elapsed() < 1s) std::this_thread::sleep_for(100us);
   }
 }
@@ -117,7 +131,8 @@ std::optional<CUdeviceptr> ImportTable::open(uint32_t slot) {
   const ContextIdentity context = ContextIdentity::current();
   if (const auto known = allocations_.find(slot); known != allocations_.end()) {
     const OpenAllocation& old = *known->second;
-    if (old.id == entry.id && old.context.id == context.id && !old.is_claimed) return address_of(old.memory.get());
+    if (old.id == entry.id && old.context.id == context.id && !old.is_due) return address_of(old.memory.get());
+    known->second->is_in_the_way = true;
     OpenAllocations::of_this_process().close_soon(known->second);
     if (!old.is_closed) return std::nullopt;
     allocations_.erase(known);

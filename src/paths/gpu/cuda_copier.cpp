@@ -1,5 +1,6 @@
 #include "paths/gpu/cuda_copier.h"
 #include "base/time.h"
+#include "cuda/driver/waiting_streams.h"
 #include "paths/gpu/stream_flags.h"
 
 namespace unisono::impl {
@@ -40,6 +41,8 @@ class CudaCopier final : public Copier {
   }
 
   void wait_until_produced(Direction direction, uint64_t chunks) override {
+    const std::shared_lock no_freeing = WaitingStreams::hold_off_freeing();
+    awaited_ = std::max(awaited_.load(), chunks);
     const ContextScope scope(context_);
     StreamFlags(mapped_).wait_for_at_least(gates().produced, chunks).enqueue(queue(direction));
   }
@@ -67,6 +70,8 @@ class CudaCopier final : public Copier {
   std::array<Stream, 2> queues_{create_stream(), create_stream()};
   Event handover_ = create_event();
   Stopwatch since_asked_;
+  std::atomic<uint64_t> awaited_ = 0;
+  WaitingStreams waiting_streams_{[this] { return gates().produced < awaited_; }};
 };
 
 }  // namespace

@@ -142,7 +142,7 @@ std::shared_ptr<Copier> RankGpu::copier(const Call& call, size_t slot_bytes) {
   const auto fitting = std::ranges::find_if(
       pool, [&](const auto& pooled) { return is_free(pooled) && pooled->slot_bytes() >= slot_bytes; });
   if (fitting != pool.end()) return *fitting;
-  if (pool.size() >= kMostPooled) std::erase_if(pool, is_free);
+  if (pool.size() >= kMostPooled) WaitingStreams::if_there_are_none([&] { std::erase_if(pool, is_free); });
   return pool.emplace_back(make());
 }
 

@@ -41,6 +41,7 @@ bool StreamWatch::can_forget(const StreamWait& wait) const {
 
 void StreamWatch::add(std::shared_ptr<StreamWait> wait) {
   Waits& waits = wait->messages.empty() ? collectives_ : messages_;
+  const std::shared_lock no_freeing = WaitingStreams::hold_off_freeing();
   const std::scoped_lock lock(mutex_);
   while (!waits.empty() && can_forget(*waits.front())) waits.pop_front();
   waits.push_back(std::move(wait));
@@ -54,10 +55,14 @@ void StreamWatch::guard(Workspace& workspace, StreamFlags& flags, CUstream strea
   workspace.kernels().trap_if(workspace.flag_pages().on_device(wiring_.own_flags().must_trap), stream);
 }
 
-bool StreamWatch::has_waits() {
+bool StreamWatch::has_open_waits() const {
   const auto is_open = [](const auto& wait) { return !wait->is_over() && wait->workspace->context.alive(); };
-  const std::scoped_lock lock(mutex_);
   return std::ranges::any_of(collectives_, is_open) || std::ranges::any_of(messages_, is_open);
+}
+
+bool StreamWatch::has_waits() {
+  const std::scoped_lock lock(mutex_);
+  return has_open_waits();
 }
 
 bool StreamWatch::has_collectives() {

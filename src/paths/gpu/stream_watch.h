@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "cuda/driver/waiting_streams.h"
 #include "cuda/memory/virtual_memory.h"
 #include "paths/gpu/gpu.h"
 #include "paths/gpu/workspace.h"
@@ -77,6 +78,7 @@ class StreamWatch {
  private:
   using Waits = std::deque<std::shared_ptr<StreamWait>>;
 
+  [[nodiscard]] bool has_open_waits() const;
   [[nodiscard]] bool can_forget(const StreamWait& wait) const;
   [[nodiscard]] std::string name(const StreamWait& wait) const;
   [[nodiscard]] std::string survey(const StreamWait& wait) const;
@@ -92,6 +94,11 @@ class StreamWatch {
   Waits collectives_;
   Waits messages_;
   Stopwatch since_replay_moved_;
+  // It must not wait for the mutex, under which a forgotten wait may take the last of a copier with it.
+  WaitingStreams waiting_streams_{[this] {
+    const std::unique_lock lock(mutex_, std::try_to_lock);
+    return !lock || has_open_waits();
+  }};
 };
 
 }  // namespace unisono::impl

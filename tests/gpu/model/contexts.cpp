@@ -101,9 +101,9 @@ CUresult cuCtxGetId(CUcontext context, unsigned long long* id) {
 
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* /*mode*/) { return CUDA_SUCCESS; }
 CUresult cuModuleLoadData(CUmodule* module, const void* /*image*/) {
-  return *module = std::bit_cast<CUmodule>(uintptr_t{1}), synchronize_device();
+  return *module = std::bit_cast<CUmodule>(uintptr_t{1}), synchronize_for_freeing();
 }
-CUresult cuModuleUnload(CUmodule /*module*/) { return synchronize_device(); }
+CUresult cuModuleUnload(CUmodule /*module*/) { return synchronize_for_freeing(); }
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule /*module*/, const char* name) {
   return *function = new CUfunc_st{name}, CUDA_SUCCESS;
 }

@@ -1,11 +1,13 @@
 // A model of one process's GPU, on which the library's GPU paths run without one. It keeps what can make them deadlock,
-// as measured on an H200 with CUDA 13:
+// as measured on an H100 or H200 with CUDA 13:
 //
 // - Streams share CUDA_DEVICE_MAX_CONNECTIONS hardware queues. A busy stream has one to itself while there is one.
 // - A queue stands still while its first item waits for a word, or for earlier work of its stream. A kernel that is
 //   running, and an event, hold up nothing.
 // - A queue takes 1,024 items, and then the caller blocks.
-// - Freeing, unpinning, closing an IPC handle and loading a module wait for all that is enqueued.
+// - Freeing, unpinning, closing an IPC handle and loading a module wait for all that is enqueued. Meanwhile other
+//   threads cannot launch, copy, allocate or pin, nor make, record or destroy streams and events. They can enqueue
+//   waits and writes of words, ask questions, open IPC handles and map virtual memory.
 //
 // It also assumes that destroying a stream waits while another thread synchronizes with the whole device.
 //
@@ -37,6 +39,8 @@ void enqueue_once(CUstream stream, std::function<void()> action);
 void join(CUstream waiter, CUstream awaited);
 CUresult synchronize(CUstream stream);
 CUresult synchronize_device();
+CUresult synchronize_for_freeing();
+void wait_for_freeing();
 void fail_context();
 
 CUcontext current_context();

@@ -84,7 +84,7 @@ std::pair<CUdeviceptr, Block> find_block(CUdeviceptr address) {
 }
 
 CUresult remove_block(CUdeviceptr base, bool unmaps) {
-  const CUresult result = synchronize_device();
+  const CUresult result = synchronize_for_freeing();
   const std::scoped_lock lock(memory().mutex);
   const auto block = memory().blocks.extract(base);
   if (block && unmaps) munmap(pointer(base), block.mapped().bytes);
@@ -109,6 +109,7 @@ void put(void* place, Value value) {
 bool is_known_memory(const void* pointer) { return find_block(CUdeviceptr(pointer)).first != 0; }
 
 void* allocate(size_t bytes, Kind kind) {
+  wait_for_freeing();
   bytes = std::max<size_t>(bytes, 1);
   const std::shared_ptr<File> file = kind == Kind::plain ? create_file(bytes) : nullptr;
   const CUdeviceptr base = map(file.get(), bytes);
@@ -142,6 +143,7 @@ CUresult cuIpcCloseMemHandle(CUdeviceptr address) { return remove_block(address,
 CUresult cuMemHostUnregister(void* pages) { return remove_block(CUdeviceptr(pages), false); }
 
 CUresult cuMemHostRegister(void* pages, size_t bytes, unsigned /*flags*/) {
+  wait_for_freeing();
   if (is_known_memory(pages)) return CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
   return add_block(CUdeviceptr(pages), bytes, Kind::pinned), CUDA_SUCCESS;
 }

@@ -122,6 +122,7 @@ class Device {
 
   std::atomic<bool> has_failed = false;
   std::atomic<int> synchronizers = 0;
+  std::mutex freeing;
 
  private:
   Device() {
@@ -211,6 +212,7 @@ void enqueue(CUstream stream, Work work, Items* order) {
 }
 
 void enqueue_once(CUstream stream, std::function<void()> action) {
+  wait_for_freeing();
   enqueue(stream, {[action = std::move(action)] { return action(), true; }});
 }
 
@@ -233,6 +235,13 @@ CUresult synchronize_device() {
   return result;
 }
 
+CUresult synchronize_for_freeing() {
+  const std::scoped_lock lock(device().freeing);
+  return synchronize_device();
+}
+
+void wait_for_freeing() { const std::scoped_lock lock(device().freeing); }
+
 void fail_context() { device().has_failed = true; }
 
 }  // namespace unisono::gpu_model
@@ -241,7 +250,9 @@ using namespace unisono::gpu_model;
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 
-CUresult cuStreamCreate(CUstream* stream, unsigned /*flags*/) { return *stream = new CUstream_st, CUDA_SUCCESS; }
+CUresult cuStreamCreate(CUstream* stream, unsigned /*flags*/) {
+  return wait_for_freeing(), *stream = new CUstream_st, CUDA_SUCCESS;
+}
 // Graphs go on naming it.
 CUresult cuStreamDestroy(CUstream /*stream*/) {
   while (device().synchronizers != 0) std::this_thread::sleep_for(100us);
@@ -264,11 +275,14 @@ CUresult cuStreamQuery(CUstream stream) {
   return device().state(find(stream)->last);
 }
 
-CUresult cuEventCreate(CUevent* event, unsigned /*flags*/) { return *event = new CUevent_st, CUDA_SUCCESS; }
-CUresult cuEventDestroy(CUevent event) { return delete event, CUDA_SUCCESS; }
+CUresult cuEventCreate(CUevent* event, unsigned /*flags*/) {
+  return wait_for_freeing(), *event = new CUevent_st, CUDA_SUCCESS;
+}
+CUresult cuEventDestroy(CUevent event) { return wait_for_freeing(), delete event, CUDA_SUCCESS; }
 CUresult cuEventRecord(CUevent event, CUstream stream) { return cuEventRecordWithFlags(event, stream, 0); }
 
 CUresult cuEventRecordWithFlags(CUevent event, CUstream stream, unsigned flags) {
+  wait_for_freeing();
   const std::unique_lock held = device().lock();
   stream = find(stream);
   if (stream->graph != nullptr && flags == CU_EVENT_RECORD_EXTERNAL) {
@@ -356,6 +370,7 @@ CUresult cuGraphExecDestroy(CUgraphExec graph) { return delete graph, CUDA_SUCCE
 
 // Each branch has a queue as its stream would.
 CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream) {
+  wait_for_freeing();
   std::unique_lock held = device().lock();
   stream = find(stream);
   std::map<const Item*, Items> launched;
