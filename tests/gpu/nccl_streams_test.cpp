@@ -247,6 +247,7 @@ TEST_P(NcclStreams, RandomGroupsComplete) {
   // NCCL's kernels spin, and so take whole time slices of the one GPU.
   const int usual_rounds = GetParam().has_gpu_each && !is_on_model() ? 20 : 300;
   const int rounds = given != nullptr ? std::stoi(given) : usual_rounds;
+  Child::longest_life += rounds / 20.0;
   run(GetParam().has_gpu_each && given != nullptr ? 2 : 3, [&](Rank& own) {
     const std::array comms{own.comm, own.duplicate(), own.duplicate()};
     std::mt19937 common(1);
