@@ -38,3 +38,6 @@ target_link_libraries(gpu_model_tests PRIVATE gpu_model)
 gtest_discover_tests(gpu_model_tests TEST_PREFIX Model. DISCOVERY_MODE PRE_TEST
   TEST_FILTER -*Above2To31*:*Doctor*:*Solver*:*RunningOut*:*Multicast*
   PROPERTIES TIMEOUT 300 ENVIRONMENT LD_LIBRARY_PATH=${model_folder})
+add_test(NAME Model.OneQueue COMMAND gpu_model_tests --gtest_brief=1 --gtest_filter=Gpu.*Single*:Gpu.*Free*:*/GpuAhead.*)
+set_tests_properties(Model.OneQueue
+  PROPERTIES TIMEOUT 300 ENVIRONMENT "LD_LIBRARY_PATH=${model_folder};CUDA_DEVICE_MAX_CONNECTIONS=1")

@@ -98,7 +98,9 @@ TEST_F(Gpu, SingleMessagesOfEightRanksOutnumberTheQueues) {
 // With all queues busy, the send that a receive waits for could get the queue that this receive blocks.
 TEST_F(Gpu, SingleSendsBehindSlowWorkLeaveAQueueForTheLast) {
   constexpr int kRanks = 8;
-  GpuJob{.name = "", .processes = kRanks, .ahead = true}.run([](Communicator& world) {
+  const char* const queues = secure_getenv("CUDA_DEVICE_MAX_CONNECTIONS");
+  const bool has_one_queue = queues != nullptr && std::stoi(queues) == 1;
+  GpuJob{.name = "", .processes = kRanks, .ahead = true}.run([&](Communicator& world) {
     exchange_singly(world, 1);
     for (int round = 0; round < 10; ++round) {
       std::array<GpuBuffers, size_t{2} * kRanks> streams;
@@ -119,8 +121,8 @@ TEST_F(Gpu, SingleSendsBehindSlowWorkLeaveAQueueForTheLast) {
         world.send(std::span(data.get() + kRanks, 1), peer, 0, single(kRanks + peer));
       }
       const auto is_enqueued = [](Request& request) { return request.test(); };
-      EXPECT_EQ(std::ranges::count_if(std::span(requests).first(kRanks), is_enqueued), 4);
-      EXPECT_EQ(std::ranges::count_if(requests, is_enqueued), 7);
+      EXPECT_EQ(std::ranges::count_if(std::span(requests).first(kRanks), is_enqueued), has_one_queue ? 0 : 4);
+      EXPECT_EQ(std::ranges::count_if(requests, is_enqueued), has_one_queue ? kRanks : 7);
       world.barrier();  // Until all have counted, no send may let a receive finish.
       all_are_made.reach();
       for (Request& request : requests) request.wait();

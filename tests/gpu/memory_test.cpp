@@ -137,7 +137,8 @@ TEST_F(Gpu, BufferThatAPeerFreesHoldsUpNoLaterSend) {
     world.rank() == 0 ? world.send(all, 1, 0, {.stream = asking.stream()})
                       : world.receive(all, 0, 0, {.stream = asking.stream()});
     check(cudaDeviceSynchronize());
-    if (world.rank() == 1) world.receive(answer, 0, 0, {.stream = answering.stream()});
+    Request answered;
+    if (world.rank() == 1) world.receive(answer, 0, 0, {.stream = answering.stream(), .request = &answered});
     world.barrier();
     if (world.rank() == 0) {
       mapped.reset();
@@ -146,6 +147,7 @@ TEST_F(Gpu, BufferThatAPeerFreesHoldsUpNoLaterSend) {
     } else {
       std::this_thread::sleep_for(300ms);
       world.send(question, 0, 0, {.stream = asking.stream()});
+      answered.wait();
     }
     check(cudaDeviceSynchronize());
     EXPECT_THAT(asking.download(answer.data(), 1), AllAre(1));
