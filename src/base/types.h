@@ -58,4 +58,10 @@ constexpr bool is_type(unisono_type type) { return unsigned(type) < kTypes.size(
 constexpr bool is_builtin(unisono_op op) { return unsigned(op) < kOpNames.size(); }
 constexpr bool has_op(unisono_type type, unisono_op op) { return (kTypes[type].ops & op_bit(op)) != 0; }
 
+// Bytes per element of a partial result.
+constexpr size_t partial_size(unisono_type type) {
+  const bool narrow = kTypes[type].ops == kFloatOps && kTypes[type].size < sizeof(float);
+  return narrow ? sizeof(float) : kTypes[type].size;
+}
+
 }  // namespace unisono::impl

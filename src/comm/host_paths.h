@@ -4,7 +4,7 @@
 #include "comm/parts_path.h"
 #include "paths/multicast/multicast_path.h"
 #include "paths/planned/planned_path.h"
-#include "paths/shared_memory/across_hosts.h"
+#include "paths/shared_memory/hosts/across_hosts.h"
 #include "paths/shared_memory/one_step.h"
 #include "paths/shared_memory/pipes.h"
 #include "paths/shared_memory/shared_memory_path.h"
@@ -20,10 +20,10 @@ class HostPaths {
         local_(lockstep, wiring),
         one_step_(local_),
         pipes_(local_),
-        across_hosts_(local_, wiring),
         shared_memory_(local_, wiring),
         short_broadcasts_(broadcast_memory, wiring.membership, wiring.counters),
         planned_(wiring),
+        across_hosts_(local_, planned_, wiring),
         multicast_(planned_, wiring),
         parts_(*this, local_, wiring) {}
 
@@ -51,10 +51,10 @@ class HostPaths {
   LocalCall local_;
   OneStep one_step_;
   Pipes pipes_;
-  AcrossHosts across_hosts_;
   SharedMemoryPath shared_memory_;
   ShortBroadcasts short_broadcasts_;
   PlannedPath planned_;
+  AcrossHosts across_hosts_;
   MulticastPath multicast_;
   PartsPath parts_;
   Path* busy_ = nullptr;

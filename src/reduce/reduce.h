@@ -26,10 +26,4 @@ void reduce_with(Kernel kernel, const KernelJob& job);
 // and so is as if rounded once.
 void shorten_doubles(std::byte* data, size_t count, bool to_odd);
 
-// Bytes per element of a partial result.
-constexpr size_t partial_size(unisono_type type) {
-  const bool narrow = kTypes[type].ops == kFloatOps && kTypes[type].size < sizeof(float);
-  return narrow ? sizeof(float) : kTypes[type].size;
-}
-
 }  // namespace unisono::impl

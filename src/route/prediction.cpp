@@ -116,6 +116,13 @@ Seconds time_by_multicast(const unisono_scenario& scenario, Collective collectiv
   return 3 * doublings(hosts) * machine.latency + Seconds(arriving * 1514 / 1448 / machine.link_rate);
 }
 
+// The ranks find that out as they go.
+bool is_too_long_for_one_trip(const unisono_scenario& scenario, Collective collective, const Topology& topology) {
+  const size_t receivers = collective == Collective::gatherv ? 1 : topology.largest_host();
+  return info(collective).lengths == Lengths::pairwise &&
+         scenario.bytes / topology.size() * receivers > most_pairwise_bytes_for_host(collective, topology);
+}
+
 std::string predict_on_hosts(const unisono_scenario& scenario, const Signature& signature, const Topology& topology,
                              const Policy& policy, const Machine& machine) {
   const Collective collective = signature.collective;
@@ -124,10 +131,10 @@ std::string predict_on_hosts(const unisono_scenario& scenario, const Signature& 
     return hand_written("shared memory", machine.local_latency * doublings(topology.size()) / 2 +
                                              Seconds(traffic_of(collective, scenario.bytes) / machine.copy_rate));
   }
-  if (path == PathKind::across_hosts) {
+  if (path == PathKind::across_hosts && !is_too_long_for_one_trip(scenario, collective, topology)) {
     // At most the blocks of all other hosts come in over a link.
-    const double arriving =
-        traffic_of(collective, scenario.bytes) / 2 * (info(collective).reduces ? topology.size() : 1);
+    const int operands = travels_in_slices(signature, topology) ? topology.hosts().count() - 1 : topology.size();
+    const double arriving = traffic_of(collective, scenario.bytes) / 2 * (info(collective).reduces ? operands : 1);
     return hand_written("across hosts, in one trip",
                         machine.latency + machine.local_latency * doublings(int(topology.largest_host())) +
                             Seconds(arriving / machine.link_rate));

@@ -86,33 +86,6 @@ bool must_stage(const Signature& signature, const Topology& topology, const Poli
          (policy.multicast == Usage::force && suits_multicast(signature, topology, policy));
 }
 
-int agents_between_hosts(const Signature& signature, const Topology& topology) {
-  // A parcel of this length takes about as long again as an empty one. Plans do better with much more, since they
-  // spread the work over all ranks, and reduce before they send.
-  constexpr size_t kUsualParcel = 16 * kKiB;
-  constexpr size_t kMostReducedByEach = 32 * kKiB;
-  const CollectiveInfo& collective = info(signature.collective);
-  const size_t other_hosts = topology.hosts().count() - 1;
-  if (other_hosts == 0 || topology.smallest_host() < 2 || other_hosts > kMostTradesOfAgent * topology.smallest_host() ||
-      collective.lengths == Lengths::pairwise || is_unconfirmed(signature.collective) ||
-      signature.op == kScaledSumCode || signature.count > kLongestParcel)
-    return 0;
-  const size_t ranks = topology.size();
-  const size_t bytes = signature.count * kTypes[signature.type].size;
-  const size_t block = collective.lengths == Lengths::shared ? divide_up(bytes, ranks) : bytes;
-  const bool deals = collective.in == Extent::block_per_rank;
-  const bool has_one_sender = collective.root == Root::plain || collective.root == Root::has_the_input;
-  const size_t senders = has_one_sender ? 1 : topology.largest_host();
-  const size_t parcel = senders * block * (deals ? topology.largest_host() : 1);
-  // Where lengths vary, one block may hold all.
-  const size_t at_worst = collective.lengths == Lengths::shared ? bytes * (deals ? senders : 1) : parcel;
-  const size_t most_agents = has_one_sender ? 1 : std::max<size_t>(1, topology.smallest_host() / other_hosts);
-  const bool suits = parcel <= 2 * kUsualParcel * most_agents && at_worst <= kLongestParcel &&
-                     (!deals || block * ranks <= kLongestParcel) &&
-                     (!collective.reduces || block * ranks <= kMostReducedByEach);
-  return suits ? int(std::clamp<size_t>(parcel / kUsualParcel, 1, most_agents)) : 0;
-}
-
 Route route_by_plan(const Signature& signature, const Topology& topology, const Policy& policy) {
   if (const PlannedAlgorithm* const tuned = policy.tuning.find(signature, topology.size()))
     return {PathKind::planned, Method::plan, true, tuned};

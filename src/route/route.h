@@ -72,6 +72,10 @@ inline constexpr size_t kLongestParcel = 256 * kKiB;
 // Among how many ranks a host shares its traffic with each other host, in a call of one trip. None if that does not
 // suit.
 int agents_between_hosts(const Signature& signature, const Topology& topology);
+// Whether a host then sends one block for all its ranks, in a slice for each agent.
+bool travels_in_slices(const Signature& signature, const Topology& topology);
+// Where lengths are pairwise, what a rank may send to each host in such a call. With more, it goes on by a plan.
+size_t most_pairwise_bytes_for_host(Collective collective, const Topology& topology);
 
 // Whether a GPU call goes through host memory. Unlike route(), it needs no GPUs in the topology.
 bool must_stage(const Signature& signature, const Topology& topology, const Policy& policy, const Facts& facts);

@@ -1,5 +1,6 @@
 #include "route/topology.h"
 
+#include <bit>
 #include <set>
 
 namespace unisono::impl {
@@ -38,6 +39,8 @@ Topology::Topology(std::span<const Place> places, Closeness closeness, const Mac
     smallest_host_ = std::min(smallest_host_, hosts().ranks_of(host).size());
     largest_host_ = std::max(largest_host_, hosts().ranks_of(host).size());
   }
+  hosts_are_subtrees_ = std::has_single_bit(largest_host_);
+  for (int rank = 0; rank < size_; ++rank) hosts_are_subtrees_ &= hosts().of(rank) == rank / int(largest_host_);
 }
 
 std::vector<int> Topology::nearest_first(int rank) const {

@@ -38,6 +38,8 @@ class Topology {
   [[nodiscard]] const Domains& hosts() const { return host_plans_->domains(); }
   [[nodiscard]] size_t smallest_host() const { return smallest_host_; }
   [[nodiscard]] size_t largest_host() const { return largest_host_; }
+  // Of the reduction order, and all of one height.
+  [[nodiscard]] bool hosts_are_subtrees() const { return hosts_are_subtrees_; }
   [[nodiscard]] const Domains& numa_nodes() const { return numa_nodes_; }
   [[nodiscard]] const Domains& caches() const { return caches_; }
   [[nodiscard]] const std::optional<Domains>& gpus() const { return gpus_; }
@@ -57,6 +59,7 @@ class Topology {
   bool is_one_host_;
   size_t smallest_host_ = SIZE_MAX;  // Both count ranks.
   size_t largest_host_ = 0;
+  bool hosts_are_subtrees_;
   Domains numa_nodes_;
   Domains caches_;
   std::optional<Domains> gpus_;

@@ -50,8 +50,16 @@ TEST(Route, OnOneHostItChangesAtTheStatedSizes) {
 TEST(Route, ShortCallsOnFewHostsWithSeveralRanksMakeOneTrip) {
   const Topology two = on_hosts({0, 0, 0, 0, 1, 1, 1, 1});
   const auto is_planned = ::testing::StartsWith("planned");
-  EXPECT_EQ(way(floats(Collective::all_reduce, 4 * kKiB), two), "across hosts: one_trip");
-  EXPECT_THAT(way(floats(Collective::all_reduce, 4 * kKiB + 4), two), is_planned);
+  EXPECT_EQ(way(floats(Collective::all_reduce, 128 * kKiB), two), "across hosts: one_trip");
+  EXPECT_THAT(way(floats(Collective::all_reduce, 128 * kKiB + 4), two), is_planned);
+  for (const Topology& no_subtrees : {on_hosts({0, 1, 0, 1, 0, 1, 0, 1}), on_hosts({0, 0, 0, 1, 1, 1, 1, 1})}) {
+    EXPECT_EQ(way(floats(Collective::all_reduce, 4 * kKiB), no_subtrees), "across hosts: one_trip");
+    EXPECT_THAT(way(floats(Collective::all_reduce, 4 * kKiB + 4), no_subtrees), is_planned);
+  }
+  EXPECT_TRUE(on_hosts({0, 0, 0, 0, 1, 1, 1}).hosts_are_subtrees());
+  EXPECT_FALSE(on_hosts({0, 0, 0, 1, 1, 1}).hosts_are_subtrees());
+  EXPECT_FALSE(on_hosts({0, 0, 1, 1, 1, 1}).hosts_are_subtrees());
+  EXPECT_EQ(way(floats(Collective::all_to_allv, 0), two), "across hosts: one_trip");
   EXPECT_EQ(agents_between_hosts(floats(Collective::all_to_all, 8), two), 1);
   EXPECT_EQ(agents_between_hosts(floats(Collective::all_to_all, 8 * kKiB), two), 4);
   EXPECT_EQ(agents_between_hosts(floats(Collective::all_to_all, 8 * kKiB + 4), two), 0);

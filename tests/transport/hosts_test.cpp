@@ -24,35 +24,6 @@ TEST(Hosts, EvenAndInterleavedPlacementsConformOverIpv4AndIpv6) {
   }
 }
 
-// Up to the longest that make one trip, where several agents share the traffic of two hosts, or one serves two.
-void short_calls_conform(Communicator& world) {
-  for (const Kind kind : all_kinds()) {
-    for (const size_t count : {0, 1, 9, 300, 1000, 2500, 9000})
-      expect_conforms(world, {kind, count, UNISONO_BFLOAT16, UNISONO_AVERAGE, int(count % world.size()), count + 1});
-  }
-}
-
-TEST(Hosts, ShortCallsConformOnEvenAndUnevenHosts) {
-  Hosts::run(5, false, [](const Hosts& hosts) {
-    hosts.run_ranks({0, 0, 0, 0, 1, 1, 1, 1}, short_calls_conform);
-    hosts.run_ranks({1, 0, 1, 1, 0, 0, 1}, short_calls_conform);
-    hosts.run_ranks({0, 1, 2, 3, 4, 0, 1, 2, 3, 4, 2}, short_calls_conform);
-  });
-}
-
-TEST(Hosts, ShortCallThatDiffersFailsOnAllRanks) {
-  Hosts::run(2, false, [](const Hosts& hosts) {
-    for (const Scenario& odd : {Scenario{Kind::broadcast, 3}, {Kind::broadcast, 300000}, {Kind::all_to_allv, 3}}) {
-      for (const int first_odd_rank : {3, 5}) {
-        hosts.run_ranks({0, 0, 0, 1, 1, 1}, [&](Communicator& world) {
-          const Scenario own = world.rank() >= first_odd_rank ? odd : Scenario{Kind::broadcast, 2};
-          EXPECT_THAT(error_of([&] { expect_conforms(world, own); }), IsError(UNISONO_MISMATCH, HasSubstr("call 1 ")));
-        });
-      }
-    }
-  });
-}
-
 TEST(Hosts, UcxJoinsHostsThatUseSharedMemoryInside) {
   if (HAS_UCX == 0) GTEST_SKIP() << "this build has no UCX";
   const ScopedVariable transports("UNISONO_TRANSPORTS", "shm,ucx");

@@ -5,11 +5,6 @@
 namespace unisono::impl {
 namespace {
 
-// Odd, so that one wrong length never cancels out.
-uint64_t weight_of(int sender, int receiver) {
-  return scramble(uint64_t(sender) * kMostLocalRanks + uint64_t(receiver)) | 1;
-}
-
 bool sends_to(const Call& call, int sender, int receiver) {
   const Root root = info(call.collective).root;
   return sender != receiver && (root == Root::none || call.root == (root == Root::has_the_input ? sender : receiver));

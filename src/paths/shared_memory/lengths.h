@@ -6,6 +6,11 @@
 
 namespace unisono::impl {
 
+// Odd, so that one wrong length never cancels out.
+inline uint64_t weight_of(int sender, int receiver) {
+  return scramble(uint64_t(sender) << 32 | uint64_t(receiver)) | 1;
+}
+
 // Both before the first post. The table is for the ranks that work in this one's buffers, and for naming a mismatch.
 void post_lengths(const LocalCall& local);
 void post_block_table(const LocalCall& local);
