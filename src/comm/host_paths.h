@@ -20,7 +20,7 @@ class HostPaths {
         local_(lockstep, wiring),
         one_step_(local_),
         pipes_(local_),
-        shared_memory_(local_, wiring),
+        shared_memory_(local_, one_step_, wiring),
         short_broadcasts_(broadcast_memory, wiring.membership, wiring.counters),
         planned_(wiring),
         across_hosts_(local_, planned_, wiring),

@@ -109,8 +109,8 @@ bool routing::shared_memory_serves(const Signature& signature, const Topology& t
 }
 
 Method routing::for_other_collectives(const Signature& signature, const Topology& topology, const Facts& facts) {
-  // Only the root reads the others' inputs, and they need not wait for that.
-  constexpr size_t kMostReducedByRoot = 32 * kKiB;
+  // Only the root reads the others' inputs, and they need not wait for that. If it moves, several work side by side.
+  const size_t most_reduced_by_root = (facts.root_moves ? 128 : 16) * kKiB;
   constexpr size_t kMostInAnOutbox = 256 * kKiB;
   const size_t ranks = topology.size();
   const size_t bytes = signature.count * kTypes[signature.type].size;  // Of all blocks, where their lengths vary.
@@ -119,7 +119,7 @@ Method routing::for_other_collectives(const Signature& signature, const Topology
   };
   switch (signature.collective) {
     case Collective::reduce:
-      return unless_short(bytes <= kBytesInPost || (bytes * ranks <= kMostReducedByRoot && bytes <= 8 * kKiB), bytes,
+      return unless_short(bytes <= kBytesInPost || (bytes * ranks <= most_reduced_by_root && bytes <= 8 * kKiB), bytes,
                           true);
     case Collective::scan:
     case Collective::exscan:

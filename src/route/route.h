@@ -53,6 +53,7 @@ struct Policy {
 struct Facts {
   bool buffers_are_mapped = false;  // All ranks' lie in heaps that the others map.
   bool kernel_reads_pay = false;    // On this processor, for these buffers, and the system allows them.
+  bool root_moves = false;          // The last such reduce had another.
   bool multicast_serves = true;     // All hosts hear the group, and it is not slower.
   bool on_gpu = false;
   bool kernels_reach = true;  // Every rank's buffers.

@@ -203,6 +203,9 @@ TEST_F(Gpu, MixedPlacementConforms) {
     Buffers host;
     for (int on_device = 0; on_device <= 3; ++on_device) {
       expect_random_calls_conform(world, 2 * kKindCount, 8 * kMiB, rank < on_device ? device : host, on_device);
+      // The way of a reduce depends on the root before.
+      for (const auto& [count, root] : {std::pair<size_t, int>{2000, 0}, {2000, 1}, {50'000, 2}, {2000, 2}, {2000, 2}})
+        expect_conforms(world, {.kind = Kind::reduce, .count = count, .root = root}, rank < on_device ? device : host);
     }
   }));
 }

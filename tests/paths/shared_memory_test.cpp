@@ -37,6 +37,15 @@ void every_short_count(Communicator& world) {
 TEST(ThreadCollectives, EveryShortCountConforms) { run_threads(5, every_short_count); }
 TEST(SharedMemory, EveryShortCountConforms) { run_processes(5, every_short_count); }
 
+TEST(SharedMemory, ReduceConformsWhetherItsRootStaysOrMoves) {
+  run_processes(5, [](Communicator& world) {
+    for (uint64_t call = 0; call < 200; ++call) {
+      const size_t count = std::array{820, 2048, 2049, 30'000}[call / 7 % 4];
+      expect_conforms(world, {Kind::reduce, count, UNISONO_FLOAT32, UNISONO_SUM, int(call * call / 9 % 5), call});
+    }
+  });
+}
+
 TEST(SharedMemory, CountsAroundEveryPowerOfTwoConform) {
   for (const int ranks : {2, 4}) {
     run_processes(ranks, [](Communicator& world) {

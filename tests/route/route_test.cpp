@@ -47,6 +47,15 @@ TEST(Route, OnOneHostItChangesAtTheStatedSizes) {
   EXPECT_EQ(way(floats(Collective::all_reduce, 8), two, {{"UNISONO_TUNE", "all_reduce:halving"}}), "planned: halving");
 }
 
+TEST(Route, RootOfAReduceDoesMoreOfTheWorkIfItMoves) {
+  const Topology eight = on_hosts(std::vector(8, 0));
+  const Facts moves{.root_moves = true};
+  EXPECT_EQ(way(floats(Collective::reduce, 2 * kKiB), eight), "shared memory: one_step");
+  EXPECT_EQ(way(floats(Collective::reduce, 2 * kKiB + 4), eight), "shared memory: slots");
+  EXPECT_EQ(way(floats(Collective::reduce, 8 * kKiB), eight, {}, moves), "shared memory: one_step");
+  EXPECT_EQ(way(floats(Collective::reduce, 8 * kKiB + 4), eight, {}, moves), "shared memory: slots");
+}
+
 TEST(Route, ShortCallsOnFewHostsWithSeveralRanksMakeOneTrip) {
   const Topology two = on_hosts({0, 0, 0, 0, 1, 1, 1, 1});
   const auto is_planned = ::testing::StartsWith("planned");

@@ -24,8 +24,21 @@ Outcome run_alone(LocalCall& local, size_t /*step*/) {
 
 }  // namespace
 
+// All ranks must remember the same root. So that is done here, where one with a GPU buffer comes too, as a step of its
+// call; and only for short calls, which never begin again.
+bool SharedMemoryPath::suits_one_step(const Call& call) {
+  if (call.collective != Collective::reduce) return false;
+  const Route if_moved = route(call.signature, wiring_.topology, wiring_.policy, {.root_moves = true});
+  if (if_moved.method != Method::one_step) return false;
+  if (std::exchange(last_reduce_root_, call.root).value_or(call.root) == call.root) return false;
+  *taken_ = if_moved;
+  return true;
+}
+
 void SharedMemoryPath::start(const Call& call, Route& taken) {
   taken_ = &taken;
+  is_in_one_step_ = suits_one_step(call);
+  if (is_in_one_step_) return one_step_.start(call, taken);
   local_.begin(call);
   if (shares_heap()) {
     local_.lockstep.set_mark(Lockstep::Mark::peer_buffers);
@@ -189,6 +202,7 @@ void SharedMemoryPath::take_step() {
 }
 
 Progress SharedMemoryPath::advance() {
+  if (is_in_one_step_) return one_step_.advance();
   for (bool moved = false;; moved = true) {
     if (step_ != 0 && outcome_ == Outcome::posted) {
       if (const Progress posts = await_posts(); posts != Progress::done) return moved ? Progress::moved : posts;

@@ -7,7 +7,9 @@ namespace unisono::impl {
 // Collectives on host memory between the ranks of one host, in as many steps as their length needs.
 class SharedMemoryPath final : public Path {
  public:
-  SharedMemoryPath(LocalCall& local, const PathWiring& wiring) : wiring_(wiring), local_(local) {}
+  // `one_step` takes the calls that turn out to suit it.
+  SharedMemoryPath(LocalCall& local, Path& one_step, const PathWiring& wiring)
+      : wiring_(wiring), local_(local), one_step_(one_step) {}
 
   void start(const Call& call, Route& taken) override;
   Progress advance() override;
@@ -18,6 +20,7 @@ class SharedMemoryPath final : public Path {
   // Of the window of heaps. All ranks know the same.
   enum class WindowState { unknown, being_opened, open, unreachable };
 
+  bool suits_one_step(const Call& call);
   void follow_route();
   void reroute(const Facts& facts);
   void begin_again_with_slots();
@@ -32,13 +35,16 @@ class SharedMemoryPath final : public Path {
 
   PathWiring wiring_;
   LocalCall& local_;
+  Path& one_step_;
   size_t last_level_cache_ = last_level_cache_bytes();
   Route* taken_ = nullptr;
   Algorithm algorithm_ = nullptr;
   size_t step_ = 0;
   Outcome outcome_ = Outcome::posted;
   WindowState window_state_ = WindowState::unknown;
-  bool kernel_has_refused_ = false;  // All ranks know the same.
+  bool kernel_has_refused_ = false;  // All ranks know the same, and of the next.
+  std::optional<int> last_reduce_root_;
+  bool is_in_one_step_ = false;
   std::optional<Stopwatch> since_failure_;
 };
 
