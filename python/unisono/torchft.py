@@ -1,7 +1,7 @@
 """A process group for torchft, in place of its ProcessGroupGloo or ProcessGroupNCCL."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from datetime import timedelta
 from typing import Any
@@ -54,8 +54,52 @@ class _Work(dist.Work):
         return self._work.get_future()
 
 
+class _FailedWork(dist.Work):
+    def __init__(self, error: Exception) -> None:
+        super().__init__()
+        self._error = error
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        raise self._error
+
+    def is_completed(self) -> bool:
+        return True
+
+    def block_current_stream(self) -> None:
+        raise self._error
+
+    def get_future(self) -> Any:
+        future: torch.futures.Future[Any] = torch.futures.Future()
+        future.set_exception(self._error)
+        return future
+
+
+def _failing_in_its_work(name: str) -> Callable[..., Any]:
+    """torchft's DDP survives a work that fails, but not a call that raises."""
+
+    def call(group: ProcessGroupWrapper, *arguments: Any, **keywords: Any) -> Any:
+        try:
+            return getattr(ProcessGroupWrapper, name)(group, *arguments, **keywords)
+        except dist.DistBackendError as error:
+            return _FailedWork(error)
+
+    return call
+
+
 class ProcessGroupUnisono(ProcessGroupWrapper):
-    """A failure is raised by the call that meets it, and by `errored()`, and never ends the process."""
+    """A failure is raised by the work of the call that meets it, shows in `errored()`, and never ends the process."""
+
+    allgather = _failing_in_its_work("allgather")
+    allgather_into_tensor_coalesced = _failing_in_its_work("allgather_into_tensor_coalesced")
+    allreduce = _failing_in_its_work("allreduce")
+    allreduce_coalesced = _failing_in_its_work("allreduce_coalesced")
+    alltoall_base = _failing_in_its_work("alltoall_base")
+    barrier = _failing_in_its_work("barrier")
+    broadcast = _failing_in_its_work("broadcast")
+    recv = _failing_in_its_work("recv")
+    reduce_scatter = _failing_in_its_work("reduce_scatter")
+    reduce_scatter_tensor_coalesced = _failing_in_its_work("reduce_scatter_tensor_coalesced")
+    send = _failing_in_its_work("send")
 
     def __init__(self, timeout: timedelta = timedelta(seconds=60)) -> None:
         super().__init__(timeout)
