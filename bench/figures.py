@@ -141,6 +141,9 @@ def staged(_: Choices) -> Iterator[Measurement]:
 
 def hosts(_: Choices) -> Iterator[Measurement]:
     yield by_yardstick("4 hosts, 1 Gbit/s", [("all_reduce", 64 * MIB)], partial(on_hosts, 4, "1gbit"))
+    # Many flows share each link here.
+    cases = cases_of(["all_reduce", "all_to_all"], [MIB, 8 * MIB])
+    yield by_yardstick("7 hosts, 200 Mbit/s", cases, partial(on_hosts, 7, "200mbit"))
 
 
 def multicast(choices: Choices) -> Iterator[Measurement]:

@@ -65,15 +65,18 @@ void Line::dial(Bond& bond, Ways& ways, const Station& own, std::optional<Error>
 }
 
 // The last socket is kept however silent it is, since it may come back, or bring the news of a death.
-void Line::check(Bond& bond, const Ways& ways, bool is_senior) {
+void Line::check(Bond& bond, const Ways& ways, const Station& own) {
+  const bool is_senior = own.card.identity > ways.card.identity;
   bond.check();
   const bool has_sound_one = std::ranges::any_of(bond.strands(), is_sound);
   bond.drop(
       [&](const Strand& strand) { return (has_sound_one && !is_sound(strand)) || (is_senior && strand.is_retiring); });
   if (purpose_ == Purpose::control && ++checks_ % 2 == 0) bond.beat();
   const bool leaves_host = !ways.links.empty() || (ways.proven && !ways.proven->stays_on_host());
+  const uint64_t moved = bond.totals().moved;
+  is_busy_ = moved - std::exchange(moved_, moved) >= 64 * kKiB && leaves_host;
   if (purpose_ != Purpose::data || !is_senior || !leaves_host) return;
-  widening_.sample(running_time(), bond.totals());
+  widening_.sample(running_time(), bond.totals(), own.busy_lines);
   bond.retire([&](const Strand& strand) { return strand.name().copy >= widening_.copies(); });
 }
 
@@ -112,7 +115,7 @@ Line::Verdict Line::judge(const Bond& bond, const Ways& ways) const {
 }
 
 void Line::tend(Bond& bond, Ways& ways, const Station& own, bool is_check, std::optional<Error>& obstacle) {
-  if (is_check) check(bond, ways, own.card.identity > ways.card.identity);
+  if (is_check) check(bond, ways, own);
   std::optional<Error> own_obstacle;
   if (!bond.is_forgotten() && bond.problem().empty()) dial(bond, ways, own, own_obstacle);
   if (own_obstacle) obstacle = own_obstacle;

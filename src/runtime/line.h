@@ -28,6 +28,7 @@ class Line {
   void stop_dialing() { attempts_.clear(); }
 
   [[nodiscard]] bool has_connected() const { return has_connected_; }
+  [[nodiscard]] bool is_busy() const { return is_busy_; }
   [[nodiscard]] bool is_dialing() const { return !attempts_.empty(); }
   [[nodiscard]] bool may_be_dropped() const;
   [[nodiscard]] Verdict verdict() const { return verdict_; }
@@ -38,7 +39,7 @@ class Line {
   [[nodiscard]] bool lacks(const Bond& bond, StrandName name) const;
   [[nodiscard]] std::set<StrandName> missing(const Bond& bond, const Ways& ways) const;
   void dial(Bond& bond, Ways& ways, const Station& own, std::optional<Error>& obstacle);
-  void check(Bond& bond, const Ways& ways, bool is_senior);
+  void check(Bond& bond, const Ways& ways, const Station& own);
   void note_reach(const Bond& bond, bool is_excused);
   [[nodiscard]] Verdict judge(const Bond& bond, const Ways& ways) const;
 
@@ -48,6 +49,8 @@ class Line {
   std::map<StrandName, Attempt> attempts_;
   Widening widening_;
   unsigned checks_ = 0;
+  uint64_t moved_ = 0;  // Until the last check.
+  bool is_busy_ = false;
   std::optional<Seconds> unanswered_since_;
   std::optional<Stopwatch> accepted_for_;
   Verdict verdict_ = Verdict::none;

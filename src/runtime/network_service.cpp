@@ -55,6 +55,11 @@ void Network::make_connections(bool is_check) {
   for (const std::shared_ptr<Peer>& peer : connected_) {
     if (peer->state == Peer::State::open && (tends_all || peer->is_dialing())) tend(*peer, is_check, obstacle);
   }
+  if (is_check) {
+    own_.busy_lines = int(std::ranges::count_if(connected_, [](const std::shared_ptr<Peer>& peer) {
+      return peer->state == Peer::State::open && peer->tcp && peer->tcp->line.is_busy();
+    }));
+  }
   owner_.set_obstacle(obstacle);
 }
 

@@ -20,6 +20,7 @@ struct Station {
   std::vector<Interface> interfaces;
   NetworkRules rules;
   PeerCard card;
+  int busy_lines = 0;  // At the last check. See Widening.
 };
 
 // What is known of the ways to a peer.

@@ -6,15 +6,15 @@ namespace unisono::impl {
 
 // How many connections a link gets. Clouds cap each flow, and a long way starves one; but on any other link more of
 // them only get in each other's way. So while data waits for the network more are tried, and they stay only if the
-// rate rises.
+// rate rises. The rate also rises if they only crowd out the process's other lines, so those count as connections.
 class Widening {
  public:
   static constexpr int kMostCopies = 16;
 
   [[nodiscard]] int copies() const { return tried_; }
 
-  // Every tenth of a second or so.
-  void sample(Seconds now, const Bond::Totals& totals) {
+  // Every tenth of a second or so. `busy_lines` are those of the process that are moving much data.
+  void sample(Seconds now, const Bond::Totals& totals, int busy_lines) {
     const uint64_t moved = totals.moved - totals_.moved;
     const bool is_pressed = moved >= 128 * kKiB && 4 * (totals.pressed - totals_.pressed) >= moved;
     const double rate = double(moved) / (now - sampled_).count();
@@ -25,13 +25,14 @@ class Widening {
     if (!is_pressed || !is_whole || now < next_trial_) return;
     best_ = std::max(best_, rate);
     if (++samples_ < 2) return;
-    decide(now, std::exchange(best_, 0));
+    decide(now, std::exchange(best_, 0), busy_lines);
     samples_ = 0;
     is_steady_ = false;
   }
 
  private:
-  void decide(Seconds now, double rate) {
+  void decide(Seconds now, double rate, int busy_lines) {
+    constexpr int kFirstStep = 4;
     constexpr double kLeastGain = 1.12;
     // Beyond it, the thread that moves the data is the limit, and more sockets give that more to do.
     constexpr double kHighestRateToWiden = 2e9;
@@ -43,7 +44,9 @@ class Widening {
     }
     kept_ = tried_;
     kept_rate_ = rate;
-    if (rate < kHighestRateToWiden) tried_ = std::min(kept_ == 1 ? 4 : 2 * kept_, kMostCopies);
+    const int next = kept_ == 1 ? kFirstStep : 2 * kept_;
+    if (rate < kHighestRateToWiden && busy_lines < kFirstStep && next * std::max(1, busy_lines) <= kMostCopies)
+      tried_ = next;
   }
 
   int kept_ = 1;
