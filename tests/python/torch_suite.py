@@ -16,7 +16,7 @@ import unittest
 # These get as far as they should, and then look for Gloo's name or sentence. The values are what they say about that.
 WORDING = {
     "test_ddp_logging_data_cpu": "'custom' != 'gloo'",
-    "test_monitored_barrier_gloo": 'monitoredBarrier" does not match',
+    "test_monitored_barrier_gloo": ' does not match "unisono: ',
     "test_monitored_barrier_gloo_rank_0_timeout": 'monitoredBarrier" does not match',
     "test_monitored_barrier_gloo_subgroup": 'monitoredBarrier" does not match',
     "test_monitored_barrier_failure_order": " does not match ",
