@@ -13,10 +13,10 @@ import sys
 import tempfile
 import unittest
 
-# These get as far as they should, and then look for Gloo's name or sentence. The values are what they say about that.
+# These get as far as they should, and then look for Gloo's name or sentence. The values match what they say about that.
 WORDING = {
     "test_ddp_logging_data_cpu": "'custom' != 'gloo'",
-    "test_monitored_barrier_gloo": ' does not match "unisono: ',
+    "test_monitored_barrier_gloo": 'monitoredBarrier[^"]*" does not match',
     "test_monitored_barrier_gloo_rank_0_timeout": 'monitoredBarrier" does not match',
     "test_monitored_barrier_gloo_subgroup": 'monitoredBarrier" does not match',
     "test_monitored_barrier_failure_order": " does not match ",
@@ -82,7 +82,7 @@ def main():
         ours, text = outcome(tests, name, "gloo") if gloo != "skipped" else (gloo, "")
         if gloo == ours:
             counts[f"{gloo} on both"] += 1
-        elif gloo == "passed" and name in WORDING and WORDING[name] in text:
+        elif gloo == "passed" and name in WORDING and re.search(WORDING[name], text):
             counts["differ in wording"] += 1
             print(f"{name}: differs in wording", flush=True)
         else:
