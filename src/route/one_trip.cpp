@@ -9,10 +9,6 @@ namespace {
 // the work over all ranks, and send less of a reduction.
 constexpr size_t kUsualParcel = 16 * kKiB;
 
-bool has_one_sender(const CollectiveInfo& collective) {
-  return collective.root == Root::plain || collective.root == Root::has_the_input;
-}
-
 size_t most_agents(const Topology& topology) {
   return std::max<size_t>(1, topology.smallest_host() / (topology.hosts().count() - 1));
 }

@@ -70,6 +70,10 @@ inline constexpr size_t kLeastPeerBufferBytes = 2 * kKiB;
 inline constexpr size_t kMostTradesOfAgent = 2;
 inline constexpr size_t kLongestParcel = 256 * kKiB;
 
+constexpr bool has_one_sender(const CollectiveInfo& collective) {
+  return collective.root == Root::plain || collective.root == Root::has_the_input;
+}
+
 // Among how many ranks a host shares its traffic with each other host, in a call of one trip. None if that does not
 // suit.
 int agents_between_hosts(const Signature& signature, const Topology& topology);

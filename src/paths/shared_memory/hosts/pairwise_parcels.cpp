@@ -6,15 +6,17 @@
 namespace unisono::impl {
 namespace {
 
+using Offset = uint32_t;
+
 // Segments are not aligned.
-uint32_t read_offset(const std::byte* offsets, size_t index) {
-  uint32_t offset = 0;
+Offset read_offset(const std::byte* offsets, size_t index) {
+  Offset offset = 0;
   std::memcpy(&offset, offsets + index * sizeof offset, sizeof offset);
   return offset;
 }
 
 void write_offset(std::byte* offsets, size_t index, size_t value) {
-  const auto offset = uint32_t(value);
+  const auto offset = Offset(value);
   std::memcpy(offsets + index * sizeof offset, &offset, sizeof offset);
 }
 

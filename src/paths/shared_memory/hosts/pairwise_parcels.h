@@ -19,8 +19,6 @@ class PairwiseParcels final : public Parcels {
   Delivery deliver() override;
 
  private:
-  using Offset = uint32_t;
-
   // Those of all ranks add up to the call's.
   struct Summary {
     void add(const std::byte* other);

@@ -6,7 +6,7 @@ namespace unisono::impl {
 
 // A call of one trip between hosts, and who serves what in it.
 struct Trip {
-  // The rank of `host` that serves one share of the traffic with `other_host`, and where it posts what arrives.
+  // The rank of `of_host` that serves one share of the traffic with `other_host`, and where it posts what arrives.
   struct Agent {
     int local_rank;
     size_t offset;
@@ -24,10 +24,7 @@ struct Trip {
   }
 
   [[nodiscard]] const std::vector<int>& neighbours() const { return hosts.ranks_of(host); }
-  [[nodiscard]] bool has_one_sender() const {
-    const Root root = info(call->collective).root;
-    return root == Root::plain || root == Root::has_the_input;
-  }
+  [[nodiscard]] bool has_one_sender() const { return impl::has_one_sender(info(call->collective)); }
   [[nodiscard]] bool has_one_receiver() const { return info(call->collective).root == Root::has_the_output; }
   [[nodiscard]] bool sends(int sender) const { return !has_one_sender() || sender == call->root; }
   [[nodiscard]] bool receives(int receiver) const { return !has_one_receiver() || receiver == call->root; }
