@@ -3,6 +3,7 @@
 #include "promises/common.h"
 #include "support/conformance.h"
 #include "support/hosts.h"
+#include "support/shell.h"
 
 namespace unisono::testing {
 namespace {
@@ -71,6 +72,42 @@ TEST(OneTrip, PairwiseCallsConformWhileTheirLengthsGrowAndShrink) {
         for (const Kind kind : {Kind::gatherv, Kind::scatterv, Kind::all_to_allv})
           expect_conforms(world, {kind, count, UNISONO_FLOAT32, UNISONO_SUM, int(call % world.size()), call});
       }
+    });
+  });
+}
+
+// Only a plan connects the second rank of a host to the other host.
+TEST(OneTrip, PairwiseCallTakesAPlanOnlyBeyondItsLongestBlock) {
+  Hosts::run(2, false, [](const Hosts& hosts) {
+    for (const size_t bytes : {32'768, 32'769}) {
+      hosts.run_ranks({0, 0, 1, 1}, [&](Communicator& world) {
+        std::vector<uint8_t> all(4 * bytes);
+        const auto gather_and_count_sockets = [&](size_t each) {
+          world.gatherv(std::vector<uint8_t>(each, 7), all, {std::vector<size_t>(4, each)}, 0);
+          world.barrier();
+          const auto sockets = std::ranges::count(shell("ss -Htn").output, '\n');
+          world.barrier();
+          return sockets;
+        };
+        const auto before = gather_and_count_sockets(1);
+        EXPECT_EQ(gather_and_count_sockets(bytes) > before, bytes > 32'768);
+        EXPECT_THAT(all, ::testing::Each(world.rank() == 0 ? 7 : 0));
+      });
+    }
+  });
+}
+
+TEST(OneTrip, RootOfAScatterInPlaceDoesNotWriteToItsInput) {
+  Hosts::run(2, false, [](const Hosts& hosts) {
+    hosts.run_ranks({0, 0, 1, 1}, [](Communicator& world) {
+      static constexpr std::array kReadOnly{10, 11, 12, 13};
+      int own = 0;
+      const std::span out(world.rank() == 1 ? const_cast<int*>(&kReadOnly[1]) : &own, 1);
+      world.scatter(kReadOnly, out, 1);
+      EXPECT_EQ(out[0], 10 + world.rank());
+      own = 0;
+      world.scatterv(kReadOnly, {std::vector<size_t>(4, 1)}, out, 1);
+      EXPECT_EQ(out[0], 10 + world.rank());
     });
   });
 }

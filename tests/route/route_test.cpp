@@ -54,6 +54,9 @@ TEST(Route, RootOfAReduceDoesMoreOfTheWorkIfItMoves) {
   EXPECT_EQ(way(floats(Collective::reduce, 2 * kKiB + 4), eight), "shared memory: slots");
   EXPECT_EQ(way(floats(Collective::reduce, 8 * kKiB), eight, {}, moves), "shared memory: one_step");
   EXPECT_EQ(way(floats(Collective::reduce, 8 * kKiB + 4), eight, {}, moves), "shared memory: slots");
+  const Topology many = on_hosts(std::vector(32, 0));
+  EXPECT_EQ(way(floats(Collective::reduce, 4 * kKiB), many, {}, moves), "shared memory: one_step");
+  EXPECT_EQ(way(floats(Collective::reduce, 4 * kKiB + 4), many, {}, moves), "shared memory: slots");
 }
 
 TEST(Route, ShortCallsOnFewHostsWithSeveralRanksMakeOneTrip) {

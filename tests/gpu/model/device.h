@@ -9,6 +9,7 @@
 //   threads cannot launch, copy, allocate or pin, nor make, record or destroy streams and events. They can enqueue
 //   waits and writes of words, ask questions, open IPC handles and map virtual memory.
 //
+// That others are held up was measured for freeing and closing, and is assumed for unpinning and loading.
 // It also assumes that destroying a stream waits while another thread synchronizes with the whole device.
 //
 // The queues take their turns in a random order, with random pauses.
