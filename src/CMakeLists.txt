@@ -36,9 +36,10 @@ target_link_libraries(unisono_cpu PUBLIC hwy::hwy)
 unisono_layer(reduce USES cpu)
 # These include themselves.
 set_source_files_properties(cpu/copies.cpp reduce/simd_kernels.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-# Each target costs build time and code. Processors without AVX2 take the portable kernels.
+# Each target costs build time and code. Processors without AVX2 take the portable kernels. The bits below
+# HWY_AVX3 are its later variants.
 foreach(layer unisono_cpu unisono_reduce)
-  target_compile_definitions(${layer} PRIVATE "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4)")
+  target_compile_definitions(${layer} PRIVATE "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|(HWY_AVX3-1))")
 endforeach()
 
 unisono_layer(plans USES base)
@@ -114,4 +115,6 @@ target_compile_features(unisono INTERFACE cxx_std_20)
 target_link_libraries(unisono PRIVATE unisono_reshard unisono_windows)
 # The library has threads and fork handlers, so it must never be unloaded.
 target_link_options(unisono PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/capi/exports.map LINKER:-z,nodelete)
+# On x86-64 nothing of Highway's shared library is used: see cpu/dispatch.h.
+target_link_options(unisono PRIVATE LINKER:--as-needed)
 set_target_properties(unisono PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)

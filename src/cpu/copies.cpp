@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "cpu/caches.h"
+#include "cpu/dispatch.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/copies.cpp"
@@ -83,11 +84,8 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace unisono::impl {
 
-HWY_EXPORT(copy_bytes);
-HWY_EXPORT(empty_slot);
-
 void copy_by_lines(std::byte* to, const std::byte* from, size_t bytes) {
-  HWY_DYNAMIC_DISPATCH(copy_bytes)(to, from, bytes, false);
+  UNISONO_DISPATCH(copy_bytes)(to, from, bytes, false);
 }
 
 void copy_ahead(std::byte* to, const std::byte* from, size_t bytes) {
@@ -96,14 +94,14 @@ void copy_ahead(std::byte* to, const std::byte* from, size_t bytes) {
 }
 
 void copy_streaming(std::byte* to, const std::byte* from, size_t bytes) {
-  HWY_DYNAMIC_DISPATCH(copy_bytes)(to, from, bytes, true);
+  UNISONO_DISPATCH(copy_bytes)(to, from, bytes, true);
 }
 
 void turn_over(const Turnover& turn) {
   size_t refilled = 0;
   if (turn.out_bytes > kPrefetchBytes) {
     refilled = std::min(turn.out_bytes, turn.in_bytes);
-    HWY_DYNAMIC_DISPATCH(empty_slot)(turn, refilled);
+    UNISONO_DISPATCH(empty_slot)(turn, refilled);
   } else if (turn.out_bytes != 0) {
     (turn.streaming ? copy_streaming : copy_plain)(turn.out, turn.slot, turn.out_bytes);
   }

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "cpu/caches.h"
+#include "cpu/dispatch.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "reduce/simd_kernels.cpp"
@@ -168,12 +169,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace unisono::impl {
 
-HWY_EXPORT(target_kernels);
-HWY_EXPORT(target_name);
+void choose_kernels() { chosen_kernels = UNISONO_DISPATCH(target_kernels)(); }
 
-void choose_kernels() { chosen_kernels = HWY_DYNAMIC_DISPATCH(target_kernels)(); }
-
-const char* instruction_set() { return HWY_DYNAMIC_DISPATCH(target_name)(); }
+const char* instruction_set() { return UNISONO_DISPATCH(target_name)(); }
 
 }  // namespace unisono::impl
 #endif

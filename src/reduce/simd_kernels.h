@@ -31,7 +31,7 @@ using Kernel = void (*)(const KernelJob& job);
 using KernelVariants = std::array<Kernel, 4>;
 using KernelTable = std::array<std::array<KernelVariants, kOpNames.size()>, kTypes.size()>;
 
-// Highway's own dispatch would take a tenth of a short call's time, so its choice is kept.
+// A dispatch would take a tenth of a short call's time, so its choice is kept.
 inline std::atomic<const KernelTable*> chosen_kernels = nullptr;
 void choose_kernels();
 

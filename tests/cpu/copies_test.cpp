@@ -11,6 +11,19 @@ constexpr size_t kOffsets = 130;
 
 Bytes random_room(Random& random) { return random_elements(UNISONO_UINT8, kLongestCopy + kOffsets, random); }
 
+TEST(Dispatch, FindsWhatHighwayFindsAndTakesTheBest) {
+  constexpr int64_t kDetected = HWY_AVX2 | HWY_AVX3;
+  const int64_t expected = hwy::SupportedTargets() & kDetected;
+  EXPECT_EQ(impl::supported_targets() & kDetected, expected);
+  std::vector<std::string> tried;
+  on_every_instruction_set([&] { tried.emplace_back(impl::instruction_set()); });
+  EXPECT_GT(std::ssize(tried), std::popcount(uint64_t(expected)));
+  EXPECT_EQ(impl::instruction_set(), tried.front());
+  if (expected != 0) {
+    EXPECT_EQ(tried.front(), hwy::TargetName(expected & -expected));
+  }
+}
+
 TEST(Copies, AreExactAtEveryOffset) {
   on_every_instruction_set([] {
     Random random(4);
