@@ -24,8 +24,8 @@ target_link_libraries(unit_tests PRIVATE unisono_comm)
 
 # Tests through the public headers. Suites named Thread* never fork, so ThreadSanitizer can run them.
 unisono_test_program(library_tests capi/alloc_test.cpp capi/arguments_test.cpp capi/communicators_test.cpp capi/cpp_header_test.cpp
-  capi/growing_test.cpp capi/messages_test.cpp capi/operators_test.cpp capi/requests_test.cpp membership/failure_test.cpp bootstrap/set_up_test.cpp
-  paths/shared_memory_test.cpp transport/threads_test.cpp)
+  capi/destroy_test.cpp capi/growing_test.cpp capi/messages_test.cpp capi/operators_test.cpp capi/requests_test.cpp
+  membership/failure_test.cpp bootstrap/set_up_test.cpp paths/shared_memory_test.cpp transport/threads_test.cpp)
 
 unisono_test_program(network_tests membership/endurance_test.cpp membership/loss_test.cpp membership/mismatch_test.cpp
   bootstrap/strangers_test.cpp paths/multicast_test.cpp paths/one_trip_test.cpp transport/conformance_test.cpp

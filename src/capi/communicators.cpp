@@ -136,6 +136,7 @@ unisono_status derive(const char* function, unisono_comm* comm, const unisono_co
   return guarded(function, [&] {
     required(result, "the place for the result") = nullptr;
     Communicator& parent = communicator_of(comm);
+    const Scheduler::Stay stay = parent.stay();
     if (open_group() != nullptr) fail(UNISONO_INVALID_ARGUMENT, "it cannot be part of a group");
     parent.membership().throw_if_supplied();
     const unisono_comm_options chosen = read_without_ranks(options);
@@ -197,7 +198,9 @@ unisono_status unisono_comm_newcomers(unisono_comm* comm, int* count) {
   return guarded(__func__, [&] {
     int& result = required(count, "count");
     if (open_group() != nullptr) fail(UNISONO_INVALID_ARGUMENT, "it cannot be part of a group");
-    result = count_newcomers(communicator_of(comm));
+    Communicator& members = communicator_of(comm);
+    const Scheduler::Stay stay = members.stay();
+    result = count_newcomers(members);
   });
 }
 

@@ -31,7 +31,11 @@ uint64_t unisono_private_device_bytes(const unisono_comm* comm) {
 }
 
 unisono_status unisono_private_join_gpus(unisono_comm* comm, void* context) {
-  return guarded(__func__, [&] { communicator_of(comm).join_gpus(context); });
+  return guarded(__func__, [&] {
+    Communicator& communicator = communicator_of(comm);
+    const Scheduler::Stay stay = communicator.stay();
+    communicator.join_gpus(context);
+  });
 }
 
 unisono_status unisono_private_watch(const unisono_comm* comm) {

@@ -20,6 +20,7 @@ unisono_status unisono_reshard_create(unisono_comm* comm, const unisono_shard* h
   return guarded(__func__, [&] {
     required(plan, "the place for the plan") = nullptr;
     Communicator& communicator = communicator_of(comm);
+    const Scheduler::Stay stay = communicator.stay();
     const BlockingOptions own = read_blocking_options(options, kReshardCalls, communicator.settings().timeout);
     *plan = reinterpret_cast<unisono_reshard*>(
         new Resharding(communicator, list_of(have, have_count), list_of(want, want_count), own));

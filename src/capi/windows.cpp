@@ -19,6 +19,7 @@ unisono_status unisono_window_create(unisono_comm* comm, void* memory, size_t co
   return guarded(__func__, [&] {
     required(window, "the place for the window") = nullptr;
     Communicator& parent = communicator_of(comm);
+    const Scheduler::Stay stay = parent.stay();
     const BlockingOptions own = read_blocking_options(options, kWindowCalls, parent.settings().timeout);
     parent.check();
     *window = reinterpret_cast<unisono_window*>(

@@ -300,43 +300,52 @@ Settings Communicator::settings_for_offspring(Seconds timeout) const {
 // Nobody else can tell the other hosts of a failure.
 [[gnu::noinline]] void Communicator::run_over_supplied_transport(Call& call) {
   if (is_message(call.collective) || call.stream != nullptr) membership_.throw_if_supplied();
+  const Scheduler::Stay stay(scheduler_);
   try {
     Route chosen;
     Path* const path = prepare(call, chosen);
     scheduler_.run_now(call, *path, chosen);
   } catch (...) {
     if (!membership_.is_inherited()) membership_.supplied->attend();
+    gpu_.acknowledge_failure();
     throw;
   }
 }
 
-[[gnu::always_inline]] inline void Communicator::run_on_own_transports(Call& call) {
-  Route chosen;
-  Path* const path = prepare(call, chosen);
-  const bool is_next = path != nullptr && !scheduler_.has_queued_collectives();
-  if (path == &gpu_ && (is_next || scheduler_.last_queued_is(staged_ahead_.get())) && gpu_.can_stage_ahead(call)) {
-    return gpu_.stage_ahead(call, [&] {
-      call.may_go_ahead = false;
-      staged_ahead_ = std::make_shared<Request>();
-      staged_ahead_->add(scheduler_, call, path, chosen);
-      staged_ahead_->count_as_awaited();
-      staged_ahead_->start();
-    });
-  }
-  if (is_next && !(call.may_go_ahead && gpu_.needs_launch(call))) return scheduler_.run_now(call, *path, chosen);
-  if (path == nullptr && call.placement == Placement::host && scheduler_.pass_directly(call)) return;
-  const auto request = std::make_shared<Request>();
-  add(call, path, chosen, *request);
-  request->start_and_wait();
+[[gnu::noinline]] void Communicator::stage_ahead(Call& call, Path* path, const Route& chosen) {
+  gpu_.stage_ahead(call, [&] {
+    call.may_go_ahead = false;
+    staged_ahead_ = std::make_shared<Request>();
+    staged_ahead_->add(scheduler_, call, path, chosen);
+    staged_ahead_->count_as_awaited();
+    staged_ahead_->start();
+  });
 }
 
 void Communicator::run(Call& call) {
+  if (membership_.supplied) return run_over_supplied_transport(call);
+  Route chosen;
+  Path* path = nullptr;
+  std::shared_ptr<Request> request;
+  std::optional<Scheduler::Stay> stay;
   try {
-    membership_.supplied ? run_over_supplied_transport(call) : run_on_own_transports(call);
+    path = prepare(call, chosen);
+    const bool is_next = path != nullptr && !scheduler_.has_queued_collectives();
+    if (path == &gpu_ && (is_next || scheduler_.last_queued_is(staged_ahead_.get())) && gpu_.can_stage_ahead(call)) {
+      stay.emplace(scheduler_);
+      return stage_ahead(call, path, chosen);
+    }
+    if (!is_next || (call.may_go_ahead && gpu_.needs_launch(call))) {
+      if (path == nullptr && call.placement == Placement::host && scheduler_.pass_directly(call)) return;
+      request = std::make_shared<Request>();
+      add(call, path, chosen, *request);
+    }
   } catch (...) {
     gpu_.acknowledge_failure();
     throw;
   }
+  // Nothing may follow a wait, not even a handler: another thread may have ended it by destroying this communicator.
+  request ? request->start_and_wait() : scheduler_.run_now(call, *path, chosen);
 }
 
 // What is wrong with the communicator is left to the usual way.
@@ -409,6 +418,7 @@ void Communicator::destroy(std::unique_ptr<Communicator> communicator) {
   const bool gpu_busy = communicator->gpu_is_busy();
   const bool failed_before = failure.is_set();
   if (Gpu* const gpu = communicator->gpu_.gpu()) gpu->acknowledge_failure();
+  communicator->scheduler_.end_stays();
   communicator->scheduler_.finish_host_halves();
   communicator->gpu_joining_.stop();
   if (communicator->staged_ahead_) communicator->staged_ahead_->finish();

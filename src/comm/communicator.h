@@ -29,6 +29,12 @@ class Communicator final : private Endpoint {
   [[nodiscard]] const std::string& name() const { return name_; }
   // For what may outlive the communicator. While it is locked, the communicator stays.
   [[nodiscard]] const std::weak_ptr<Scheduler>& scheduler() const { return scheduler_.handle(); }
+  [[nodiscard]] Scheduler::Stay stay() { return Scheduler::Stay(scheduler_); }
+  // Only during a stay.
+  void throw_if_being_destroyed() const {
+    if (is_being_destroyed()) throw scheduler_.destroyed_in_flight();
+  }
+  [[nodiscard]] bool is_being_destroyed() const { return scheduler_.is_being_destroyed(); }
 
   [[nodiscard]] Settings settings_for_offspring(Seconds timeout) const;
   [[nodiscard]] uint64_t finished_calls() const { return scheduler_.finished_collectives(); }
@@ -86,7 +92,7 @@ class Communicator final : private Endpoint {
                                               const Patience& patience, const std::function<Assembly()>& assemble);
   void greet() const;
   Path* prepare(Call& call, Route& chosen);
-  void run_on_own_transports(Call& call);
+  void stage_ahead(Call& call, Path* path, const Route& chosen);
   void run_over_supplied_transport(Call& call);
   void add(Call& call, Path* path, const Route& chosen, Request& request);
   void finish_gpu_work();

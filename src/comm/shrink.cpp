@@ -90,6 +90,7 @@ Error Shrinking::lack_of_majority() const {
 
 // Set-up knows nothing of a rank that dies before it comes, and would wait out its time.
 bool Shrinking::should_stop_waiting() {
+  if (old_.is_being_destroyed()) return true;
   const IdleHook& users = old_.settings().idle;
   is_interrupted_ |= users.function != nullptr && users.function(users.context) != 0;
   if (is_interrupted_ || !awaits_roll_call_ || since_look_.elapsed() < 2ms) return is_interrupted_;
@@ -125,6 +126,7 @@ std::optional<Successor> Shrinking::set_up(bool leads) {
 Successor Shrinking::run() {
   const Patience waiting(old_.settings());
   for (;; waiting.pause({}, std::clamp<Seconds>(stopwatch_.elapsed() / 16, 500us, 20ms))) {
+    old_.throw_if_being_destroyed();
     const Recovery::Step step = recovery_.advance(stopwatch_.elapsed());
     publish();
     if (step == Recovery::Step::no_majority) throw lack_of_majority();

@@ -86,7 +86,12 @@ void Request::check_startable(const Schedulers& all) const {
   size_t calls = 0;
   for (const std::shared_ptr<Scheduler>& scheduler : all) {
     if (scheduler->is_closed()) continue;
-    scheduler->membership().throw_if_unusable();
+    try {
+      scheduler->membership().throw_if_unusable();
+    } catch (...) {
+      scheduler->launcher().acknowledge_failure();
+      throw;
+    }
     const size_t own = std::ranges::count_if(operations_, [&](const Operation& operation) {
       return operation.owner == scheduler.get() && !operation.scheduler.expired();
     });

@@ -54,6 +54,7 @@ void Scheduler::run_now(Call& call, Path& chosen, Route& taken) {
     lane.links.cancel();
     lane.watchdog.give_up(call);
     while (!lane.watchdog.has_given_up() || !path.abandon()) std::this_thread::sleep_for(200us);
+    launcher_.acknowledge_failure();
     throw membership_.failure.error();
   }
 }
@@ -243,12 +244,23 @@ void Scheduler::look_again() {
   if (needs_progress()) call_progress_thread();
 }
 
-void Scheduler::fail_calls_in_flight() {
-  if (pending() == 0 && !runs_now_.load(std::memory_order_acquire)) return;
+Error Scheduler::destroyed_in_flight() const {
   const Roster& roster = membership_.roster;
-  membership_.failure.report({UNISONO_ABORTED, fmt::format("{} destroyed {} while calls were in flight",
-                                                           roster.describe(roster.rank), roster.quoted_name)});
-  while (pending() != 0 || runs_now_.load(std::memory_order_acquire)) {
+  return {UNISONO_ABORTED,
+          fmt::format("{} destroyed {} while calls were in flight", roster.describe(roster.rank), roster.quoted_name)};
+}
+
+void Scheduler::end_stays() {
+  if (stays_ == 0) return;
+  is_being_destroyed_ = true;
+  membership_.failure.report(destroyed_in_flight());
+  while (stays_ != 0) std::this_thread::sleep_for(50us);
+}
+
+void Scheduler::fail_calls_in_flight() {
+  if (!has_calls_in_flight()) return;
+  membership_.failure.report(destroyed_in_flight());
+  while (has_calls_in_flight()) {
     if (!poll(true)) std::this_thread::sleep_for(50us);
   }
 }

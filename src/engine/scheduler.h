@@ -35,6 +35,19 @@ class Scheduler final : public Task {
     std::shared_ptr<Scheduler> scheduler_;
   };
 
+  // For a call that uses the communicator between its waits or after them. Destroying fails it, and frees nothing until
+  // it has returned.
+  class Stay {
+   public:
+    explicit Stay(Scheduler& scheduler) : stays_(scheduler.stays_) { ++stays_; }
+    Stay(const Stay&) = delete;
+    Stay& operator=(const Stay&) = delete;
+    ~Stay() { --stays_; }
+
+   private:
+    std::atomic<int>& stays_;
+  };
+
   Scheduler(const Membership& membership, Rings rings, Log log, Usage kernel_copy, GpuProtocol gpu_protocol,
             Launcher& launcher, Tracer* tracer);
   // The links let go of the queues' buffers before those are freed.
@@ -51,6 +64,9 @@ class Scheduler final : public Task {
   [[nodiscard]] size_t pending() const { return lanes_[0].pending + lanes_[1].pending; }
   [[nodiscard]] bool has_queued_collectives() const { return lanes_[0].pending.load(std::memory_order_acquire) != 0; }
   [[nodiscard]] bool is_closed() const { return closed_; }
+  // For a call that goes on after a failure.
+  [[nodiscard]] bool is_being_destroyed() const { return is_being_destroyed_; }
+  [[nodiscard]] Error destroyed_in_flight() const;
 
   [[nodiscard]] bool last_queued_is(const Request* request) const { return collectives_.last_added() == request; }
   [[nodiscard]] uint64_t finished_collectives() const { return collectives_.finished(); }
@@ -83,6 +99,8 @@ class Scheduler final : public Task {
   // For the monitor thread: there may be news that rang no doorbell.
   void look_again();
 
+  // The first step of destroying. Fails the calls that stay, and returns once they have.
+  void end_stays();
   // Returns once the calls that went ahead have met their peers, or failed.
   void finish_host_halves();
   // Fails what is in flight, and waits a bounded time until all that was sent has arrived.
@@ -122,6 +140,7 @@ class Scheduler final : public Task {
   void trace_messages(const Operations& operations, bool failed) const;
   Request& end(Operation& operation);
   void call_progress_thread() noexcept;
+  [[nodiscard]] bool has_calls_in_flight() const { return pending() != 0 || runs_now_.load(std::memory_order_acquire); }
   void fail_calls_in_flight();
   bool has_delivered_all();
 
@@ -137,6 +156,8 @@ class Scheduler final : public Task {
   std::atomic<int> attendants_ = 0;
   std::atomic<size_t> host_halves_ = 0;
   std::atomic<int> rounds_left_ = 0;  // How often the progress thread will yet look in by itself.
+  std::atomic<int> stays_ = 0;
+  std::atomic<bool> is_being_destroyed_ = false;
   std::atomic<bool> closed_ = false;
   std::atomic<bool> is_released_ = false;
   std::shared_ptr<Scheduler> share_{this, [](Scheduler* self) { self->is_released_ = true; }};

@@ -69,6 +69,7 @@ void Resharding::move(const Mover::Setting& setting) {
 void Resharding::run(bool changes_only, const BlockingOptions& options) {
   const std::shared_ptr<Scheduler> open = scheduler_.lock();
   if (!open) fail(UNISONO_INVALID_ARGUMENT, "the plan's communicator has been destroyed");
+  const Scheduler::Stay stay(*open);
   open->membership().throw_if_unusable();
   const CompositeCall call(communicator_, Collective::reshard_run,
                            options.timeout != 0s ? options.timeout : communicator_.settings().timeout);
