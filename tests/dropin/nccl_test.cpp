@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "dropin/nccl_support.h"
+#include "support/steps.h"
 
 namespace unisono::testing {
 namespace {
@@ -225,6 +226,7 @@ TEST(Nccl, EndsOfAMessageMayNameDifferentTypes) {
 ncclResult_t state_after_an_exit(int status, bool has_window = false) {
   const ncclUniqueId id = make_id();
   constexpr int kFirstState = 20;
+  const Steps steps;
   const std::vector<int> statuses = in_processes(2, [&](int rank) {
     cudaSetDevice(0);
     if (rank == 1) std::ignore = std::atexit([] { _exit(0); });  // The test program's own handlers must not run.
@@ -235,6 +237,7 @@ ncclResult_t state_after_an_exit(int status, bool has_window = false) {
     EXPECT_THAT(data.read(), ElementsAre(2));
     ncclWindow_t window = nullptr;
     if (has_window) require(ncclCommWindowRegister(comm, data.get(), sizeof(float), &window, NCCL_WIN_DEFAULT));
+    if (status != 0) steps.meet(2);
     if (rank == 1) std::exit(status);  // NOLINT(concurrency-mt-unsafe)
     ncclResult_t state = ncclSuccess;
     for (int look = 0; look < (status == 0 ? 50 : 3000) && state == ncclSuccess; ++look) {

@@ -103,7 +103,7 @@ class NcclStreams : public GpuTest, public ::testing::WithParamInterface<Placeme
     const ScopedVariable no_rdma("NCCL_IB_DISABLE", "1");
     const ScopedVariable patience("UNISONO_TIMEOUT", "60");
     const Milestone has_id;
-    const std::shared_ptr<ncclUniqueId> id = shared_among_children<ncclUniqueId>();
+    const std::shared_ptr<ncclUniqueId> id = across_processes<ncclUniqueId>();
     expect_success(in_processes(ranks, [&](int rank) {
       set_variable("CUDA_DEVICE_MAX_CONNECTIONS", GetParam().queues);
       if (GetParam().has_gpu_each) set_variable("NCCL_HOSTID", std::to_string(rank));

@@ -210,7 +210,7 @@ class Chaos {
 
   const Hosts& hosts_;
   std::mt19937_64 random_;
-  AcrossForks<Board> board_;
+  std::shared_ptr<Board> board_ = across_processes<Board>();
   std::array<std::optional<Child>, kHosts> workers_;
   int left_out_ = 0;
 };

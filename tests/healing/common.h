@@ -1,41 +1,15 @@
 #pragma once
 
-#include <sys/mman.h>
-
 #include <atomic>
 #include <csignal>
 #include <thread>
 
 #include "support/hosts.h"
+#include "support/steps.h"
 
 namespace unisono::testing {
 
 inline constexpr CommunicatorOptions kJoinable{.timeout = kPatience, .joinable = true};
-
-// A value that a test shares with the processes that it forks.
-template <class T>
-class AcrossForks {
- public:
-  AcrossForks()
-      : value_(new (mmap(nullptr, sizeof(T), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0)) T()) {}
-  AcrossForks(const AcrossForks&) = delete;
-  AcrossForks& operator=(const AcrossForks&) = delete;
-  ~AcrossForks() { munmap(value_, sizeof(T)); }
-
-  T* operator->() const { return value_; }
-  T& operator*() const { return *value_; }
-
- private:
-  T* value_;
-};
-
-inline void wait_until(const std::function<bool()>& condition) {
-  const auto start = std::chrono::steady_clock::now();
-  while (!condition()) {
-    if (std::chrono::steady_clock::now() - start > kPatience) throw std::runtime_error("the test waited in vain");
-    std::this_thread::sleep_for(2ms);
-  }
-}
 
 // Collective, as is the next.
 inline void await_newcomers(Communicator& world, int count) {

@@ -22,7 +22,7 @@ INSTANTIATE_TEST_SUITE_P(, Growing, ::testing::Values("shm", "tcp", "ucx"),
                          [](const auto& test) { return test.param; });
 
 TEST_P(Growing, ReplacementsGetTheLostNumbersInWhateverOrderTheyCome) {
-  const AcrossForks<std::atomic<int>> stage;
+  const auto stage = across_processes<std::atomic<int>>();
   const std::vector<int> statuses = in_processes(6, [&](int name) {
     Communicator world = Communicator::adopt(nullptr);
     uint64_t finished = 0;
@@ -52,7 +52,7 @@ TEST_P(Growing, ReplacementsGetTheLostNumbersInWhateverOrderTheyCome) {
 }
 
 TEST_P(Growing, JobOutlivesAllItsFirstRanks) {
-  const AcrossForks<std::atomic<int>> generation;
+  const auto generation = across_processes<std::atomic<int>>();
   const std::vector<int> statuses = in_processes(5, [&](int name) {
     wait_until([&] { return *generation >= name - 1; });
     Communicator world =
@@ -72,8 +72,8 @@ TEST_P(Growing, JobOutlivesAllItsFirstRanks) {
 TEST_P(Growing, NewcomerThatDiesOrStopsOnTheWayCostsNoMember) {
   const ScopedVariable quiet("UNISONO_LOG", "off");
   constexpr int kVictims = 8;
-  const AcrossForks<std::atomic<int>> admissions;
-  const AcrossForks<std::atomic<bool>> is_over;
+  const auto admissions = across_processes<std::atomic<int>>();
+  const auto is_over = across_processes<std::atomic<bool>>();
   std::vector<Child> members;
   members.reserve(2);
   for (int rank = 0; rank < 2; ++rank) {
@@ -127,7 +127,7 @@ TEST(Newcomers, StoppedOneDoesNotCountUntilItIsContinued) {
 
 TEST(Newcomers, OtherSettingsAreRefusedWithoutTheMembers) {
   const Id id = create_id();
-  const AcrossForks<std::atomic<bool>> is_refused;
+  const auto is_refused = across_processes<std::atomic<bool>>();
   expect_success(in_processes(2, [&](int name) {
     if (name == 0) {
       const Communicator world(id, 0, 1, kJoinable);
@@ -143,7 +143,7 @@ TEST(Newcomers, OtherSettingsAreRefusedWithoutTheMembers) {
 
 TEST(Newcomers, OtherTokenIsRefused) {
   const ScopedVariable address("UNISONO_ADDRESS", "@unisono-test-" + std::to_string(getpid()));
-  const AcrossForks<std::atomic<bool>> is_refused;
+  const auto is_refused = across_processes<std::atomic<bool>>();
   expect_success(in_processes(2, [&](int name) {
     set_variable("UNISONO_TOKEN", name == 0 ? "right" : "wrong");
     if (name == 0) {

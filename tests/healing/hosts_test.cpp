@@ -18,7 +18,7 @@ std::vector<int> one_on_each(int hosts) {
 }
 
 // Rank 0 does it, once no rank is in a call.
-void between_calls(Communicator& world, const AcrossForks<std::atomic<int>>& arrivals,
+void between_calls(Communicator& world, const std::shared_ptr<std::atomic<int>>& arrivals,
                    const std::function<void()>& action) {
   world.barrier();
   ++*arrivals;
@@ -33,7 +33,7 @@ void between_calls(Communicator& world, const AcrossForks<std::atomic<int>>& arr
 TEST(LostHost, EndsEvenAnIdleCommunicatorWithoutTimeoutAndTheTieGoesToRankZero) {
   const ScopedVariable limit("UNISONO_HOST_TIMEOUT", "1500 MS");
   const ScopedVariable never("UNISONO_TIMEOUT", "never");
-  const AcrossForks<std::atomic<int>> arrivals;
+  const auto arrivals = across_processes<std::atomic<int>>();
   Hosts::run(2, false, [&](const Hosts& hosts) {
     expect_success(hosts.start({0, 1, 1, 0}, [&](int rank) {
       Communicator world;
@@ -57,7 +57,7 @@ TEST(LostHost, EndsEvenAnIdleCommunicatorWithoutTimeoutAndTheTieGoesToRankZero) 
 }
 
 TEST(LostHost, IsNamedOnceAfterTenSecondsAndByDefaultMayComeBack) {
-  const AcrossForks<std::atomic<int>> arrivals;
+  const auto arrivals = across_processes<std::atomic<int>>();
   Hosts::run(2, false, [&](const Hosts& hosts) {
     hosts.run_ranks({0, 1}, [&](Communicator& world) {
       const Communicator second = world.duplicate();
@@ -119,7 +119,7 @@ TEST(Quorum, EightHostsGoDownToOneRankOneKillAtATime) {
 TEST(Quorum, ClosedConnectionsLeaveOneGroupUnderStrictAndTwoUnderClosed) {
   for (const bool is_strict : {true, false}) {
     const ScopedVariable quorum("UNISONO_QUORUM", is_strict ? "strict" : "closed");
-    const AcrossForks<std::atomic<int>> arrivals;
+    const auto arrivals = across_processes<std::atomic<int>>();
     Hosts::run(3, false, [&](const Hosts& hosts) {
       hosts.run_ranks({0, 1, 2}, [&](Communicator& world) {
         between_calls(world, arrivals, [&] {
@@ -143,8 +143,8 @@ TEST(Quorum, ClosedConnectionsLeaveOneGroupUnderStrictAndTwoUnderClosed) {
 }
 
 void replace_rank_zero_from_other_hosts(const Hosts& hosts) {
-  const AcrossForks<Id> id;
-  const AcrossForks<std::atomic<bool>> has_shrunk;
+  const auto id = across_processes<Id>();
+  const auto has_shrunk = across_processes<std::atomic<bool>>();
   const auto finish = [](Communicator world, int name) {
     grow_to(world, 4);
     EXPECT_THAT(names_in(world, name), ElementsAre(3, 1, 2, 4));
@@ -185,7 +185,7 @@ TEST(JoiningHosts, AnyMembersAddressOrAFreshIdServesWhenRankZerosHostIsGone) {
 }
 
 TEST(JoiningHosts, RestartedRankIsToldToJoinAndThenGetsItsNumber) {
-  const AcrossForks<std::atomic<bool>> has_shrunk;
+  const auto has_shrunk = across_processes<std::atomic<bool>>();
   Hosts::run(2, false, [&](const Hosts& hosts) {
     expect_success(hosts.start({0, 1, 1}, [&](int rank) {
       if (rank == 1) {
@@ -210,8 +210,8 @@ TEST(JoiningHosts, RestartedRankIsToldToJoinAndThenGetsItsNumber) {
 }
 
 TEST(JoiningHosts, JobOfThreadsOnOneHostGrowsToAnother) {
-  const AcrossForks<Id> id;
-  const AcrossForks<std::atomic<bool>> is_open;
+  const auto id = across_processes<Id>();
+  const auto is_open = across_processes<std::atomic<bool>>();
   Hosts::run(2, true, [&](const Hosts& hosts) {
     expect_success(in_processes(2, [&](int host) {
       hosts.enter(host);

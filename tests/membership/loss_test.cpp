@@ -93,9 +93,9 @@ TEST_P(Loss, StoppedAndLateRanksAreToldApart) {
 
 TEST_P(Loss, SlowRankGetsAWarningButEndsNothing) {
   run(2, [](Communicator& world) {
-    if (world.rank() == 1) std::this_thread::sleep_for(2s);
+    if (world.rank() == 1) std::this_thread::sleep_for(4s);
     ::testing::internal::CaptureStderr();
-    world.barrier({.timeout = 3s});
+    world.barrier({.timeout = 5500ms});
     EXPECT_THAT(::testing::internal::GetCapturedStderr(),
                 ContainsRegex(world.rank() == 0 ? "warning.*rank 1: is alive" : "^$"));
   });

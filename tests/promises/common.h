@@ -1,7 +1,6 @@
-// Ways to order ranks and to watch processes that do not go through the library.
+// Ways to watch processes that do not go through the library.
 #pragma once
 
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -12,6 +11,7 @@
 
 #include "support/conformance.h"
 #include "support/networks.h"
+#include "support/steps.h"
 
 namespace unisono::testing {
 
@@ -34,13 +34,6 @@ class Stopwatch {
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
 };
 
-inline bool eventually(const std::function<bool()>& holds, Seconds limit = kPatience) {
-  for (const Stopwatch watch; watch.within(limit); std::this_thread::sleep_for(1ms)) {
-    if (holds()) return true;
-  }
-  return holds();
-}
-
 inline Error prompt_error_of(const std::function<void()>& action) {
   const Stopwatch watch;
   Error error = error_of(action);
@@ -53,37 +46,6 @@ inline Error failure_of(const Communicator& comm) {
   eventually([&] { return unisono_comm_check(comm.get()) != UNISONO_OK; }, kAtOnce);
   return error_of([&] { comm.check(); });
 }
-
-// Zeroed pages. Touching them after their end crashes.
-inline std::shared_ptr<uint8_t> map_pages(size_t bytes, int sharing = MAP_PRIVATE) {
-  void* const memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, sharing | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (memory == MAP_FAILED) throw std::bad_alloc();
-  return {static_cast<uint8_t*>(memory), [bytes](uint8_t* pages) { munmap(pages, bytes); }};
-}
-
-// One object for this process and those that it forks later.
-template <class T>
-std::shared_ptr<T> across_processes() {
-  const std::shared_ptr<uint8_t> pages = map_pages(sizeof(T), MAP_SHARED);
-  return {pages, new (pages.get()) T};
-}
-
-// A count that threads and processes raise and wait for.
-class Steps {
- public:
-  void take() const { ++*taken_; }
-  [[nodiscard]] int taken() const { return *taken_; }
-  void await(int count) const {
-    if (!eventually([&] { return taken() >= count; })) throw std::runtime_error("another rank never took its step");
-  }
-  void meet(int count) const {
-    take();
-    await(count);
-  }
-
- private:
-  std::shared_ptr<std::atomic<int>> taken_ = across_processes<std::atomic<int>>();
-};
 
 // The processes of a test's ranks.
 class Processes {

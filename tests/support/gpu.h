@@ -3,11 +3,11 @@
 
 #include <cuda.h>
 #include <cuda_runtime_api.h>
-#include <sys/mman.h>
 
 #include <atomic>
 
 #include "support/conformance.h"
+#include "support/steps.h"
 
 namespace unisono::testing {
 
@@ -72,13 +72,6 @@ MATCHER_P(AllAre, value, "") {
 // Whether this program runs on tests/gpu/model, in place of a GPU.
 bool is_on_model();
 
-// Zeroed memory that the processes forked from now on have together.
-template <class T>
-std::shared_ptr<T> shared_among_children() {
-  void* const page = mmap(nullptr, sizeof(T), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-  return {static_cast<T*>(page), [](void* own) { munmap(own, sizeof(T)); }};
-}
-
 // For processes to wait for each other without the library. It must be made before they are.
 class Milestone {
  public:
@@ -87,7 +80,7 @@ class Milestone {
   void await(int count = 1) const;
 
  private:
-  std::shared_ptr<std::atomic<int>> count_ = shared_among_children<std::atomic<int>>();
+  std::shared_ptr<std::atomic<int>> count_ = across_processes<std::atomic<int>>();
 };
 
 // Holds the stream until the milestone is reached.

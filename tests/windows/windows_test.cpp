@@ -7,30 +7,13 @@
 #include <thread>
 
 #include "support/networks.h"
+#include "support/steps.h"
 
 namespace unisono::testing {
 namespace {
 
 using ::testing::Each;
 using SharedInts = std::vector<int, Allocator<int>>;
-
-// A count that the test's processes share, by which they take turns without calling the library.
-class Baton {
- public:
-  Baton()
-      : count_(static_cast<std::atomic<int>*>(
-                   mmap(nullptr, sizeof(int), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0)),
-               [](void* page) { munmap(page, sizeof(int)); }) {}
-
-  void pass() const { ++*count_; }
-  void await(int passes) const {
-    for (int naps = 0; *count_ < passes && naps < 60000; ++naps) std::this_thread::sleep_for(1ms);
-    EXPECT_GE(*count_, passes);
-  }
-
- private:
-  std::shared_ptr<std::atomic<int>> count_;
-};
 
 void expect_to_end(Communicator& world) {
   EXPECT_EQ(error_of([&] { world.barrier(); }).status(), UNISONO_RANK_LOST);
@@ -87,12 +70,12 @@ TEST(ThreadWindow, WorksAmongThreadsAndAlone) {
 }
 
 TEST_P(Windows, TheTargetMakesNoCall) {
-  const Baton baton;
+  const Steps steps;
   run(2, [&](Communicator& world) {
     std::vector<int> memory(world.rank() == 1 ? kMiB : 0, 3);
     Window window = world.window(memory);
     if (world.rank() == 1) {
-      baton.await(1);
+      steps.await(1);
       EXPECT_EQ(std::ranges::count(memory, 4), kMiB);
       return;
     }
@@ -103,13 +86,13 @@ TEST_P(Windows, TheTargetMakesNoCall) {
     std::ranges::fill(data, 4);
     window.put(data, 1);
     window.get({}, 1);
-    baton.pass();
+    steps.take();
   });
 }
 
 TEST_P(Windows, SignalsAreCountedAndOutliveTheirSender) {
   constexpr int kSignals = 5000;  // Their commands exceed what a receiver holds unasked.
-  const Baton baton;
+  const Steps steps;
   run(2, [&](Communicator& world) {
     std::vector<int> memory(1);
     Window window = world.window(memory);
@@ -117,10 +100,10 @@ TEST_P(Windows, SignalsAreCountedAndOutliveTheirSender) {
       window.put(std::array{9}, 1);
       for (int count = 0; count < kSignals; ++count) window.signal(1);
       window.close();
-      baton.pass();
+      steps.take();
       return expect_to_end(world);
     }
-    baton.await(1);
+    steps.await(1);
     for (int count = 0; count < kSignals; ++count) window.wait(0);
     EXPECT_EQ(memory[0], 9);
     window.signal(0);
@@ -130,7 +113,7 @@ TEST_P(Windows, SignalsAreCountedAndOutliveTheirSender) {
 }
 
 TEST_P(Windows, NothingIsWrittenOnceTheTargetHasDestroyedItsWindow) {
-  const Baton baton;
+  const Steps steps;
   run(2, [&](Communicator& world) {
     SharedInts memory(20000);
     Window window = world.window(memory);
@@ -138,7 +121,7 @@ TEST_P(Windows, NothingIsWrittenOnceTheTargetHasDestroyedItsWindow) {
       window.wait(1);
       error_of([&] { window.close(); });  // It may hear of the other's failure already.
       std::ranges::fill(memory, 0);
-      baton.await(1);
+      steps.await(1);
       EXPECT_THAT(memory, Each(0));
       return expect_to_end(world);
     }
@@ -149,7 +132,7 @@ TEST_P(Windows, NothingIsWrittenOnceTheTargetHasDestroyedItsWindow) {
         window.put(data, 0);
     };
     EXPECT_THAT(error_of(put_until_refused), IsError(UNISONO_RANK_LOST, HasSubstr("destroyed its window")));
-    baton.pass();
+    steps.take();
   });
 }
 
@@ -172,27 +155,27 @@ TEST_P(Windows, ManyThreadsShareOne) {
 }
 
 TEST_P(Windows, AWaitNamesADeadPeer) {
-  const Baton baton;
+  const Steps steps;
   start(
       2,
       [&](int rank, const auto& join) {
         Communicator world = join();
         std::vector<int> memory(1);
         Window window = world.window(memory);
-        if (rank == 1) baton.await(1);
+        if (rank == 1) steps.await(1);
         if (rank == 1) raise(SIGKILL);
-        baton.pass();
+        steps.take();
         EXPECT_THAT(error_of([&] { window.wait(1); }), IsError(UNISONO_RANK_LOST, HasSubstr("rank 1 (")));
       },
       [](const std::vector<int>& statuses) { EXPECT_THAT(statuses, ::testing::ElementsAre(0, 128 + SIGKILL)); });
 }
 
 TEST_P(Windows, AWaitNamesALatePeerAndEndsTheCommunicator) {
-  const Baton baton;
+  const Steps steps;
   run(2, [&](Communicator& world) {
     std::vector<int> memory(1);
     Window window = world.window(memory);
-    world.rank() == 0 ? baton.await(1) : baton.pass();
+    world.rank() == 0 ? steps.await(1) : steps.take();
     const auto is_late = IsError(UNISONO_TIMED_OUT, AllOf(HasSubstr("in window_wait()"), HasSubstr("rank 1: ")));
     EXPECT_THAT(error_of([&] { world.rank() == 0 ? window.wait(1, {.timeout = 300ms}) : world.barrier(); }), is_late);
     EXPECT_THAT(error_of([&] { window.signal(0); }), is_late);
