@@ -159,10 +159,11 @@ Parcels::Delivery PairwiseParcels::deliver() {
   if (summary_.balance != 0 && !call.signature.accepts_shorter()) return Delivery::lengths_differ;
   for (int sender = 0; sender < hosts_.size() && receives; ++sender) {
     const std::span block = blocks_[sender];
+    if (block.empty()) continue;
     std::byte* const place = call.out + out_[sender].offset;
     // A block that stays where it is may be in read-only memory.
     const bool stays = sender == trip_.rank && place == call.in + in_[sender].offset;
-    if (!block.empty() && !stays) copy_plain(place, block.data(), block.size());
+    if (!stays) copy_plain(place, block.data(), block.size());
   }
   return Delivery::done;
 }
