@@ -90,6 +90,21 @@ TypedBuffer::Span TypedBuffer::span() const {
   return all.begin < all.end ? all : Span{0, 0};
 }
 
+// In locals, since the compiler must assume that each store may change the members.
+std::byte* TypedBuffer::list_blocks(std::span<size_t> lengths, std::span<size_t> offsets) const {
+  const auto [counts, places, size] = std::tuple(counts_, places_, shape_.size);
+  ptrdiff_t lowest = PTRDIFF_MAX;
+  for (size_t block = 0, end = 0; block < lengths.size(); ++block) {
+    const size_t length = lengths[block] = counts[block] * size;
+    if (length != 0) lowest = std::min<ptrdiff_t>(lowest, ptrdiff_t(end = places[block] * size));
+    offsets[block] = end;
+    end += length;
+  }
+  if (lowest == 0 || lowest == PTRDIFF_MAX) return at(0);
+  for (size_t& offset : offsets) offset = std::max(ptrdiff_t(offset), lowest) - lowest;
+  return at(lowest);
+}
+
 bool TypedBuffer::is_on_device() const {
   return cuda::driver() != nullptr && packed_bytes() != 0 && cuda::is_on_device(at(span().begin));
 }

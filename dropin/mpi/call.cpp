@@ -11,20 +11,19 @@ std::byte* Call::scratch(size_t bytes) {
 }
 
 Bytes Call::lay_out(const TypedBuffer& buffer, Use use, bool packs) {
-  const ptrdiff_t begin = buffer.is_varied() ? buffer.span().begin : 0;
-  Bytes bytes{buffer.at(begin), buffer.block_bytes(0)};
+  Bytes bytes{buffer.at(0), buffer.block_bytes(0)};
   if (buffer.is_varied()) {
     const std::span arrays = array(2 * size_t(buffer.blocks()));
     bytes.counts = arrays.first(buffer.blocks());
     bytes.offsets = arrays.last(buffer.blocks());
-  }
-  for (size_t block = 0, end = 0; block < bytes.counts.size();
-       end = bytes.offsets[block] + bytes.counts[block], ++block) {
-    bytes.counts[block] = buffer.block_bytes(int(block));
-    bytes.offsets[block] = !packs && bytes.counts[block] != 0 ? buffer.offset(int(block)) - begin : end;
+    if (!packs) bytes.data = buffer.list_blocks(bytes.counts, bytes.offsets);
   }
   if (!packs) return bytes;
 
+  for (size_t block = 0, end = 0; block < bytes.counts.size(); end += bytes.counts[block++]) {
+    bytes.counts[block] = buffer.block_bytes(int(block));
+    bytes.offsets[block] = end;
+  }
   std::byte* const packed = bytes.data = scratch(buffer.packed_bytes());
   TypedBuffer kept = buffer;
   if (occasion_.form == Form::persistent || (occasion_.form == Form::nonblocking && use != Use::read)) kept.retain();

@@ -169,7 +169,7 @@ const KnownTypes& known_types() {
   return types;
 }
 
-const KnownType* find_type(MPI_Datatype handle) {
+[[gnu::always_inline]] inline const KnownType* find_type(MPI_Datatype handle) {
   const KnownType* const found = known_types().find(handle);
   if (found == nullptr || !found->has_default_kind) return found;
   int size = 0;

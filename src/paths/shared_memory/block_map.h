@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <tuple>
 #include <vector>
 
 #include "base/call.h"
@@ -44,18 +45,23 @@ class BlockMap {
   [[nodiscard]] size_t end() const { return end_; }
 
  private:
-  void describe_varied(size_t element, const Blocks& blocks, int ranks) {
+  // In locals, since the compiler must assume that storing a span may change the members and the arguments.
+  void describe_varied(size_t element, const Blocks blocks, int ranks) {
     spans_.resize(ranks);
-    longest_ = total_ = end_ = 0;
-    for (int rank = 0; rank < ranks; ++rank) {
+    size_t longest = 0;
+    size_t total = 0;
+    size_t end = 0;
+    for (size_t rank = 0; Span& span : spans_) {
       const size_t bytes = blocks.counts[rank] * element;
       // The offset of an empty block may be anything.
-      const size_t offset = blocks.offsets != nullptr && bytes != 0 ? blocks.offsets[rank] * element : end_;
-      spans_[rank] = {offset, bytes};
-      longest_ = std::max(longest_, bytes);
-      total_ += bytes;
-      end_ = std::max(end_, offset + bytes);
+      const size_t offset = blocks.offsets != nullptr && bytes != 0 ? blocks.offsets[rank] * element : end;
+      span = {offset, bytes};
+      longest = std::max(longest, bytes);
+      total += bytes;
+      end = std::max(end, offset + bytes);
+      ++rank;
     }
+    std::tie(longest_, total_, end_) = std::tie(longest, total, end);
   }
 
   bool varies_ = false;

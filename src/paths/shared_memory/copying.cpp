@@ -32,7 +32,7 @@ void deal_compactly(const LocalCall& local) {
 // Where the first piece from that rank lies, once the slots have been traded.
 std::byte* first_piece_from(const LocalCall& local, int from) {
   if (local.call->collective == Collective::all_to_allv) {
-    if (const size_t longest = local.lockstep.aside(from).longest; deals_compactly(local, longest))
+    if (const size_t longest = local.lockstep.lengths(from).longest; deals_compactly(local, longest))
       return local.lockstep.inbox(from, longest * local.size) + local.rank * longest;
   }
   return local.lockstep.slot_to(from);

@@ -17,28 +17,37 @@ bool has_many_blocks(const Call& call, int rank) {
 }  // namespace
 
 void post_block_table(const LocalCall& local) {
-  Lockstep::BlockEntry* const table = local.lockstep.next_table();
+  const auto in = uintptr_t(local.call->in);
+  const auto out = uintptr_t(local.call->out);
   // The root of a gather sends nothing, and shows its room instead.
-  const BlockMap& lengths = info(local.call->collective).root == Root::has_the_output ? local.out : local.in;
-  for (int other = 0; other < local.size; ++other) {
-    table[other].in = uintptr_t(local.call->in) + local.in[other].offset;
-    table[other].out = uintptr_t(local.call->out) + local.out[other].offset;
-    table[other].in_bytes = lengths[other].bytes;
-    table[other].moved.store(0, std::memory_order_relaxed);
+  const bool shows_room = info(local.call->collective).root == Root::has_the_output;
+  for (int other = 0; Lockstep::BlockEntry& entry : std::span(local.lockstep.next_table(), local.size)) {
+    const Span from = local.in[other];
+    const Span to = local.out[other++];
+    entry.in = in + from.offset;
+    entry.out = out + to.offset;
+    entry.in_bytes = shows_room ? to.bytes : from.bytes;
+    entry.moved.store(0, std::memory_order_relaxed);
   }
 }
 
 void post_lengths(const LocalCall& local) {
   const Call& call = *local.call;
-  const bool has_many = has_many_blocks(call, local.rank);
+  const int rank = local.rank;
+  const bool has_many = has_many_blocks(call, rank);
+  const int first = has_many ? 0 : call.root;
+  const int end = has_many ? local.size : call.root + 1;
+  // With a root, a rank sends to all of these or to none.
+  const Root root = info(call.collective).root;
+  const bool sends = root == Root::none || (root == Root::has_the_input) == has_many;
+  const bool receives = root == Root::none || !sends;
   uint64_t balance = 0;
-  for (int other = has_many ? 0 : call.root; other < (has_many ? local.size : call.root + 1); ++other) {
-    if (sends_to(call, local.rank, other)) balance += local.in[other].bytes * weight_of(local.rank, other);
-    if (sends_to(call, other, local.rank)) balance -= local.out[other].bytes * weight_of(other, local.rank);
+  for (int other = first; other < end; ++other) {
+    if (other == rank) continue;
+    if (sends) balance += local.in[other].bytes * weight_of(rank, other);
+    if (receives) balance -= local.out[other].bytes * weight_of(other, rank);
   }
-  Aside& aside = local.lockstep.next_aside();
-  aside.balance = balance;
-  aside.longest = local.block;
+  local.lockstep.next_lengths() = {balance, local.block};
   if (has_many) post_block_table(local);
 }
 
@@ -46,15 +55,15 @@ std::optional<size_t> compare_lengths(LocalCall& local) {
   uint64_t balance = 0;
   size_t longest = 0;
   for (int rank = 0; rank < local.size; ++rank) {
-    balance += local.lockstep.aside(rank).balance;
-    longest = std::max(longest, local.lockstep.aside(rank).longest);
+    balance += local.lockstep.lengths(rank).balance;
+    longest = std::max(longest, local.lockstep.lengths(rank).longest);
   }
   if (balance == 0) return longest;
   const Call& call = *local.call;
   for (int sender = 0; sender < local.size; ++sender) {
     if (!sends_to(call, sender, local.rank)) continue;
     const size_t sent = has_many_blocks(call, sender) ? local.lockstep.table(sender)[local.rank].in_bytes
-                                                      : local.lockstep.aside(sender).longest;
+                                                      : local.lockstep.lengths(sender).longest;
     if (sent < local.out[sender].bytes && call.signature.accepts_shorter()) local.out.shorten(sender, sent);
     if (const size_t expected = local.out[sender].bytes; sent != expected)
       throw length_mismatch(local.membership, call, sender, sent / call.element_size(), expected / call.element_size());

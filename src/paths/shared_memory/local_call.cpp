@@ -37,6 +37,7 @@ void LocalCall::begin(const Call& next) {
   streaming = exceeds_cache && cache_habits().streams;
   if (next.whole == nullptr) counters.add(UNISONO_SHARED_MEMORY_BYTES, std::max(in.total(), out.total()));
   lockstep.begin(next);
+  if (collective.lengths == Lengths::pairwise) lockstep.make_room_for_lengths();
 }
 
 }  // namespace unisono::impl

@@ -44,7 +44,10 @@ class Lockstep final : Remainder {
     stamp_ = call.stamp;
     signature_ = call.announced();
     marks_differed_ = false;
+    note_bytes_ = kNoteBytes;
   }
+  // For the rest of the call, and on all ranks alike. A second line for them would cost a short call a third more.
+  void make_room_for_lengths() { note_bytes_ = kNoteBytes - sizeof(LengthSummary); }
 
   // A payload of `bytes` that fits rides in the same cache line as the post. The size chooses the box, so readers pass
   // the same `bytes`.
@@ -54,10 +57,8 @@ class Lockstep final : Remainder {
   // These go with a post as an outbox does.
   [[nodiscard]] Aside& next_aside() const { return post_of(rank_, step_ + 1).aside; }
   [[nodiscard]] Aside& aside(int rank) const { return post_of(rank, step_).aside; }
-  // Before all_posted, so that their cache misses overlap with those of the posts.
-  void prefetch_asides() const {
-    for (int from = 0; from < size_; ++from) prefetch_to_read(&aside(from));
-  }
+  [[nodiscard]] LengthSummary& next_lengths() const { return lengths_in(post_of(rank_, step_ + 1)); }
+  [[nodiscard]] const LengthSummary& lengths(int rank) const { return lengths_in(post_of(rank, step_)); }
   [[nodiscard]] BlockEntry* next_table() const { return table_of(rank_, step_ + 1); }
   [[nodiscard]] BlockEntry* table(int rank) const { return table_of(rank, step_); }
 
@@ -152,11 +153,14 @@ class Lockstep final : Remainder {
   static std::atomic_ref<size_t> filled(Post& post) {
     return std::atomic_ref(*reinterpret_cast<size_t*>(post.note.data()));
   }
+  static LengthSummary& lengths_in(Post& post) {
+    return *reinterpret_cast<LengthSummary*>(&post.note[kNoteBytes - sizeof(LengthSummary)]);
+  }
   [[nodiscard]] bool has_posted(int rank) const {
     return post_of(rank, step_).step.load(std::memory_order_acquire) == step_;
   }
   [[nodiscard, gnu::always_inline]] std::byte* box(int rank, uint64_t step, size_t bytes) const {
-    if (bytes <= kNoteBytes) return post_of(rank, step).note.data();
+    if (bytes <= note_bytes_) return post_of(rank, step).note.data();
     if (step < kStepsWithPackedPosts && bytes <= kPackedBoxBytes) [[unlikely]]
       return packed(rank, step).box.data();
     return part_of(rank) + 2 * sizeof(Post) + step % 2 * kAreaBytes;
@@ -181,6 +185,7 @@ class Lockstep final : Remainder {
   size_t slot_bytes_ = round_down(kSlotsBytes / size_, kCacheLine);
   bool swapped_ = false;
   uint64_t step_ = 0;
+  size_t note_bytes_ = kNoteBytes;
   Stamp stamp_ = 0;
   Signature signature_;
   bool marks_differed_ = false;

@@ -110,11 +110,10 @@ void Pipes::start(const Call& call, Route& /*taken*/) {
 
 bool Pipes::confirm() {
   if (is_confirmed_) return false;
-  if (varies_) lockstep_.prefetch_asides();
   if (!lockstep_.all_posted()) return false;
   if (varies_) {
     if (!compare_lengths(local_)) return false;
-    longest_ = lockstep_.aside(root_).longest;
+    longest_ = lockstep_.lengths(root_).longest;
     // Blocks may have turned out shorter than their room.
     if (!gathers_ && local_.rank != root_) local_.block = local_.out[root_].bytes;
     if (gathers_) std::erase_if(served_, [&](int member) { return is_short(local_.out[member].bytes); });

@@ -14,10 +14,14 @@ namespace unisono::impl {
 // move at once.
 inline constexpr uint64_t kStepsWithPackedPosts = 128;
 
+// What a rank says of lengths that only two ranks know; see lengths.h. It takes the end of the note.
+struct LengthSummary {
+  uint64_t balance;
+  size_t longest;
+};
+
 // The second line of a post. Only the calls that need a field write it, and short plain ones need none.
 struct Aside {
-  uint64_t balance;  // See lengths.h.
-  size_t longest;
   Factor factor;              // Of a scaled sum.
   std::atomic<size_t> moved;  // See Pipes.
   std::atomic<size_t> piped_from;

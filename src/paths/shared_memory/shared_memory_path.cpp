@@ -181,7 +181,6 @@ bool SharedMemoryPath::learn_from_first_step() {
 // Says `done` once the algorithm can take its next step.
 Progress SharedMemoryPath::await_posts() {
   if (step_ != 1) return progress_of(local_.lockstep.all_posted(), false);
-  if (is_pairwise()) local_.lockstep.prefetch_asides();
   if (!local_.lockstep.all_posted()) return Progress::stuck;
   if ((local_.block >= kLeastPeerBufferBytes || is_pairwise()) && agree_on_window()) {
     local_.lockstep.post();
