@@ -49,8 +49,10 @@ void launch(std::shared_ptr<Request> request, const unisono_options& options) {
   if (options.request != nullptr)
     *options.request = new unisono_request{may_be_over ? nullptr : request, options.persistent != 0};
   try {
-    if (options.persistent == 0) request->start();
-    if (may_be_over && request->retire()) return keep_for_reuse(std::move(request));
+    if (options.persistent == 0 && request->start()) {
+      request->clear();
+      return keep_for_reuse(std::move(request));
+    }
     if (may_be_over) (*options.request)->request = std::move(request);
   } catch (...) {
     if (options.request != nullptr) delete std::exchange(*options.request, nullptr);

@@ -43,9 +43,8 @@ class CollectiveQueue final : public Queue {
   }
   [[nodiscard]] const Request* last_added() const { return last_added_; }
 
-  bool advance(Operations& finished) override {
-    if (waiting_.empty()) return false;
-    Operation& first = waiting_.front();
+  // For the first call, or for one that is to be added to an empty queue unless this ends it.
+  [[gnu::always_inline]] Progress step(Operation& first) {
     const bool is_new = !begun_;
     if (is_new) {
       membership_.failure.throw_if_set();
@@ -54,15 +53,19 @@ class CollectiveQueue final : public Queue {
       path_ = &entry_to(*first.path);
     }
     const Progress progress = is_new ? begin(first.call, *path_, taken_) : path_->advance();
-    if (!is_new && progress == Progress::stuck) return false;
+    if (!is_new && progress == Progress::stuck) return progress;
     stalled_.reset();
     note_progress(*first.request);
-    if (progress == Progress::done) {
-      end(first.call);
-      finished.push_back(waiting_.pop_front());
-      begun_ = false;
-    }
-    return true;
+    if (progress != Progress::done) return Progress::moved;
+    end(first.call);
+    begun_ = false;
+    return progress;
+  }
+
+  bool advance(Operations& finished) override {
+    const Progress progress = waiting_.empty() ? Progress::stuck : step(waiting_.front());
+    if (progress == Progress::done) finished.push_back(waiting_.pop_front());
+    return progress != Progress::stuck;
   }
 
   void examine(Watchdog& watchdog, Operations& finished) override {

@@ -31,7 +31,8 @@ void Request::add(Scheduler& scheduler, const Call& call, Path* path, const Rout
     used.call = call;
     used.path = path;
     used.route = route;
-    used.scheduler = scheduler.handle();
+    // Copying a handle takes two atomic steps.
+    if (used.owner != &scheduler || used.scheduler.expired()) used.scheduler = scheduler.handle();
     used.owner = &scheduler;
     used.arrays.clear();
   }
@@ -166,50 +167,49 @@ void Request::clear() {
   is_single_ = false;
 }
 
-bool Request::retire() {
-  if (!complete() || has_failed_ || local_work_ || gpu_calls_ != 0 || has_call_ahead_ || !is_one_plain_collective())
-    return false;
-  // There will be no wait, and so nothing to learn from it.
-  if (is_unawaited_.load(std::memory_order_relaxed)) WaitingHabit::of_this_thread().forget_start();
-  is_unawaited_.store(false, std::memory_order_relaxed);
-  clear();
-  return true;
-}
-
 bool Request::is_one_plain_collective() const {
   if (operations_.size() != 1) return false;
   const Operation& one = operations_.front();
-  return one.path != nullptr && one.call.placement == Placement::host && one.call.custom == nullptr;
+  return one.path != nullptr && one.call.placement == Placement::host && one.call.custom == nullptr && !local_work_ &&
+         gpu_calls_ == 0 && !has_call_ahead_;
 }
 
-void Request::start() {
-  // Up to the first, a step takes no longer than the hand-over. From the second on, a wake-up does not show.
+bool Request::start() {
+  // Up to the first, a step takes no longer than the hand-over, and up to the second the whole call no longer than a
+  // wake-up. From the third on, a wake-up does not show.
   constexpr size_t kMostBegunByCaller = 16 * kKiB;
+  constexpr size_t kMostBegunByPromptCaller = 64 * kKiB;
   constexpr size_t kLeastAlwaysHandedOver = 8 * kMiB;
   // A callback may destroy the handle.
   const std::shared_ptr<Request> self = callback_ ? shared_from_this() : nullptr;
   const Schedulers all = schedulers();
   check_startable(all);
   for (const std::shared_ptr<Scheduler>& scheduler : all) scheduler->membership().context->progress.start();
-  // A program may start a call under a lock that its callback or its operator takes.
-  const bool begins_here = !callback_ && bytes_ <= kMostBegunByCaller && is_one_plain_collective() && !in_callback();
   WaitingHabit& habit = WaitingHabit::of_this_thread();
   habit.enter(concern_);
-  const bool can_be_awaited = !has_no_waiter_ && !in_callback();
+  const bool is_in_callback = in_callback();
+  const bool can_be_awaited = !has_no_waiter_ && !is_in_callback;
   const bool returns_at_once = can_be_awaited && habit.is_prompt() && bytes_ < kLeastAlwaysHandedOver;
-  claim();
+  // A program may start a call under a lock that its callback or its operator takes.
+  const bool begins_here = !callback_ && !is_in_callback && is_one_plain_collective() &&
+                           bytes_ <= (returns_at_once ? kMostBegunByPromptCaller : kMostBegunByCaller);
+  if (!begins_here) {
+    claim();
+  } else if ((*all.begin())->finish_or_add(operations_.front(), returns_at_once)) {
+    // No wait is needed, and so there is nothing to learn from one.
+    habit.leave();
+    return true;
+  }
   is_unawaited_.store(can_be_awaited, std::memory_order_relaxed);
   if (can_be_awaited) habit.count_start();
   if (orders_gpu_calls()) {
     submit_in_order(all);
-  } else {
+  } else if (!begins_here) {
     for (const std::shared_ptr<Scheduler>& scheduler : all) scheduler->add(operations_);
   }
-  for (const std::shared_ptr<Scheduler>& scheduler : all) {
-    if (begins_here) scheduler->begin_collective(returns_at_once);
-    scheduler->hand_over(returns_at_once);
-  }
+  for (const std::shared_ptr<Scheduler>& scheduler : all) scheduler->hand_over(returns_at_once);
   habit.leave();
+  return false;
 }
 
 void Request::count_end() {

@@ -31,13 +31,13 @@ class Request : public std::enable_shared_from_this<Request> {
   // whether that was all. It is then as good as new.
   bool pass_directly();
 
-  // Both throw, with nothing begun, if it cannot start. `on_stall` runs now and then while nothing moves.
-  void start();
+  // Both throw, with nothing begun, if it cannot start. The first returns whether it was a short collective that has
+  // succeeded on the spot. `on_stall` runs now and then while nothing moves.
+  bool start();
   void start_and_wait(const OnStall& on_stall = {});
 
-  // After its only start: drops a collective on host memory that has already succeeded, and returns whether that was
-  // all. It is then as good as new.
-  bool retire();
+  // After its only start, if that has ended it: makes it as good as new.
+  void clear();
 
   // Once it is complete, both throw its failure.
   bool test();
@@ -56,6 +56,7 @@ class Request : public std::enable_shared_from_this<Request> {
   void throw_if_inherited_in_flight() const;
 
   // For schedulers.
+  void claim();
   void complete_one();
   void fail_one(const Error& error);
 
@@ -70,7 +71,6 @@ class Request : public std::enable_shared_from_this<Request> {
   [[nodiscard]] Schedulers schedulers() const;
   static Attended attend(Schedulers all);
   void check_startable(const Schedulers& all) const;
-  void claim();
   [[nodiscard]] bool is_one_plain_collective() const;
   [[nodiscard]] bool orders_gpu_calls() const { return has_call_ahead_ || gpu_calls_ > 1; }
   // In place of adding the calls to their schedulers. These three are in request_launches.cpp.
@@ -78,7 +78,6 @@ class Request : public std::enable_shared_from_this<Request> {
   void assign_turns();
   bool prepare_launches(Scheduler& scheduler, bool may_be_direct, std::vector<DirectLaunch>& direct);
   void count_end();
-  void clear();
   void drive(Attended attended, const OnStall& on_stall);
   void drive_while_all_are_open(const Attended& attended, const OnStall& on_stall);
   [[nodiscard]] bool complete() const { return unfinished_rounds_ == 0; }

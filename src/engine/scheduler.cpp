@@ -157,15 +157,13 @@ Request& Scheduler::end(Operation& operation) {
   return *operation.request;
 }
 
-bool Scheduler::poll(LaneState& lane, bool examine, int most_spins) {
+bool Scheduler::poll(LaneState& lane, bool examine) {
   if (!has_work(lane)) return false;
   std::unique_lock lock(lane.mutex, std::try_to_lock);
   if (!lock || !has_work(lane)) return false;
   Operations finished;
   Operations dropped;
-  bool moved = advance(lane, examine, finished, dropped);
-  for (Backoff backoff(membership_); most_spins-- > 0 && finished.empty() && dropped.empty() && backoff.spin();)
-    moved |= advance(lane, examine, finished, dropped);
+  const bool moved = advance(lane, examine, finished, dropped);
   trace_messages(finished, false);
   trace_messages(dropped, true);
   // In this order, so that a lane with work never seems to have none.
@@ -185,9 +183,31 @@ bool Scheduler::poll(bool examine) {
   return poll(lanes_[1], examine) || collectives_moved;
 }
 
-void Scheduler::begin_collective(bool returns_at_once) {
+bool Scheduler::finish_or_add(Operation& operation, bool returns_at_once) {
   constexpr int kSpins = 64;
-  if (lanes_[0].pending == 1) poll(lanes_[0], false, returns_at_once ? kSpins : 0);
+  LaneState& lane = lanes_[0];
+  // Held throughout, so that no other call gets in front of one that has begun.
+  const std::scoped_lock lock(lane.mutex);
+  if (tracer_ != nullptr) operation.path = &tracer_->follow(*operation.path);
+  // A request that is still in flight must be refused with nothing begun.
+  if (!has_work(lane) && operation.request->is_complete()) {
+    try {
+      Backoff backoff(membership_);
+      for (int spins = returns_at_once ? kSpins : 0;;) {
+        const Progress progress = collectives_.step(operation);
+        if (progress == Progress::done) return true;
+        if (spins == 0 || (progress == Progress::stuck && (--spins == 0 || !backoff.spin()))) break;
+      }
+    } catch (...) {
+      lane.links.cancel();
+      lane.watchdog.give_up(operation.call);
+      lane.is_failing = true;
+    }
+  }
+  operation.request->claim();
+  collectives_.add(operation);
+  ++lane.pending;
+  return false;
 }
 
 // A lane without work is left alone: a blocking collective may be using its links, and holds no lock.

@@ -93,9 +93,10 @@ class Scheduler final : public Task {
   // Sees to it that pending calls advance, now that the caller goes about other things. If it `returns_at_once`, as a
   // rule, the progress thread is not woken, and finds them at its next round.
   void hand_over(bool returns_at_once);
-  // Takes the first step of a collective that has just been added, unless it is behind another. A caller who
-  // `returns_at_once` to wait for it does the first microseconds of that here, where it costs least.
-  void begin_collective(bool returns_at_once);
+  // For a request that is one short collective, in place of claiming and adding it. Unless it is behind another, takes
+  // its first step; a caller who `returns_at_once` to wait for it does the first microseconds of that here, where it
+  // costs least. Returns whether that has ended it. It has then never been in flight.
+  bool finish_or_add(Operation& operation, bool returns_at_once);
   // For the monitor thread: there may be news that rang no doorbell.
   void look_again();
 
@@ -135,7 +136,7 @@ class Scheduler final : public Task {
   [[nodiscard]] bool has_work() const { return has_work(lanes_[0]) || has_work(lanes_[1]); }
   template <class Attempt>
   bool repeat_directly(size_t calls, const Attempt& attempt);
-  bool poll(LaneState& lane, bool examine, int most_spins = 0);
+  bool poll(LaneState& lane, bool examine);
   static bool advance(LaneState& lane, bool examine, Operations& finished, Operations& dropped);
   void trace_messages(const Operations& operations, bool failed) const;
   Request& end(Operation& operation);

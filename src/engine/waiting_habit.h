@@ -31,12 +31,9 @@ class WaitingHabit {
   }
 
   void count_start() { ++unawaited_; }
-  void forget_start() {
-    if (unawaited_ != 0) --unawaited_;
-  }
   void count_end() {
     if (unawaited_ == 1 && !is_prompt()) ++prompt_rounds_;
-    forget_start();
+    if (unawaited_ != 0) --unawaited_;
   }
 
  private:

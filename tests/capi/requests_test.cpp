@@ -135,6 +135,27 @@ TEST(ThreadRequests, CallsThatAreOverAtOnceLeaveNothingBehind) {
   EXPECT_EQ(ranks[1].counter(UNISONO_CALLS), 300);
 }
 
+// Once they have learnt the habit, the starts take calls of up to 64 KiB as far as they can.
+TEST(ThreadRequests, CallsThatAreAwaitedAtOnceAreRightAndSoIsAMismatchAfterThem) {
+  run_threads(2, [](Communicator& world) {
+    Request request;
+    for (const size_t count : {size_t{1}, 16 * kKiB, 16 * kKiB + 1, 64 * kKiB, 64 * kKiB + 1}) {
+      std::vector<uint8_t> data(count);
+      Request again;
+      world.all_reduce(data, Op::sum, {.persistent = true, .request = &again});
+      for (int round = 0; round < 40; ++round) {
+        std::ranges::fill(data, round);
+        round % 2 == 0 ? again.start() : world.all_reduce(data, Op::sum, {.request = &request});
+        (round % 2 == 0 ? again : request).wait();
+        ASSERT_EQ(std::ranges::count(data, 2 * round), count);
+      }
+    }
+    std::vector<uint8_t> data(32 * kKiB + world.rank());
+    world.all_reduce(data, Op::sum, {.request = &request});
+    EXPECT_THAT(error_of([&] { request.wait(); }), IsError(UNISONO_MISMATCH, HasSubstr("count=32769")));
+  });
+}
+
 TEST(ThreadRequests, MismatchThatShowsAtOnceIsStillReportedByTheWait) {
   std::vector<Communicator> ranks = Communicator::create_all(2);
   std::array<std::vector<int>, 2> data{std::vector(1, 0), std::vector(2, 0)};

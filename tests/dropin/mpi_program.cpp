@@ -75,6 +75,12 @@ void expect_movement_same(MPI_Comm comm, MPI_Datatype type, int n, int root, boo
   EXPECT_SAME(Allgather, allgather, kAll, all(in), 2 * n, MPI_INT, out, n, type, comm)
   EXPECT_SAME(Allgatherv, allgatherv, kAll, all(in), 2 * counts[rank], MPI_INT, out, counts.data(), places.data(), type,
               comm)
+  // No block begins at the address, and the place of the empty one means nothing.
+  const Values late{0, n, 2 * n};
+  for (const Values& around : {Values{-9 * n, 4 * n, n}, Values{9 * n, 2 * n, -3 * n}}) {
+    EXPECT_SAME(Allgatherv, allgatherv, kAll, all(in), 2 * late[rank], MPI_INT, out + ptrdiff_t{10} * n, late.data(),
+                around.data(), type, comm)
+  }
   EXPECT_SAME(Gather, gather, kAll, rooted(in), n, type, out, 2 * n, MPI_INT, root, comm)
   EXPECT_SAME(Gatherv, gatherv, kAll, rooted(in), counts[rank], type, out, counts.data(), places.data(), type, root,
               comm)
