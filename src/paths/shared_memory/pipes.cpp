@@ -35,8 +35,7 @@ bool Pipes::is_worth_the_kernel(int member, size_t bytes) const {
   if (!local_.kernel.are_quick()) return local_.size > 2 && bytes > (gathers_ ? Lockstep::kAreaBytes : 128 * kKiB);
   if (local_.size == 2) return bytes >= 32 * kKiB;
   if (gathers_) return bytes >= 128 * kKiB;
-  const int place = member - (member > root_ ? 1 : 0);
-  return bytes >= (place % 2 == 0 ? 16 : 64) * kKiB;
+  return bytes >= (place_of(member) % 2 == 0 ? 16 : 64) * kKiB;
 }
 
 // Both ends must come to the same answer.
@@ -53,7 +52,7 @@ Pipes::Pipe Pipes::pipe_of(int member) const {
   const size_t capacity = gathers_ ? Lockstep::kAreaBytes
                                    : std::min(round_up(longest_, kCacheLine),
                                               round_down(Lockstep::kAreaBytes / (local_.size - 1), kCacheLine));
-  const size_t place = gathers_ ? 0 : (member - (member > root_ ? 1 : 0)) * capacity;
+  const size_t place = gathers_ ? 0 : place_of(member) * capacity;
   return {.ring = lockstep_.inbox(gathers_ ? member : root_, Lockstep::kAreaBytes) + place,
           .capacity = capacity,
           .block = (sends ? const_cast<std::byte*>(local_.call->in) : local_.call->out) + block.offset,
@@ -74,10 +73,10 @@ void Pipes::post_as_root() {
       if (!is_short(blocks()[local_.nth_other(nth)].bytes)) served_.push_back(local_.nth_other(nth));
     }
   } else if (!gathers_) {
-    std::byte* const outbox = lockstep_.outbox(longest_ * local_.size);
+    std::byte* const outbox = lockstep_.outbox(longest_ * (local_.size - 1));
     for (int member = 0; member < local_.size; ++member) {
       if (const Span block = local_.in[member]; member != root_)
-        copy_ahead(outbox + member * longest_, call.in + block.offset, block.bytes);
+        copy_ahead(outbox + place_of(member) * longest_, call.in + block.offset, block.bytes);
     }
   }
 }
@@ -236,7 +235,8 @@ Progress Pipes::advance_member() {
   const size_t bytes = local_.block;
   if (!gathers_ && !is_confirmed_) return Progress::stuck;
   if (!gathers_ && is_short(bytes)) {
-    copy_plain(local_.call->out, lockstep_.inbox(root_, longest_ * local_.size) + local_.rank * longest_, bytes);
+    const std::byte* const blocks = lockstep_.inbox(root_, longest_ * (local_.size - 1));
+    copy_plain(local_.call->out, blocks + place_of(local_.rank) * longest_, bytes);
     return Progress::done;
   }
   const Pipe pipe = pipe_of(local_.rank);
@@ -252,7 +252,14 @@ Progress Pipes::advance_member() {
 
 Progress Pipes::advance() {
   const Progress progress = local_.rank == root_ ? advance_root() : advance_member();
-  if (progress == Progress::done && !is_confirmed_) lockstep_.leave();
+  if (progress != Progress::done) return progress;
+  if (!is_confirmed_) {
+    lockstep_.leave();
+  } else if (is_short(longest_)) {
+    // All have read the next outbox. Taking its lines back overlaps with whatever the rank does until it fills them.
+    const size_t bytes = gathers_ ? longest_ : longest_ * (local_.size - 1);
+    prefetch_to_write(lockstep_.outbox(bytes), std::min(bytes, kOneStepInputLimit));
+  }
   return progress;
 }
 
