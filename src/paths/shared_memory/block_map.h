@@ -25,6 +25,9 @@ inline Span clip(Span block, Span piece) {
   return {block.offset + skipped, std::min(piece.bytes, block.bytes - skipped)};
 }
 
+// The index of `rank` in a list of all ranks but `absent`.
+inline int place_among_others(int rank, int absent) { return rank - (rank > absent ? 1 : 0); }
+
 // Where each rank's block lies in a buffer, so that one algorithm serves a collective and its v-form. In a buffer of
 // one block, that is every rank's.
 class BlockMap {

@@ -24,18 +24,28 @@ bool deals_compactly(const LocalCall& local, size_t longest) {
 }
 
 void deal_compactly(const LocalCall& local) {
-  std::byte* const outbox = local.lockstep.outbox(local.block * local.size);
-  for (int to = 0; to < local.size; ++to)
-    copy_plain(outbox + to * local.block, local.call->in + local.in[to].offset, local.in[to].bytes);
+  std::byte* place = local.lockstep.outbox(local.block * (local.size - 1));
+  for (int to = 0; to < local.size; ++to) {
+    if (to == local.rank) continue;
+    copy_plain(place, local.call->in + local.in[to].offset, local.in[to].bytes);
+    place += local.block;
+  }
 }
 
 // Where the first piece from that rank lies, once the slots have been traded.
 std::byte* first_piece_from(const LocalCall& local, int from) {
   if (local.call->collective == Collective::all_to_allv) {
     if (const size_t longest = local.lockstep.lengths(from).longest; deals_compactly(local, longest))
-      return local.lockstep.inbox(from, longest * local.size) + local.rank * longest;
+      return local.lockstep.inbox(from, longest * (local.size - 1)) + place_among_others(local.rank, from) * longest;
   }
   return local.lockstep.slot_to(from);
+}
+
+// All have read the next outbox, and the next call is likely to fill it as this one did.
+void prefetch_first_pieces(const LocalCall& local, size_t bytes) {
+  for (int nth = 1; nth < local.size; ++nth) prefetch_to_read(first_piece_from(local, local.nth_other(nth)), bytes);
+  if (const size_t dealt = bytes * (local.size - 1); deals_compactly(local, bytes))
+    prefetch_to_write(local.lockstep.outbox(dealt), dealt);
 }
 
 // While the posts travel.
@@ -168,8 +178,7 @@ Outcome trade_blocks(LocalCall& local, size_t step) {
   const Span piece = piece_of_block(local, step, 1);
   const Span next = piece_of_block(local, step, 0);
   if (step != 0) local.lockstep.trade_slots();
-  for (int nth = 1; nth < local.size && step == 1 && piece.bytes <= kPrefetchBytes; ++nth)
-    prefetch_to_read(first_piece_from(local, local.nth_other(nth)), piece.bytes);
+  if (step == 1 && piece.bytes <= kPrefetchBytes) prefetch_first_pieces(local, piece.bytes);
   for (int nth = 1; nth < local.size && step != 0; ++nth) {
     const int other = local.nth_other(nth);
     std::byte* const slot = local.lockstep.slot_to(other);

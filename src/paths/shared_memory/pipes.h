@@ -32,8 +32,7 @@ class Pipes final : public Path {
   };
 
   [[nodiscard]] const BlockMap& blocks() const { return gathers_ ? local_.out : local_.in; }
-  // Among the members.
-  [[nodiscard]] int place_of(int member) const { return member - (member > root_ ? 1 : 0); }
+  [[nodiscard]] int place_of(int member) const { return place_among_others(member, root_); }
   [[nodiscard]] const BufferKeys& root_keys() const;
   [[nodiscard]] bool is_short(size_t bytes) const;
   [[nodiscard]] bool is_worth_the_kernel(int member, size_t bytes) const;
