@@ -30,6 +30,13 @@ if(MPI_C_FOUND)
   endforeach()
 endif()
 
+# imb.py builds its own copy, for the Open MPI that it installs. This one keeps up with the compilers and linters.
+if(OPENMPI_FOUND)
+  add_library(imb_on_open_mpi OBJECT imb_on_open_mpi.cpp)
+  target_include_directories(imb_on_open_mpi SYSTEM PRIVATE ${OPENMPI_INCLUDE_DIRS})
+  target_compile_definitions(imb_on_open_mpi PRIVATE OMPI_SKIP_MPICXX)
+endif()
+
 add_executable(healing healing.cpp)
 target_link_libraries(healing PRIVATE unisono::unisono)
 

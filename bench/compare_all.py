@@ -30,7 +30,14 @@ def commands(options: argparse.Namespace) -> Iterator[tuple[str, list[str]]]:
     build = ["--build", str(options.build)]
     shared = [*build, "--peers", str(peers_folder(options)), *([f"--runs={options.runs}"] if options.runs else [])]
     compare = ["compare.py", *shared, *(f"--against={name}" for name in options.against or [])]
-    imb = ["imb.py", *shared, "--suite=both", f"-n{listed(options.ranks)}", f"--json={options.out}/imb.json"]
+    imb = [
+        "imb.py",
+        *shared,
+        "--suite=both",
+        "--open-mpi",
+        f"-n{listed(options.ranks)}",
+        f"--json={options.out}/imb.json",
+    ]
     yield "imb", [*imb, f"--plot={options.out}/imb.svg", *(["--quick"] if options.quick else [])]
     for ranks in options.ranks:
         yield "yardstick", [*compare, f"-n{ranks}", *sized("all_reduce", "broadcast", "all_gather", "all_to_all")]

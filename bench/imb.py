@@ -19,7 +19,7 @@ from statistics import median
 
 from compare import Case, add_folder_flags, numbers, peers_folder
 from imb_results import OVERLAP, Cell, load, report, save
-from peers import Contender, launcher
+from peers import Contender, build_program, launcher
 
 COLLECTIVES = ["Allreduce", "Reduce", "Reduce_scatter", "Allgather", "Allgatherv", "Alltoall", "Alltoallv"]
 COLLECTIVES += ["Bcast", "Gather", "Gatherv", "Scatter", "Scatterv", "Barrier"]
@@ -93,17 +93,25 @@ def run_job(job: Job, contender: Contender, options: argparse.Namespace) -> dict
     return {case: max(values[case], RESOLUTION) for case in job.cases()}
 
 
-def contenders_of(folder: Path, drop_in: Path, ranks: int) -> list[Contender]:
+def open_mpi(folder: Path, ranks: int) -> Contender:
+    translator = build_program(folder, "openmpi", "imb_on_open_mpi", "-shared", "-fPIC", "-Wl,-soname,libmpi.so.12")
+    return launcher(folder, "openmpi", ranks).followed_by("-x", f"LD_PRELOAD={translator.resolve()}")
+
+
+def contenders_of(folder: Path, drop_in: Path, ranks: int, with_open_mpi: bool) -> list[Contender]:
     intel = launcher(folder, "intel", ranks)
     command = [*intel.command, "-genv", "LD_PRELOAD", str(drop_in)]
-    return [intel, Contender("unisono", command, intel.environment | {"UNISONO_LOG": "info"})]
+    ours = Contender("unisono", command, intel.environment | {"UNISONO_LOG": "info"})
+    return [intel, ours, *([open_mpi(folder, ranks)] if with_open_mpi else [])]
 
 
 def medians(samples: Samples) -> list[Cell]:
-    return [
-        Cell(job.suite, job.ranks, *case, len(own["intel"]), median(own["intel"]), median(own["unisono"]))
-        for (job, case), own in samples.items()
-    ]
+    cells = []
+    for (job, case), own in samples.items():
+        times = {name: median(values) for name, values in own.items()}
+        runs = len(own["intel"])
+        cells.append(Cell(job.suite, job.ranks, *case, runs, times["intel"], times["unisono"], times.get("openmpi")))
+    return cells
 
 
 def measure(options: argparse.Namespace) -> list[Cell]:
@@ -117,7 +125,7 @@ def measure(options: argparse.Namespace) -> list[Cell]:
             begin = time.monotonic()
             if begin + seconds[job] > start + options.budget:
                 continue
-            for contender in contenders_of(folder, drop_in, job.ranks)[:: -1 if number % 2 else 1]:
+            for contender in contenders_of(folder, drop_in, job.ranks, options.open_mpi)[:: -1 if number % 2 else 1]:
                 for case, value in run_job(job, contender, options).items():
                     samples[job, case][contender.name].append(value)
             seconds[job] = time.monotonic() - begin
@@ -150,6 +158,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--timeout", type=float, default=900, help="seconds after which one start of IMB has failed")
     add_folder_flags(parser)
     parser.add_argument("--drop-in", type=Path, help="what to preload (default: BUILD/lib/libunisono_mpi.so)")
+    parser.add_argument("--open-mpi", action="store_true", help="also run Open MPI in each turn")
     parser.add_argument("--times", action="store_true", help="also print both libraries' times")
     parser.add_argument("--json", type=Path, metavar="FILE", help="save the medians")
     parser.add_argument("--load", type=Path, nargs="+", metavar="FILE", help="merge saved medians, and run nothing")

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -22,6 +22,7 @@ class Cell:
     runs: int
     intel: float
     unisono: float
+    openmpi: float | None = None
 
     @property
     def ratio(self) -> float:
@@ -79,19 +80,25 @@ def print_panel(title: str, cells: list[Cell], describe: Callable[[Cell], str]) 
     print_rows(rows)
 
 
+def panels_by_peer(cells: list[Cell]) -> list[tuple[str, str, list[Cell]]]:
+    """Each with its peer and title. Open MPI's times stand in the place of Intel MPI's."""
+    by_peer = {"Intel MPI": cells, "Open MPI": [replace(cell, intel=cell.openmpi) for cell in cells if cell.openmpi]}
+    return [(peer, title, panel) for peer, own in by_peer.items() for title, panel in panels(own).items()]
+
+
 def report(cells: list[Cell], with_times: bool) -> None:
-    for title, panel in panels(cells).items():
+    for peer, title, panel in panels_by_peer(cells):
         if with_times:
-            heading = f"{title}, µs: Intel MPI / Unisono"
+            heading = f"{title}, µs: {peer} / Unisono"
             print_panel(heading, panel, lambda cell: f"{name_time(cell.intel)} / {name_time(cell.unisono)}")
-        print_panel(f"{title}: Intel MPI's time over Unisono's", panel, lambda cell: f"{cell.ratio:.2f}")
-    for title, panel in panels(cells).items():
+        print_panel(f"{title}: {peer}'s time over Unisono's", panel, lambda cell: f"{cell.ratio:.2f}")
+    for peer, title, panel in panels_by_peer(cells):
         means = {collective: mean_ratio(own) for collective, own in by_collective(panel).items()}
         weakest = min(means, key=means.__getitem__)
         worst = min(panel, key=lambda cell: cell.ratio)
         print(
-            f"{title}, {min(cell.runs for cell in panel)} runs: {mean_ratio(panel):.2f} over {len(means)} collectives; "
-            f"weakest {weakest}, {means[weakest]:.2f}; "
+            f"{title}, {min(cell.runs for cell in panel)} runs beside {peer}: "
+            f"{mean_ratio(panel):.2f} over {len(means)} collectives; weakest {weakest}, {means[weakest]:.2f}; "
             f"worst cell {worst.collective} at {name_size(worst.size)}, {worst.ratio:.2f}"
         )
     for cell in cells:

@@ -62,7 +62,7 @@ def install(folder: Path, name: str) -> Path:
     return prefix
 
 
-def build_program(folder: Path, name: str, program: str) -> Path:
+def build_program(folder: Path, name: str, program: str, *flags: str) -> Path:
     """Compiles against a peer. It compares contents, since a copy to another machine changes the files' times."""
     source = ROOT / f"bench/{program}.cpp"
     result = folder / f"{program}-{name}"
@@ -74,7 +74,7 @@ def build_program(folder: Path, name: str, program: str) -> Path:
         # Intel's package has no headers, and keeps to MPICH's ABI.
         headers = install(folder, "mpich" if name == "intel" else name) / "include"
         mpi = [f"-I{headers}", f"-Wl,-rpath-link,{library}", str(min(library.glob("libmpi.so*")))]
-        subprocess.run(["g++", "-std=c++20", "-O2", "-DYARDSTICK_MPI", source, *mpi, "-o", result], check=True)
+        subprocess.run(["g++", "-std=c++20", "-O2", "-DYARDSTICK_MPI", *flags, source, *mpi, "-o", result], check=True)
         stamp.write_text(digest)
     return result
 
