@@ -40,13 +40,11 @@ std::shared_lock<std::shared_mutex> WaitingStreams::hold_off_freeing() {
   return std::shared_lock(all_waiting_streams().freeing);
 }
 
-bool WaitingStreams::if_there_are_none(const std::function<void()>& free) {
+void WaitingStreams::if_there_are_none(const std::function<void()>& free) {
   AllWaitingStreams& all = all_waiting_streams();
-  if (all.has_any()) return false;
+  if (all.has_any()) return;
   const std::unique_lock lock(all.freeing, std::try_to_lock);
-  if (!lock || all.has_any()) return false;
-  free();
-  return true;
+  if (lock && !all.has_any()) free();
 }
 
 }  // namespace unisono::impl

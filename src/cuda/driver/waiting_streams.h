@@ -18,8 +18,7 @@ class WaitingStreams {
 
   // To be held while `has_any` turns true, which it must before the wait is enqueued.
   [[nodiscard]] static std::shared_lock<std::shared_mutex> hold_off_freeing();
-  // Returns whether it has called `free`.
-  static bool if_there_are_none(const std::function<void()>& free);
+  static void if_there_are_none(const std::function<void()>& free);
 
  private:
   std::list<std::function<bool()>>::iterator place_;
