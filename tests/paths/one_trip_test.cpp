@@ -76,6 +76,18 @@ TEST(OneTrip, PairwiseCallsConformWhileTheirLengthsGrowAndShrink) {
   });
 }
 
+TEST(OneTrip, FifteenCallsGoByAPlanAfterOneThatWasTooLong) {
+  const std::string folder = shell("printf %s $(mktemp -d)").output;
+  const ScopedVariable trace("UNISONO_TRACE", folder + "/trace");
+  Hosts::run(2, false, [](const Hosts& hosts) {
+    hosts.run_ranks({0, 0, 1, 1}, [](Communicator& world) {
+      for (int call = 1; call <= 20; ++call) expect_conforms(world, {Kind::gatherv, call == 2 ? size_t{40'000} : 3});
+    });
+  });
+  const std::string calls = R"( | grep '"name":"gatherv".*one_trip' | grep -o '"call":[0-9]*' | cut -d: -f2)";
+  EXPECT_EQ(shell("cat " + folder + "/*" + calls + " | sort -nu | xargs; rm -r " + folder).output, "1 18 19 20\n");
+}
+
 // Only a plan connects the second rank of a host to the other host.
 TEST(OneTrip, PairwiseCallTakesAPlanOnlyBeyondItsLongestBlock) {
   Hosts::run(2, false, [](const Hosts& hosts) {
