@@ -50,6 +50,8 @@ void Heap::give_back(size_t offset) {
   const std::scoped_lock lock(mutex_);
   auto entry = taken_.extract(offset);
   if (!entry) fail(UNISONO_INVALID_ARGUMENT, "the memory was freed already, or is not the start of an allocation");
+  // UCX and the MPIs watch this call, but not the next. Their adapters would go on with the old pages at this address.
+  madvise(region_.base() + offset, entry.mapped(), MADV_DONTNEED);
   fallocate(region_.file().get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, off_t(offset), off_t(entry.mapped()));
   if (const auto after = gaps_.extract(offset + entry.mapped())) entry.mapped() += after.mapped();
   const auto gap = gaps_.insert(std::move(entry)).position;

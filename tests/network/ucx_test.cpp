@@ -1,3 +1,4 @@
+#include <dlfcn.h>
 #include <fmt/core.h>
 #include <malloc.h>
 #include <sched.h>
@@ -18,6 +19,25 @@ class Ucx : public ::testing::Test {
     if (HAS_UCX == 0) GTEST_SKIP() << "this build has no UCX";
   }
 };
+
+// Its cache of registered memory lives by these events. Without one, an adapter would go on with the old pages.
+TEST_F(Ucx, HearsOfMemoryThatIsFreed) {
+  expect_success(in_processes(1, [](int /*process*/) {
+    constexpr int kUnmappedEvent = 1 << 17;
+    using Range = std::pair<void*, size_t>;
+    using Handler = void (*)(int kind, Range* event, void* context);
+    const auto set_handler = reinterpret_cast<int8_t (*)(int, int, Handler, void*)>(
+        dlsym(dlopen("libucs.so.0", RTLD_NOW), "ucm_set_event_handler"));
+    ASSERT_NE(set_handler, nullptr);
+    static Range freed{nullptr, 64 * kKiB};
+    static int events = 0;
+    check(unisono_alloc(freed.second, &freed.first));
+    const Handler count = [](int /*kind*/, Range* event, void* /*context*/) { events += int{*event == freed}; };
+    ASSERT_EQ(set_handler(kUnmappedEvent, 0, count, nullptr), 0);
+    check(unisono_free(freed.first));
+    EXPECT_GT(events, 0);
+  }));
+}
 
 // In a /sys/class of this process's own: an adapter with the interface eth0, and one port in `state`.
 bool make_up_adapter(const std::string& state) {
