@@ -54,7 +54,7 @@ class TypedBuffer {
   [[nodiscard]] std::byte* at(ptrdiff_t offset) const { return std::bit_cast<std::byte*>(address_ + offset); }
   [[nodiscard]] int blocks() const { return blocks_; }
   // For a dense, varied buffer. Gives each block's bytes, and its offset from the lowest, which it returns.
-  std::byte* list_blocks(std::span<size_t> lengths, std::span<size_t> offsets) const;
+  [[nodiscard]] std::byte* list_blocks(std::span<size_t> lengths, std::span<size_t> offsets) const;
 
   // A buffer of the same layout in host memory, which it owns.
   [[nodiscard]] TypedBuffer mirror() const;

@@ -196,7 +196,8 @@ bool Scheduler::finish_or_add(Operation& operation, bool returns_at_once) {
       for (int spins = returns_at_once ? kSpins : 0;;) {
         const Progress progress = collectives_.step(operation);
         if (progress == Progress::done) return true;
-        if (spins == 0 || (progress == Progress::stuck && (--spins == 0 || !backoff.spin()))) break;
+        if (progress == Progress::stuck) spins = backoff.spin() ? spins - 1 : 0;
+        if (spins <= 0) break;
       }
     } catch (...) {
       lane.links.cancel();
