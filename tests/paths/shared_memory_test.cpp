@@ -164,5 +164,17 @@ TEST(SharedMemory, OwnMemoryStaysSmallWhateverTheMessage) {
   }));
 }
 
+// A member still asks where the root's buffer is while the root fills the pipes. ThreadSanitizer sees if the two meet.
+TEST(ThreadPipes, ScattervConforms) {
+  run_threads(3, [](Communicator& world) {
+    const std::vector<size_t> counts{1, 5000, 100'000};
+    for (uint8_t call = 1; call <= 200; ++call) {
+      std::vector<uint8_t> out(counts[world.rank()]);
+      world.scatterv(std::vector<uint8_t>(105'001, call), {counts}, out, 0);
+      ASSERT_EQ(std::ranges::count(out, call), out.size());
+    }
+  });
+}
+
 }  // namespace
 }  // namespace unisono::testing

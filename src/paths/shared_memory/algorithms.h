@@ -27,7 +27,6 @@ struct BufferPlaces {
   uintptr_t out;
   Region::Handle heap;
 };
-static_assert(sizeof(BufferPlaces) <= Lockstep::kNoteBytes);
 
 // For ranks that can address each other's buffers: they trade pointers, and nothing is copied twice.
 Outcome run_in_peer_buffers(LocalCall& local, size_t step);

@@ -9,7 +9,7 @@
 
 namespace unisono::impl {
 
-// What others need to reach a rank's buffer, by pointer or through the kernel. It fits into a note.
+// What others need to reach a rank's buffer, by pointer or through the kernel.
 struct BufferKeys {
   explicit BufferKeys(const void* buffer) {
     const Heap* const holder = Heap::holding(buffer);
@@ -23,7 +23,7 @@ struct BufferKeys {
   Region::Handle heap{};
   uintptr_t process = KernelCopies::key();
 };
-static_assert(sizeof(BufferKeys) <= Post::kNoteBytes);
+static_assert(sizeof(BufferKeys) <= sizeof(Aside::keys));
 
 // The process imports each heap once, for all its communicators. Null where the system forbids it.
 inline std::shared_ptr<const Region> import_heap(const Membership& membership, int rank, const Region::Handle& heap) {

@@ -18,7 +18,7 @@ constexpr size_t kStillDirect = SIZE_MAX;
 }  // namespace
 
 const BufferKeys& Pipes::root_keys() const {
-  return *reinterpret_cast<const BufferKeys*>(lockstep_.inbox(root_, sizeof(BufferKeys)));
+  return *reinterpret_cast<const BufferKeys*>(lockstep_.aside(root_).keys.data());
 }
 
 // A scatter's blocks share an outbox, so they are all short or none is.
@@ -68,7 +68,7 @@ void Pipes::post_as_root() {
   own_copied_ = 0;
   if (!is_short(longest_)) {
     if (!varies_) post_block_table(local_);
-    new (lockstep_.outbox(sizeof(BufferKeys))) BufferKeys(gathers_ ? call.out : call.in);
+    new (lockstep_.next_aside().keys.data()) BufferKeys(gathers_ ? call.out : call.in);
     for (int nth = 1; nth < local_.size; ++nth) {
       if (!is_short(blocks()[local_.nth_other(nth)].bytes)) served_.push_back(local_.nth_other(nth));
     }

@@ -25,6 +25,8 @@ struct Aside {
   Factor factor;              // Of a scaled sum.
   std::atomic<size_t> moved;  // See Pipes.
   std::atomic<size_t> piped_from;
+  // The root's BufferKeys. A v-form's note is too short for them, and in the outbox its pipes would overwrite them.
+  std::array<uintptr_t, 4> keys;
 };
 
 // What a rank shows the others for one step of a call. Processors fetch lines in pairs.
