@@ -46,7 +46,7 @@ class Lockstep final : Remainder {
     marks_differed_ = false;
     note_bytes_ = kNoteBytes;
   }
-  // For the rest of the call, and on all ranks alike. A second line for them would cost a short call a third more.
+  // For the rest of the call, and on all ranks alike. It spares a short call a second cache line.
   void make_room_for_lengths() { note_bytes_ = kNoteBytes - sizeof(LengthSummary); }
 
   // A payload of `bytes` that fits rides in the same cache line as the post. The size chooses the box, so readers pass
