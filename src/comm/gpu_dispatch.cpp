@@ -6,7 +6,6 @@
 namespace unisono::impl {
 namespace {
 
-constexpr size_t kShortBytes = 64 * kKiB;
 constexpr size_t kMessageChunkBytes = 512 * kKiB;
 
 [[noreturn]] void refuse_capture() {
@@ -82,16 +81,6 @@ void GpuDispatch::admit(Call& call) {
   const bool reachable = call.residence.reachable;
   if (is_message(call.collective) ? !reachable : must_stage(call.signature, topology_, policy_, facts(reachable)))
     refuse_capture();
-}
-
-// Staged in one chunk, a call looks like a host call to the others, so they need not be asked.
-bool GpuDispatch::is_short_and_mixed(const Call& call) const {
-  return call.signature.placement == Placement::host && info(call.collective).lengths != Lengths::pairwise &&
-         message_bytes(call.signature, roster_.size()) <= kShortBytes;
-}
-
-bool GpuDispatch::must_ask(const Call& call) const {
-  return !is_short_and_mixed(call) && !is_over_parts(call.collective);
 }
 
 bool GpuDispatch::is_surely_staged(const Call& call) const {
@@ -181,24 +170,6 @@ Steps GpuDispatch::compare_lengths(const Call& call) {
   co_await host_.run_within(call, barrier);
 }
 
-// In shared memory, a call on host memory begins as if all ranks' were, and so saves a step.
-std::optional<Route> GpuDispatch::route_without_asking(const Call& call) const {
-  if (!call.may_meet_gpu || call.signature.placement != Placement::host) return std::nullopt;
-  const Route on_host = route(call.signature, topology_, policy_);
-  return on_host.path == PathKind::shared_memory ? std::optional(on_host) : std::nullopt;
-}
-
-// A rank with a GPU buffer therefore takes that first step with them, which changes no input, and marks its post.
-Steps GpuDispatch::interrupt_host_ranks(const Call& call) {
-  Lockstep& lockstep = wiring_.lockstep;
-  lockstep.begin(call);
-  lockstep.set_mark(Lockstep::Mark::on_gpu);
-  lockstep.post();
-  is_interrupting_ = true;
-  while (!lockstep.all_posted()) co_yield Progress::stuck;
-  is_interrupting_ = false;
-}
-
 void GpuDispatch::start(const Call& call, Route& taken) {
   if (is_over_parts(call.collective)) {
     steps_ = run_over_parts(call, taken);
@@ -243,7 +214,13 @@ Steps GpuDispatch::run(const Call& call, Route& taken) {
     co_await run_ahead(call, *ahead, false, taken);
     co_return;
   }
-  if (call.placement != Placement::host && route_without_asking(call)) co_await interrupt_host_ranks(call);
+  if (call.placement != Placement::host && route_without_asking(call)) {
+    bool is_done = false;
+    if (call.collective == Collective::scatterv && call.root != roster_.rank)
+      co_await follow_short_host_scatter(call, taken, is_done);
+    if (is_done) co_return;
+    co_await interrupt_host_ranks(call);
+  }
   const bool has_turn = call.enqueueing != nullptr && call.enqueueing->levels && call.stream != nullptr;
   Poll poll{longest_block(call), 1, 1, has_turn ? 0U : 1U};
   if (!is_surely_staged(call)) {
@@ -297,6 +274,7 @@ Progress GpuDispatch::advance() {
 
 std::vector<int> GpuDispatch::awaited() const {
   if (unasked_ != nullptr) return unasked_->awaited();
+  if (awaited_root_) return {*awaited_root_};
   if (is_interrupting_) return wiring_.lockstep.missing();
   if (host_.busy() != nullptr) return host_.busy()->awaited();
   return on_gpu_path_ ? gpu()->awaited() : std::vector<int>();

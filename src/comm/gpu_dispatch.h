@@ -59,6 +59,7 @@ class GpuDispatch final : public Path, public Launcher {
   };
 
   [[nodiscard]] bool is_short_and_mixed(const Call& call) const;
+  [[nodiscard]] bool is_root_of_short_host_scatter(const Call& call) const;
   [[nodiscard]] bool is_surely_staged(const Call& call) const;
   [[nodiscard]] Facts facts(bool kernels_reach) const {
     return {.on_gpu = true, .kernels_reach = kernels_reach, .gpus_are_joined = !join_failed_};
@@ -76,6 +77,7 @@ class GpuDispatch final : public Path, public Launcher {
 
   [[nodiscard]] std::optional<Route> route_without_asking(const Call& call) const;
   Steps interrupt_host_ranks(const Call& call);
+  Steps follow_short_host_scatter(const Call& call, Route& taken, bool& is_done);
   Steps run(const Call& call, Route& taken);
   Steps run_over_parts(const Call& call, Route& taken);
   Steps run_step_on_gpu(const Call& whole, Arguments arguments, void* stream, size_t longest);
@@ -103,6 +105,7 @@ class GpuDispatch final : public Path, public Launcher {
   std::shared_ptr<Copier> host_copier_;
   bool on_gpu_path_ = false;
   bool is_interrupting_ = false;
+  std::optional<int> awaited_root_;
   Path* unasked_ = nullptr;  // The host path of a call that has begun without asking.
   const Call* call_ = nullptr;
   Route* taken_ = nullptr;

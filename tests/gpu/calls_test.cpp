@@ -210,6 +210,55 @@ TEST_F(Gpu, MixedPlacementConforms) {
   }));
 }
 
+// Rank 0 scatters from host memory, to rank 1's host memory and rank 2's GPU. Returns this rank's block.
+std::vector<float> scatter_to_both(Communicator& world, size_t sent, size_t expected_on_gpu, float first) {
+  std::vector<float> in(3 * sent);
+  std::iota(in.begin(), in.end(), first);
+  const std::vector<size_t> counts(3, sent);
+  std::vector<float> out(world.rank() == 2 ? expected_on_gpu : sent);
+  if (world.rank() != 2) {
+    world.scatterv(in, {counts}, out, 0);
+    return out;
+  }
+  GpuBuffers buffers;
+  const auto on_gpu = buffers.upload(out);
+  world.scatterv(in, {counts}, std::span(on_gpu.get(), out.size()), 0);
+  return buffers.download(on_gpu.get(), out.size());
+}
+
+TEST_F(Gpu, MixedScattervReachesAGpuAfterItsRootHasReturned) {
+  constexpr size_t kMostUnasked = 64 * kKiB / 3 / sizeof(float);
+  const Milestone has_returned;
+  const auto body = [&](Communicator& world) {
+    int returns = 0;
+    for (const size_t count : {size_t{1}, size_t{500}, kMostUnasked, kMostUnasked + 1}) {
+      for (const float first : {1.0F, 2.0F}) {
+        const bool root_goes_first = first == 2 && count <= kMostUnasked;
+        if (root_goes_first && world.rank() != 0) has_returned.await(++returns);
+        std::vector<float> expected(count);
+        std::iota(expected.begin(), expected.end(), first + float(world.rank() * count));
+        EXPECT_EQ(scatter_to_both(world, count, count, first), expected);
+        if (root_goes_first && world.rank() == 0) has_returned.reach();
+      }
+    }
+  };
+  run_processes(3, body, 1, {.mixed_placement = true});
+}
+
+TEST_F(Gpu, MixedScattervNamesAWrongCountOnAGpu) {
+  for (const size_t expected : {size_t{0}, size_t{7}, size_t{9}, kMiB}) {
+    const Id id = create_id();
+    expect_success(in_processes(3, [&](int rank) {
+      Communicator world(id, rank, 3, {.timeout = kPatience, .mixed_placement = true});
+      const auto scatter = [&] {
+        scatter_to_both(world, 8, expected, 0);
+        world.barrier();
+      };
+      EXPECT_THAT(error_of(scatter), IsError(UNISONO_MISMATCH, HasSubstr("expects " + std::to_string(expected))));
+    }));
+  }
+}
+
 TEST_F(Gpu, MulticastIsExact) {
   const ScopedVariable use("UNISONO_MULTICAST", "force");
   Hosts::run(3, false, [](const Hosts& hosts) {

@@ -95,6 +95,16 @@ class Lockstep final : Remainder {
     return filled(post_of(from, step_)).load(std::memory_order_acquire);
   }
 
+  // Before this rank posts: whether another has, and what it says of its lengths if it is in the same call, unmarked.
+  [[nodiscard]] bool is_ahead(int rank) const {
+    return post_of(rank, step_ + 1).step.load(std::memory_order_acquire) == step_ + 1;
+  }
+  [[nodiscard]] const LengthSummary* lengths_ahead(int rank) const {
+    Post& post = post_of(rank, step_ + 1);
+    return post.is_for(stamp_, signature_) ? &lengths_in(post) : nullptr;
+  }
+  [[nodiscard]] const BlockEntry* table_ahead(int rank) const { return table_of(rank, step_ + 1); }
+
   // Throws if the ranks are in different calls.
   [[nodiscard]] bool all_posted() {
     // No early exit, so that the cache misses overlap.

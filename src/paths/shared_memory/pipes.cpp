@@ -103,6 +103,8 @@ void Pipes::start(const Call& call, Route& /*taken*/) {
   if (varies_) post_lengths(local_);
   local_.rank == root_ ? post_as_root() : post_as_member();
   lockstep_.post();
+  // A member with a GPU buffer waits for the root of a scatterv before it posts, and may be asleep.
+  if (varies_ && !gathers_ && local_.rank == root_) local_.membership.doorbells.ring_all();
   is_confirmed_ = false;
   may_leave_ = lockstep_.is_familiar(call) && (local_.rank == root_) != gathers_;
 }
