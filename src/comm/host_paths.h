@@ -21,7 +21,7 @@ class HostPaths {
         one_step_(local_),
         pipes_(local_),
         shared_memory_(local_, one_step_, wiring),
-        short_broadcasts_(broadcast_memory, wiring.membership, wiring.counters),
+        short_broadcasts_(broadcast_memory, wiring),
         planned_(wiring),
         across_hosts_(local_, planned_, wiring),
         multicast_(planned_, wiring),

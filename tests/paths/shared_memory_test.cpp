@@ -46,6 +46,23 @@ TEST(SharedMemory, ReduceConformsWhetherItsRootStaysOrMoves) {
   });
 }
 
+// Each call is made three times, so that its senders leave early. A late rank then finds any slot that is used too
+// soon.
+TEST(SharedMemory, TwoRanksTradeTheirSlotsInStepWhateverTheCalls) {
+  run_processes(2, [](Communicator& world) {
+    const auto kinds = all_kinds();
+    std::mt19937_64 random(7);
+    for (uint64_t call = 0; call < 900; call += 3) {
+      const Kind kind = kinds[random() % kinds.size()];
+      const size_t count = std::array{1, 1025, 5000, 32'768, 32'769, 100'000}[random() % 6];
+      for (uint64_t again = 0; again < 3; ++again) {
+        if (random() % 8 == uint64_t(world.rank())) std::this_thread::sleep_for(500us);
+        expect_conforms(world, {kind, count, UNISONO_FLOAT32, UNISONO_SUM, int(random() % 2), call + again});
+      }
+    }
+  });
+}
+
 TEST(SharedMemory, CountsAroundEveryPowerOfTwoConform) {
   for (const int ranks : {2, 4}) {
     run_processes(ranks, [](Communicator& world) {

@@ -36,26 +36,32 @@ TEST(RunningAhead, SenderOfARepeatedCallReturnsBeforeTheOthersHaveMadeIt) {
   }
 }
 
-TEST(RunningAhead, SenderOverwritesNothing) {
-  run_processes(3, [](Communicator& world) {
-    for (int call = 0; call < 900; ++call) {
-      if (call % 50 == world.rank()) std::this_thread::sleep_for(2ms);
-      const std::array<size_t, 5> counts{1, 20, 900, 3000, 20000};
-      rooted_call(world, kRooted[call / 4 % 3], counts[call / 60 % 5], call / 7 % 3, call);
-      if (call % 11 == 0) {
-        ASSERT_EQ(world.broadcast(call, 1), call);
-      }
+void send_to_late_ranks(Communicator& world) {
+  for (int call = 0; call < 900; ++call) {
+    if (call % 50 == world.rank()) std::this_thread::sleep_for(2ms);
+    const std::array<size_t, 5> counts{1, 20, 900, 3000, 20000};
+    rooted_call(world, kRooted[call / 4 % 3], counts[call / 60 % 5], call / 7 % world.size(), call);
+    if (call % 11 == 0) {
+      const int root = call % world.size();
+      ASSERT_EQ(world.broadcast(world.rank() == root ? call : -1, root), call);
     }
-  });
+  }
+}
+
+TEST(RunningAhead, SenderOverwritesNothing) {
+  run_processes(2, send_to_late_ranks);
+  run_processes(3, send_to_late_ranks);
+}
+
+std::array<RankBody, 3> sequels() {
+  return {[](Communicator& world) { world.barrier(); },
+          [](Communicator& world) { std::ignore = world.broadcast(1, 0); }, [](Communicator& world) { world.close(); }};
 }
 
 // Each takes itself for a sender, so none waits.
 TEST(RunningAhead, RootsThatDifferAreReportedByTheNextCallOfAnyKindOrByDestroy) {
-  const std::array<RankBody, 3> sequels{[](Communicator& world) { world.barrier(); },
-                                        [](Communicator& world) { std::ignore = world.broadcast(1, 0); },
-                                        [](Communicator& world) { world.close(); }};
   for (const std::string name : kRooted) {
-    for (const RankBody& sequel : sequels) {
+    for (const RankBody& sequel : sequels()) {
       const Steps steps;
       run_processes(2, [&](Communicator& world) {
         rooted_call(world, name, 1, 0, 1);
@@ -66,6 +72,50 @@ TEST(RunningAhead, RootsThatDifferAreReportedByTheNextCallOfAnyKindOrByDestroy) 
                     IsError(UNISONO_MISMATCH, ContainsRegex(fmt::format("call 2 .*{0}.*root=.*{0}.*root=", name))));
       });
     }
+  }
+}
+
+void move_the_root_of_broadcasts(Communicator& world) {
+  for (const int root : {0, 1}) ASSERT_EQ(world.broadcast(world.rank(), root), root);
+}
+
+TEST(RunningAhead, RootOfBroadcastsThatKeepsMovingReturnsBeforeTheOthersHaveCome) {
+  const Steps steps;
+  run_processes(3, [&](Communicator& world) {
+    move_the_root_of_broadcasts(world);
+    if (world.rank() != 2) steps.await(1);
+    EXPECT_EQ(world.broadcast(world.rank(), 2), 2);
+    steps.take();
+  });
+}
+
+TEST(RunningAhead, TwoRootsOfSuchABroadcastAreReportedByTheNextCallOrByDestroy) {
+  for (const RankBody& sequel : sequels()) {
+    const Steps steps;
+    run_processes(2, [&](Communicator& world) {
+      move_the_root_of_broadcasts(world);
+      std::ignore = world.broadcast(0, world.rank());
+      steps.meet(2);
+      const auto go_on = [&] {
+        sequel(world);
+        world.barrier();
+      };
+      EXPECT_THAT(prompt_error_of(go_on), IsError(UNISONO_MISMATCH, ContainsRegex("call 3 .*root=0.*root=1")));
+    });
+  }
+}
+
+TEST(RunningAhead, RootOfABroadcastThatHasMovedOnlyOnceOrChangesItsCountIsToldAtOnce) {
+  for (const bool changes_count : {false, true}) {
+    run_processes(2, [&](Communicator& world) {
+      changes_count ? move_the_root_of_broadcasts(world) : void(world.broadcast(0, 1));
+      std::vector<int> data(changes_count ? 2 : 1);
+      if (world.rank() == 0) {
+        EXPECT_THAT(prompt_error_of([&] { world.broadcast(data, 0); }), IsError(UNISONO_MISMATCH, HasSubstr("root=")));
+      } else {
+        std::ignore = error_of([&] { world.broadcast(data, 1); });
+      }
+    });
   }
 }
 

@@ -41,24 +41,23 @@ std::byte* first_piece_from(const LocalCall& local, int from) {
   return local.lockstep.slot_to(from);
 }
 
-// All have read the next outbox, and the next call is likely to fill it as this one did.
-void prefetch_first_pieces(const LocalCall& local, size_t bytes) {
-  for (int nth = 1; nth < local.size; ++nth) prefetch_to_read(first_piece_from(local, local.nth_other(nth)), bytes);
-  if (const size_t dealt = bytes * (local.size - 1); deals_compactly(local, bytes))
-    prefetch_to_write(local.lockstep.outbox(dealt), dealt);
-}
-
 // While the posts travel.
 void deliver_own(const LocalCall& local, Span piece) {
   const Span own = clip(local.in[local.rank], piece);
   local.deliver(local.call->out + clip(local.out[local.rank], piece).offset, local.call->in + own.offset, own.bytes);
 }
 
+// After the post. Two ranks use their slot: if they take turns, each then writes lines that it has just read.
+std::byte* spread_piece(const LocalCall& local, int sender) {
+  return local.size == 2 ? local.lockstep.slot_between(sender, 1 - sender)
+                         : local.lockstep.inbox(sender, Lockstep::kAreaBytes);
+}
+
 // Posts first and fills afterwards, so that the others take each part out while this rank copies the next one in.
 void fill_outbox(const LocalCall& local, Span piece, bool streaming) {
   const size_t part = std::clamp(round_up(local.block / 16, kCacheLine), 4 * kKiB, 32 * kKiB);
-  std::byte* const outbox = local.lockstep.outbox(Lockstep::kAreaBytes);
   local.lockstep.post_unfilled();
+  std::byte* const outbox = spread_piece(local, local.rank);
   for (size_t filled = 0; filled < piece.bytes;) {
     const size_t bytes = std::min(part, piece.bytes - filled);
     local.copy_shared(outbox + filled, local.call->in + piece.offset + filled, bytes, streaming);
@@ -76,14 +75,17 @@ Outcome spread(LocalCall& local, size_t step, const Take& take) {
     size_t bytes = local.lockstep.filled_by(sender) - taken;
     if (local.call->has_function()) bytes = round_down(bytes, local.call->item_size());
     if (bytes == 0) return Outcome::awaits_filling;
-    take(local.lockstep.inbox(sender, Lockstep::kAreaBytes) + taken, bytes);
+    take(spread_piece(local, sender) + taken, bytes);
     local.received += bytes;
   }
+  if (local.size == 2 && step != 0) local.lockstep.trade_slots();
   const Span next = piece_of_block(local, step, 0);
   if (next.bytes == 0) return Outcome::complete;
   if (local.rank != sender) return local.post();
   local.streaming_trial.fill(next.bytes, [&](bool streaming) { fill_outbox(local, next, streaming); });
-  return step != 0 && next.offset + next.bytes == local.block ? Outcome::leaves : Outcome::posted;
+  if (step == 0 || next.offset + next.bytes != local.block) return Outcome::posted;
+  if (local.size == 2) local.lockstep.trade_slots();  // As the other will in its last step.
+  return Outcome::leaves;
 }
 
 // The owner writes each result over the piece that it has just read from that rank.
@@ -178,7 +180,8 @@ Outcome trade_blocks(LocalCall& local, size_t step) {
   const Span piece = piece_of_block(local, step, 1);
   const Span next = piece_of_block(local, step, 0);
   if (step != 0) local.lockstep.trade_slots();
-  if (step == 1 && piece.bytes <= kPrefetchBytes) prefetch_first_pieces(local, piece.bytes);
+  for (int nth = 1; nth < local.size && step == 1 && piece.bytes <= kPrefetchBytes; ++nth)
+    prefetch_to_read(first_piece_from(local, local.nth_other(nth)), piece.bytes);
   for (int nth = 1; nth < local.size && step != 0; ++nth) {
     const int other = local.nth_other(nth);
     std::byte* const slot = local.lockstep.slot_to(other);
@@ -190,13 +193,15 @@ Outcome trade_blocks(LocalCall& local, size_t step) {
     turn_over({slot, local.call->out + taken.offset, source == slot ? taken.bytes : 0, local.call->in + dealt.offset,
                dealt.bytes, local.streaming});
   }
-  if (step == 0 && deals_compactly(local, local.block)) {
+  const bool is_compact = step == 0 && deals_compactly(local, local.block);
+  if (is_compact) {
     deal_compactly(local);
   } else if (step == 0 || !local.exceeds_cache) {
     deal_out(local, next);
   }
   if (step != 0 && next.bytes == 0) return Outcome::complete;
   local.lockstep.post();
+  if (is_compact) local.lockstep.note_lent(local.block * (local.size - 1));
   deliver_own(local, next);
   return Outcome::posted;
 }
@@ -213,6 +218,7 @@ Outcome all_gather(LocalCall& local, size_t step) {
   const Span own = clip(local.in[local.rank], next);
   local.copy_shared(local.lockstep.outbox(local.block), local.call->in + own.offset, own.bytes);
   local.lockstep.post();
+  local.lockstep.note_lent(own.bytes);
   deliver_own(local, next);
   return Outcome::posted;
 }

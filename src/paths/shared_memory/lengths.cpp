@@ -37,10 +37,10 @@ void post_lengths(const LocalCall& local) {
   const bool has_many = has_many_blocks(call, rank);
   const int first = has_many ? 0 : call.root;
   const int end = has_many ? local.size : call.root + 1;
-  // With a root, a rank sends to all of these or to none.
-  const Root root = info(call.collective).root;
-  const bool sends = root == Root::none || (root == Root::has_the_input) == has_many;
-  const bool receives = root == Root::none || !sends;
+  // A rank sends to all of these or to none, so any one of them tells.
+  const int any_other = has_many ? int{rank == 0} : call.root;
+  const bool sends = sends_to(call, rank, any_other);
+  const bool receives = sends_to(call, any_other, rank);
   uint64_t balance = 0;
   for (int other = first; other < end; ++other) {
     if (other == rank) continue;

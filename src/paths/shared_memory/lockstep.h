@@ -65,8 +65,9 @@ class Lockstep final : Remainder {
   // Two ranks also have two slots between them, which change hands at each trade: a rank refills the slot that it has
   // just emptied, whose lines are then in its own cache.
   [[nodiscard]] size_t slot_bytes() const { return slot_bytes_; }
-  [[nodiscard]] std::byte* slot_to(int to) const { return swapped_ ? slot(to, rank_) : slot(rank_, to); }
-  [[nodiscard]] std::byte* slot_from(int from) const { return swapped_ ? slot(rank_, from) : slot(from, rank_); }
+  [[nodiscard]] std::byte* slot_between(int from, int to) const { return swapped_ ? slot(to, from) : slot(from, to); }
+  [[nodiscard]] std::byte* slot_to(int to) const { return slot_between(rank_, to); }
+  [[nodiscard]] std::byte* slot_from(int from) const { return slot_between(from, rank_); }
   // After this rank has emptied the slots from all others.
   void trade_slots() { swapped_ = !swapped_; }
 
@@ -80,6 +81,14 @@ class Lockstep final : Remainder {
   [[gnu::always_inline]] void post() {
     ++step_;
     post_of(rank_, step_).publish(step_, stamp_, signature_);
+  }
+
+  // Readers take an outbox's lines away, and refilling it would begin with a wait for them. So a rank notes after a
+  // post how much the others will read, and takes those lines back at the end of a later call, once all have posted.
+  void note_lent(size_t bytes) { lent_[step_ % 2] = bytes > note_bytes_ ? std::min(bytes, kMostTakenBack) : 0; }
+  void take_back_outbox() {
+    if (const size_t bytes = std::exchange(lent_[(step_ + 1) % 2], 0); bytes != 0)
+      prefetch_to_write(outbox(bytes), bytes);
   }
 
   // A rank may also fill its outbox after it has posted, and count the bytes that are there in the note's place.
@@ -139,6 +148,7 @@ class Lockstep final : Remainder {
 
  private:
   static constexpr size_t kSlotsBytes = 256 * kKiB;
+  static constexpr size_t kMostTakenBack = 4 * kKiB;
   static constexpr int kMarkShift = 62;
 
   static constexpr size_t kPackedBoxBytes = 128;
@@ -195,6 +205,7 @@ class Lockstep final : Remainder {
   size_t slot_bytes_ = round_down(kSlotsBytes / size_, kCacheLine);
   bool swapped_ = false;
   uint64_t step_ = 0;
+  std::array<size_t, 2> lent_{};  // By outbox.
   size_t note_bytes_ = kNoteBytes;
   Stamp stamp_ = 0;
   Signature signature_;

@@ -69,6 +69,7 @@ void OneStep::start(const Call& call, Route& /*taken*/) {
   lockstep_.begin(call);
   leaves_ = false;
   is_basic(call.collective) && call.custom == nullptr ? post_plain(call) : post_input(call);
+  lockstep_.note_lent(posted_bytes_);
   call_ = &call;
 }
 
@@ -95,8 +96,13 @@ void OneStep::deliver() const {
   for (const std::byte* source : std::span(local_.sources).first(source_count_))
     prefetch_to_read(source, std::min(block_, kOneStepInputLimit));
   if (source_count_ != 0) deliver();
-  // The next outbox has been read. Taking its lines back overlaps with whatever the rank does until it fills them.
-  prefetch_to_write(lockstep_.outbox(posted_bytes_), std::min(posted_bytes_, kOneStepInputLimit));
+}
+
+// A few lines then travel beside the other's post, and not behind it. More lines, or more readers, hold up the writer.
+void OneStep::watch_outbox_of_other() const {
+  constexpr size_t kMostWatchedBytes = 256;
+  if (local_.size == 2 && source_count_ == 2 && block_ <= kMostWatchedBytes)
+    prefetch_to_read(local_.sources[1 - local_.rank], block_);
 }
 
 Progress OneStep::advance() {
@@ -104,12 +110,15 @@ Progress OneStep::advance() {
     lockstep_.leave();
     return Progress::done;
   }
+  const bool is_in_outboxes = posted_bytes_ > Lockstep::kNoteBytes;
+  if (is_in_outboxes) watch_outbox_of_other();
   if (!lockstep_.all_posted()) return Progress::stuck;
-  if (posted_bytes_ > Lockstep::kNoteBytes) {
+  if (is_in_outboxes) {
     deliver_from_outboxes();
   } else if (source_count_ != 0) {
     deliver();
   }
+  lockstep_.take_back_outbox();
   return Progress::done;
 }
 

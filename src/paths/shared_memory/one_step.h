@@ -20,6 +20,7 @@ class OneStep final : public Path {
   void post_plain(const Call& call);
   void post_own_block_of_many(const Call& call);
   void post_blocks_packed(const Call& call);
+  void watch_outbox_of_other() const;
   void deliver() const;
   void deliver_from_outboxes() const;
 

@@ -45,16 +45,22 @@ bool Pipes::is_scattered_directly(int member, size_t bytes) const {
   return is_mapped ? bytes >= kLeastMappedBytes : is_worth_the_kernel(member, bytes);
 }
 
+// Two ranks use their slot where it holds the block. If they take turns, each then writes lines that it has just read.
+std::span<std::byte> Pipes::ring_of(int member, size_t bytes) const {
+  if (local_.size == 2 && bytes <= lockstep_.slot_bytes())
+    return {gathers_ ? lockstep_.slot_between(member, root_) : lockstep_.slot_between(root_, member),
+            lockstep_.slot_bytes()};
+  if (gathers_) return {lockstep_.inbox(member, Lockstep::kAreaBytes), Lockstep::kAreaBytes};
+  const size_t capacity =
+      std::min(round_up(longest_, kCacheLine), round_down(Lockstep::kAreaBytes / (local_.size - 1), kCacheLine));
+  return {lockstep_.inbox(root_, Lockstep::kAreaBytes) + place_of(member) * capacity, capacity};
+}
+
 Pipes::Pipe Pipes::pipe_of(int member) const {
   const bool is_root = local_.rank == root_;
   const bool sends = is_root != gathers_;
   const Span block = sends ? local_.in[member] : local_.out[member];
-  const size_t capacity = gathers_ ? Lockstep::kAreaBytes
-                                   : std::min(round_up(longest_, kCacheLine),
-                                              round_down(Lockstep::kAreaBytes / (local_.size - 1), kCacheLine));
-  const size_t place = gathers_ ? 0 : place_of(member) * capacity;
-  return {.ring = lockstep_.inbox(gathers_ ? member : root_, Lockstep::kAreaBytes) + place,
-          .capacity = capacity,
+  return {.ring = ring_of(member, block.bytes),
           .block = (sends ? const_cast<std::byte*>(local_.call->in) : local_.call->out) + block.offset,
           .bytes = block.bytes,
           .moved = is_root ? lockstep_.table(root_)[member].moved : lockstep_.aside(member).moved,
@@ -103,10 +109,13 @@ void Pipes::start(const Call& call, Route& /*taken*/) {
   if (varies_) post_lengths(local_);
   local_.rank == root_ ? post_as_root() : post_as_member();
   lockstep_.post();
+  const bool sends = (local_.rank == root_) != gathers_;
+  if (sends && (local_.size > 2 || is_short(longest_)))
+    lockstep_.note_lent(gathers_ ? longest_ : longest_ * (local_.size - 1));
   // A member with a GPU buffer waits for the root of a scatterv before it posts, and may be asleep.
-  if (varies_ && !gathers_ && local_.rank == root_) local_.membership.doorbells.ring_all();
+  if (varies_ && !gathers_ && sends) local_.membership.doorbells.ring_all();
   is_confirmed_ = false;
-  may_leave_ = lockstep_.is_familiar(call) && (local_.rank == root_) != gathers_;
+  may_leave_ = lockstep_.is_familiar(call) && sends;
 }
 
 bool Pipes::confirm() {
@@ -132,13 +141,13 @@ void Pipes::publish(const Pipe& pipe, size_t moved) const {
 bool Pipes::fill(const Pipe& pipe, size_t taken) const {
   const size_t part = std::clamp(round_up(pipe.bytes / 8, kCacheLine), 4 * kKiB, 32 * kKiB);
   const size_t first = std::max(taken, pipe.moved.load(std::memory_order_relaxed));
-  const size_t end = std::min(pipe.bytes, taken + pipe.capacity);
+  const size_t end = std::min(pipe.bytes, taken + pipe.ring.size());
   if (first >= end) return false;
   local_.streaming_trial.fill(end - first, [&](bool streaming) {
     for (size_t filled = first; filled < end;) {
-      const size_t place = filled % pipe.capacity;
-      const size_t bytes = std::min({part, end - filled, pipe.capacity - place});
-      local_.copy_shared(pipe.ring + place, pipe.block + filled, bytes, streaming);
+      const size_t place = filled % pipe.ring.size();
+      const size_t bytes = std::min({part, end - filled, pipe.ring.size() - place});
+      local_.copy_shared(&pipe.ring[place], pipe.block + filled, bytes, streaming);
       publish(pipe, filled += bytes);
     }
   });
@@ -148,9 +157,9 @@ bool Pipes::fill(const Pipe& pipe, size_t taken) const {
 bool Pipes::empty(const Pipe& pipe, size_t filled) const {
   const size_t first = pipe.moved.load(std::memory_order_relaxed);
   for (size_t taken = first; taken < filled;) {
-    const size_t place = taken % pipe.capacity;
-    const size_t bytes = std::min({64 * kKiB, filled - taken, pipe.capacity - place});
-    local_.copy_shared(pipe.block + taken, pipe.ring + place, bytes, local_.streaming);
+    const size_t place = taken % pipe.ring.size();
+    const size_t bytes = std::min({64 * kKiB, filled - taken, pipe.ring.size() - place});
+    local_.copy_shared(pipe.block + taken, &pipe.ring[place], bytes, local_.streaming);
     publish(pipe, taken += bytes);
   }
   return first < filled;
@@ -255,13 +264,9 @@ Progress Pipes::advance_member() {
 Progress Pipes::advance() {
   const Progress progress = local_.rank == root_ ? advance_root() : advance_member();
   if (progress != Progress::done) return progress;
-  if (!is_confirmed_) {
-    lockstep_.leave();
-  } else if (is_short(longest_)) {
-    // All have read the next outbox. Taking its lines back overlaps with whatever the rank does until it fills them.
-    const size_t bytes = gathers_ ? longest_ : longest_ * (local_.size - 1);
-    prefetch_to_write(lockstep_.outbox(bytes), std::min(bytes, kOneStepInputLimit));
-  }
+  // Whether or not a slot was used: the two must stay in step, whatever each knows of the lengths.
+  if (local_.size == 2) lockstep_.trade_slots();
+  is_confirmed_ ? lockstep_.take_back_outbox() : lockstep_.leave();
   return progress;
 }
 

@@ -23,8 +23,7 @@ class Pipes final : public Path {
  private:
   // One end's view of a pipe.
   struct Pipe {
-    std::byte* ring;
-    size_t capacity;
+    std::span<std::byte> ring;
     std::byte* block;
     size_t bytes;
     std::atomic<size_t>& moved;
@@ -37,6 +36,7 @@ class Pipes final : public Path {
   [[nodiscard]] bool is_short(size_t bytes) const;
   [[nodiscard]] bool is_worth_the_kernel(int member, size_t bytes) const;
   [[nodiscard]] bool is_scattered_directly(int member, size_t bytes) const;
+  [[nodiscard]] std::span<std::byte> ring_of(int member, size_t bytes) const;
   [[nodiscard]] Pipe pipe_of(int member) const;
 
   void post_as_root();

@@ -17,6 +17,13 @@ size_t longest_reduced_piece(int ranks) {
   return round_down(std::min(cached, Lockstep::kAreaBytes / ranks), kCacheLine);
 }
 
+// The rounds are equally long, since a last one with pieces for only some ranks takes as long as a full one.
+size_t reduced_piece(size_t block, int ranks) {
+  const size_t share = divide_up(block, ranks);
+  const size_t rounds = std::max<size_t>(1, divide_up(share, longest_reduced_piece(ranks)));
+  return round_up(divide_up(share, rounds), kCacheLine);
+}
+
 Outcome run_alone(LocalCall& local, size_t /*step*/) {
   local.deliver(local.call->out, local.call->in, local.block);
   return Outcome::complete;
@@ -85,7 +92,7 @@ void SharedMemoryPath::follow_route() {
       break;
     case Collective::broadcast:
       algorithm_ = copying::broadcast;
-      local_.piece = kBytesPerStep;
+      if (local_.size != 2) local_.piece = kBytesPerStep;
       break;
     default:
       if (of_two) {
@@ -93,8 +100,7 @@ void SharedMemoryPath::follow_route() {
         break;
       }
       algorithm_ = copying::reduce_in_rounds;
-      local_.piece =
-          std::min(longest_reduced_piece(local_.size), round_up(divide_up(local_.block, local_.size), kCacheLine));
+      local_.piece = reduced_piece(local_.block, local_.size);
   }
   local_.piece = local_.in_whole_items(local_.piece);
 }
@@ -209,6 +215,7 @@ Progress SharedMemoryPath::advance() {
     }
     take_step();
     if (outcome_ == Outcome::awaits_filling) return progress_of(false, moved);
+    if (outcome_ == Outcome::complete) local_.lockstep.take_back_outbox();
     if (outcome_ == Outcome::leaves || outcome_ == Outcome::complete) return Progress::done;
   }
 }

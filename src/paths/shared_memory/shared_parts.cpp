@@ -75,9 +75,8 @@ bool SharedParts::in_one_step() {
   }
   local_.sources[local_.rank] = kept;
   join({0, items}, 0, 1);
-  // As in OneStep, taking the next outbox back overlaps with whatever the rank does until it fills it.
-  if (const size_t bytes = blocks * own_bytes; bytes > Lockstep::kNoteBytes)
-    prefetch_to_write(lockstep_.outbox(bytes), bytes);
+  lockstep_.note_lent(blocks * own_bytes);
+  lockstep_.take_back_outbox();
   return false;
 }
 

@@ -8,18 +8,25 @@
 
 namespace unisono::impl {
 
-ShortBroadcasts::ShortBroadcasts(std::byte* memory, const Membership& membership, Counters& counters)
+ShortBroadcasts::ShortBroadcasts(std::byte* memory, const PathWiring& wiring)
     : packed_(reinterpret_cast<Post*>(memory)),
-      parts_(memory + packed_bytes(membership.roster.local_size())),
-      membership_(membership),
-      counters_(counters),
-      rank_(membership.roster.local_rank),
-      size_(membership.roster.local_size()) {}
+      parts_(memory + packed_bytes(wiring.membership.roster.local_size())),
+      membership_(wiring.membership),
+      counters_(wiring.counters),
+      remainder_(wiring.remainder),
+      rank_(membership_.roster.local_rank),
+      size_(membership_.roster.local_size()) {}
 
 void ShortBroadcasts::start(const Call& call, Route& /*taken*/) {
   call_ = &call;
   if (call.whole == nullptr) counters_.add(UNISONO_SHARED_MEMORY_BYTES, call.block_bytes());
-  runs_ahead_ = std::exchange(last_root_, call.root) == rank_ && call.root == rank_;
+  const Signature last = std::exchange(signature_, call.signature);
+  const bool follows_a_turn = turn_ != 0;
+  runs_ahead_ = follows_a_turn && last.root == rank_ && call.root == rank_;
+  const bool root_moves =
+      follows_a_turn && last.root != call.root && last.count == call.count && last.type == call.type;
+  leaves_ = std::exchange(root_has_moved_, root_moves) && root_moves && call.root == rank_ && call.whole == nullptr;
+  stamp_ = call.stamp;
   // A slot is free once all have posted the turn after its last. Waiting for half the ring makes the wait rare.
   const bool slot_is_free = ++turn_ < posted_by_all_ + kTurns;
   awaited_turn_ = turn_ - kTurns / 2;
@@ -64,6 +71,33 @@ inline size_t ShortBroadcasts::compare_posts() const {
   return bytes;
 }
 
+bool ShortBroadcasts::finish() {
+  if (!all_posted()) return false;
+  for (int from = 0; from < size_; ++from) {
+    const Post& post = post_of(from, turn_);
+    if (post.stamp != stamp_ || !signature_.agrees_with(post.signature))
+      throw Disagreement(from, post.stamp, post.signature);
+  }
+  return true;
+}
+
+// Returns whether all have posted.
+bool ShortBroadcasts::confirm_and_receive() {
+  constexpr size_t kMostWatchedBytes = 256;
+  const bool receives = call_->root != rank_;
+  // A few lines then travel beside the root's post, and not behind it.
+  if (const size_t room = call_->block_bytes(); receives && room > Post::kNoteBytes && room <= kMostWatchedBytes)
+    prefetch_to_read(payload(turn_, room), room);
+  if (!all_posted()) return false;
+  const size_t bytes = compare_posts();
+  if (!receives) return true;
+  copy_plain(call_->out, payload(turn_, bytes), bytes);
+  // A root that runs ahead has written the next one already. If it has not, the lines are still in this cache.
+  prefetch_to_read(&post_of(call_->root, turn_ + 1));
+  prefetch_to_read(payload(turn_ + 1, bytes), bytes);
+  return true;
+}
+
 Progress ShortBroadcasts::advance() {
   Progress progress = Progress::stuck;
   if (awaited_turn_ != turn_) {
@@ -71,17 +105,14 @@ Progress ShortBroadcasts::advance() {
     post();
     progress = Progress::moved;
   }
-  if (!runs_ahead_) {
-    if (!all_posted()) return progress;
-    const size_t bytes = compare_posts();
-    if (call_->root != rank_) {
-      copy_plain(call_->out, payload(turn_, bytes), bytes);
-      // A root that runs ahead has written the next one already. If it has not, the lines are still in this cache.
-      prefetch_to_read(&post_of(call_->root, turn_ + 1));
-      prefetch_to_read(payload(turn_ + 1, bytes), bytes);
-    }
+  if (leaves_) {
+    remainder_ = this;
+  } else if (!runs_ahead_ && !confirm_and_receive()) {
+    return progress;
   }
-  // Nobody waits for the next post yet, or not for long, so its line is taken back early.
+  // Nobody waits for the next post yet, or not for long, so its lines are taken back early.
+  if (const size_t bytes = call_->block_bytes(); runs_ahead_ && bytes > Post::kNoteBytes)
+    prefetch_to_write(payload(turn_ + 1, bytes), std::min(bytes, kPrefetchBytes));
   prefetch_to_write(&post_of(rank_, turn_ + 1));
   membership_.doorbells.ring_all();
   return Progress::done;

@@ -10,10 +10,11 @@ namespace unisono::impl {
 // Short broadcasts on one host, in which the root runs ahead of the others. Each call is a turn, for which every rank
 // posts its signature into a ring. Receivers wait for all posts, so none takes data from a mismatched call. The root
 // waits too, unless it was also the root of the turn before; so of two ranks that both claim that role, one finds out.
-class ShortBroadcasts final : public Path {
+// Where the root moves from call to call, it leaves that wait as the remainder with which its next call begins.
+class ShortBroadcasts final : public Path, Remainder {
  public:
   static size_t bytes_for(int local_ranks) { return packed_bytes(local_ranks) + local_ranks * kRankBytes; }
-  ShortBroadcasts(std::byte* memory, const Membership& membership, Counters& counters);
+  ShortBroadcasts(std::byte* memory, const PathWiring& wiring);
 
   void start(const Call& call, Route& taken) override;
   Progress advance() override;
@@ -43,19 +44,25 @@ class ShortBroadcasts final : public Path {
   [[nodiscard]] size_t compare_posts() const;
   bool all_posted();
   void post();
+  bool confirm_and_receive();
+  bool finish() override;
 
   Post* packed_;
   std::byte* parts_;
   const Membership& membership_;
   Counters& counters_;
+  Remainder*& remainder_;
   int rank_;
   int size_;
   const Call* call_ = nullptr;
   uint64_t turn_ = 0;
   uint64_t awaited_turn_ = 0;
   uint64_t posted_by_all_ = 0;
-  int last_root_ = -1;
+  Stamp stamp_ = 0;  // These two outlast the call.
+  Signature signature_;
+  bool root_has_moved_ = false;
   bool runs_ahead_ = false;
+  bool leaves_ = false;
 };
 
 }  // namespace unisono::impl

@@ -37,6 +37,7 @@ class ShortParts {
     const std::array targets{lockstep_.outbox(bytes), kept_};
     reduce_with(over_parts_, {parts_, targets, lanes_, 1});
     lockstep_.post();
+    lockstep_.note_lent(bytes);
     for (int from = 0; from < local_.size; ++from) local_.sources[from] = lockstep_.inbox(from, bytes);
     local_.sources[local_.rank] = kept_;
   }
@@ -44,12 +45,11 @@ class ShortParts {
   // Once all have posted. The prefetches are those of OneStep.
   void deliver(const Call& call) const {
     const size_t bytes = call.block_bytes();
-    const bool is_in_outboxes = bytes > Lockstep::kNoteBytes;
-    if (is_in_outboxes) {
+    if (bytes > Lockstep::kNoteBytes) {
       for (const int from : local_.others) prefetch_to_read(local_.sources[from], bytes);
     }
     reduce_with(over_ranks_, {local_.sources, {&call.out, 1}, lanes_, total_});
-    if (is_in_outboxes) prefetch_to_write(lockstep_.outbox(bytes), bytes);
+    lockstep_.take_back_outbox();
   }
 
  private:
