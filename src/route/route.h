@@ -94,7 +94,7 @@ std::optional<Route> beyond_shared_memory(const Signature& signature, const Topo
 
 // Beyond these, reading every rank's whole input costs more than a second step, and two ranks gain more by halving
 // the work than by saving a step.
-inline constexpr size_t kMostReducedInOneStep = 8 * kKiB;
+inline constexpr size_t kMostReducedInOneStep = 16 * kKiB;
 inline constexpr size_t kMostReducedTwice = 32 * kKiB;
 
 // For all but the basic collectives.
