@@ -114,6 +114,42 @@ TEST(ThreadDestroy, AbortsAThreadThatWaitsForOthersToShrink) {
   EXPECT_THAT(waiter.error(), is_destroyed_in_flight());
 }
 
+TEST(ThreadDestroy, AbortsAThreadThatWaitsForOthersToGrow) {
+  for (const bool only_counts : {false, true}) {
+    const Id id = create_id();
+    std::array<unisono_comm*, 2> ranks{};
+    in_threads(2, [&](int rank) {
+      unisono_comm_options options = Waiter::options();
+      options.rank = rank;
+      options.rank_count = 2;
+      options.id = &id;
+      options.joinable = 1;
+      check(unisono_comm_create(&options, &ranks.at(rank)));
+    });
+    const Communicator other = Communicator::adopt(ranks[1]);
+    Waiter waiter([&] {
+      int count = 0;
+      unisono_comm* grown = nullptr;
+      check(only_counts ? unisono_comm_newcomers(ranks[0], &count)
+                        : unisono_comm_grow(ranks[0], 0, nullptr, &grown, nullptr));
+    });
+    std::ignore = unisono_comm_destroy(ranks[0]);
+    EXPECT_THAT(waiter.error(), is_destroyed_in_flight());
+  }
+}
+
+TEST(ThreadDestroy, AbortsAThreadThatRunsAResharding) {
+  std::vector<Communicator> ranks = create_all_with(2, Waiter::options());
+  std::array<unisono_reshard*, 2> plans{};
+  in_threads(2, [&](int rank) {
+    check(unisono_reshard_create(ranks[rank].get(), nullptr, 0, nullptr, 0, nullptr, &plans.at(rank)));
+  });
+  Waiter waiter([&] { check(unisono_reshard_run(plans[0], 0, nullptr)); });
+  ranks[0] = Communicator::adopt(nullptr);
+  EXPECT_THAT(waiter.error(), is_destroyed_in_flight());
+  for (unisono_reshard* plan : plans) EXPECT_EQ(unisono_reshard_destroy(plan), UNISONO_OK);
+}
+
 TEST(ThreadDestroy, AbortsAGroupOverTwoCommunicatorsAndSparesTheOther) {
   for (const int destroyed : {0, 1}) {
     for (const bool blocking : {true, false}) {

@@ -43,7 +43,7 @@ class Steps {
   void take() const { ++*taken_; }
   [[nodiscard]] int taken() const { return *taken_; }
   void await(int count) const {
-    if (!eventually([&] { return taken() >= count; })) throw std::runtime_error("another rank never took its step");
+    wait_until([&] { return taken() >= count; });
   }
   void meet(int count) const {
     take();
