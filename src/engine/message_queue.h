@@ -80,7 +80,7 @@ class MessageQueue final : public Queue {
   static constexpr size_t kMediumLimit = 4 * kLongestMedium;
 
   // The kernel is slow to copy lines that are still in the sender's cache, and holds the thread for a whole message.
-  static constexpr size_t kShortestOffer = 256 * kKiB;
+  static constexpr size_t kShortestOffer = 512 * kKiB;
   static constexpr size_t kLongestOffer = 4 * kMiB;
 
   struct Arrival {

@@ -17,8 +17,6 @@ constexpr size_t kPage = 4 * kKiB;
 using Length = uint64_t;
 constexpr int kSlotShift = 32;
 using Head = std::array<std::byte, kCacheLine - sizeof(Length)>;
-// After a frame of up to three lines, the reader polls as many. They then travel side by side, and not in turn.
-constexpr size_t kLongestWatched = 3 * kCacheLine - sizeof(Length);
 
 struct Ring {
   alignas(2 * kCacheLine) std::atomic<uint64_t> rewound_at;  // From here the writer went on at the start of the data.
@@ -51,11 +49,11 @@ class RingLink final : public Link {
   // A long transfer goes in several frames, so that the two ends copy side by side.
   Progress test_send() override {
     size_t unsent = bytes_in(unsent_);
-    if (unsent <= kPage) rewind_if_empty(slots_.has_any() && unsent > kLongestWatched ? sizeof(Head) : unsent);
+    if (unsent <= kPage) rewind_if_empty(slots_.has_any() ? std::min(unsent, sizeof(Head)) : unsent);
     const size_t longest =
         std::min(capacity_ / 4, std::clamp(frame_bytes(unsent / frames_per_transfer_), kPage + kCacheLine, 8 * kPage));
     const uint64_t start = written_;
-    while (unsent > kLongestWatched && slots_.has_any() && has_room_for(kCacheLine))
+    while (unsent > sizeof(Head) && slots_.has_any() && has_room_for(kCacheLine))
       unsent -= write_slot(std::min({unsent, 2 * longest, TradedSlots::kBytes}));
     while (unsent != 0 && written_ - start < capacity_) {
       const size_t frame = keep_off_mark(std::min({frame_bytes(unsent), longest, capacity_ - place_of(written_)}));
@@ -107,11 +105,7 @@ class RingLink final : public Link {
       read_ = round_up(read_, capacity_);
       length = length_at(in_, read_).load(std::memory_order_acquire);
     }
-    if (length == 0) {
-      prefetch_to_read(in_.data() + place_of(read_) + kCacheLine, watched_bytes_);
-      return {};
-    }
-    watched_bytes_ = length <= kLongestWatched ? frame_bytes(length) - kCacheLine : 0;
+    if (length == 0) return {};
     if (length >> kSlotShift != 0) return enter_slot(length);
     if (length > sizeof(Head)) slots_.count_received(length);
     unread_ = {in_.data() + place_of(read_) + sizeof(Length), length};
@@ -235,7 +229,6 @@ class RingLink final : public Link {
   Doorbell peer_;
   uint64_t written_ = 0;
   uint64_t mark_ = 0;
-  size_t watched_bytes_ = 0;
   StreamingTrial trial_{StreamingTrial::kLeastGainOfShortFills};
   size_t frames_per_transfer_ = cache_habits().has_chiplets ? 4 : 8;  // A frame that is streamed ends with a fence.
   uint64_t read_ = 0;                                                 // Up to the end of the frame that is being read.

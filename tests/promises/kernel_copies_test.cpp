@@ -64,7 +64,7 @@ void ring_of_messages(Communicator& world, size_t bytes) {
 }
 
 void long_calls(Communicator& world) {
-  for (const size_t bytes : {16 * kKiB + 1, 32 * kKiB, 400 * kKiB, 9 * kMiB + 3}) {
+  for (const size_t bytes : {16 * kKiB + 1, 32 * kKiB, 600 * kKiB, 9 * kMiB + 3}) {
     for (const Kind kind : kKernelKinds) {
       for (const uint64_t seed : {1, 2, 3}) expect_conforms(world, {kind, bytes, UNISONO_UINT8, UNISONO_SUM, 1, seed});
     }
@@ -83,7 +83,7 @@ TEST_F(KernelCopies, EachKindOfCallUsesThemUnlessTheyAreOff) {
       const std::span own = std::span(other).first(kMiB);
       const std::array<std::function<void()>, 4> calls{
           [&] { world.gather(own, all, 0); }, [&] { world.scatter(all, own, 0); },
-          [&] { world.all_to_all(all, other); }, [&] { ring_of_messages(world, 256 * kKiB); }};
+          [&] { world.all_to_all(all, other); }, [&] { ring_of_messages(world, 512 * kKiB); }};
       for (const std::function<void()>& call : calls) {
         call();
         EXPECT_EQ(world.all_reduce(std::exchange(copies, 0), Op::sum) != 0, usage == std::string("force"));

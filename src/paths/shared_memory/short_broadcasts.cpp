@@ -33,16 +33,16 @@ void ShortBroadcasts::start(const Call& call, Route& /*taken*/) {
   if (slot_is_free) post();
 }
 
-std::byte* ShortBroadcasts::payload(uint64_t turn, size_t bytes) const {
-  if (bytes <= Post::kNoteBytes) return post_of(call_->root, turn).note.data();
-  auto* ring = reinterpret_cast<std::byte*>(part_of(call_->root) + kTurns);
+std::byte* ShortBroadcasts::payload(int root, uint64_t turn, size_t bytes) const {
+  if (bytes <= Post::kNoteBytes) return post_of(root, turn).note.data();
+  auto* ring = reinterpret_cast<std::byte*>(part_of(root) + kTurns);
   const size_t* length = kPayloadLengths.data();
   for (; *length < bytes; ++length) ring += kTurns * *length;
   return ring + turn % kTurns * *length;
 }
 
 void ShortBroadcasts::post() {
-  if (call_->root == rank_) copy_plain(payload(turn_, call_->block_bytes()), call_->in, call_->block_bytes());
+  if (call_->root == rank_) copy_plain(payload(rank_, turn_, call_->block_bytes()), call_->in, call_->block_bytes());
   post_of(rank_, turn_).publish(turn_, call_->stamp, call_->announced());
   awaited_turn_ = turn_;
 }
@@ -84,17 +84,21 @@ bool ShortBroadcasts::finish() {
 // Returns whether all have posted.
 bool ShortBroadcasts::confirm_and_receive() {
   constexpr size_t kMostWatchedBytes = 256;
-  const bool receives = call_->root != rank_;
+  const int root = call_->root;
   // A few lines then travel beside the root's post, and not behind it.
-  if (const size_t room = call_->block_bytes(); receives && room > Post::kNoteBytes && room <= kMostWatchedBytes)
-    prefetch_to_read(payload(turn_, room), room);
+  if (const size_t room = call_->block_bytes(); root != rank_ && room > Post::kNoteBytes && room <= kMostWatchedBytes)
+    prefetch_to_read(payload(root, turn_, room), room);
   if (!all_posted()) return false;
   const size_t bytes = compare_posts();
-  if (!receives) return true;
-  copy_plain(call_->out, payload(turn_, bytes), bytes);
-  // A root that runs ahead has written the next one already. If it has not, the lines are still in this cache.
-  prefetch_to_read(&post_of(call_->root, turn_ + 1));
-  prefetch_to_read(payload(turn_ + 1, bytes), bytes);
+  if (root == rank_) return true;
+  copy_plain(call_->out, payload(root, turn_, bytes), bytes);
+  if (!root_has_moved_) {
+    // A root that runs ahead has written the next one already. If it has not, the lines are still in this cache.
+    prefetch_to_read(&post_of(root, turn_ + 1));
+    prefetch_to_read(payload(root, turn_ + 1, bytes), bytes);
+  } else if (bytes > kMostWatchedBytes && rank_ == (root + 1) % size_) {
+    prefetch_to_write(payload(rank_, turn_ + 1, bytes), bytes);  // A root that moves tends to go round.
+  }
   return true;
 }
 
@@ -112,7 +116,7 @@ Progress ShortBroadcasts::advance() {
   }
   // Nobody waits for the next post yet, or not for long, so its lines are taken back early.
   if (const size_t bytes = call_->block_bytes(); runs_ahead_ && bytes > Post::kNoteBytes)
-    prefetch_to_write(payload(turn_ + 1, bytes), std::min(bytes, kPrefetchBytes));
+    prefetch_to_write(payload(rank_, turn_ + 1, bytes), std::min(bytes, kPrefetchBytes));
   prefetch_to_write(&post_of(rank_, turn_ + 1));
   membership_.doorbells.ring_all();
   return Progress::done;

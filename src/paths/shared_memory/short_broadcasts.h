@@ -40,7 +40,7 @@ class ShortBroadcasts final : public Path, Remainder {
   [[nodiscard]] bool has_posted(int rank) const {
     return post_of(rank, awaited_turn_).step.load(std::memory_order_acquire) >= awaited_turn_;
   }
-  [[nodiscard]] std::byte* payload(uint64_t turn, size_t bytes) const;
+  [[nodiscard]] std::byte* payload(int root, uint64_t turn, size_t bytes) const;
   [[nodiscard]] size_t compare_posts() const;
   bool all_posted();
   void post();
