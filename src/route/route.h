@@ -94,7 +94,8 @@ std::optional<Route> beyond_shared_memory(const Signature& signature, const Topo
 
 // Beyond these, reading every rank's whole input costs more than a second step, and two ranks gain more by halving
 // the work than by saving a step.
-inline constexpr size_t kMostReducedInOneStep = 16 * kKiB;
+inline constexpr size_t kMostAllReducedInOneStep = 16 * kKiB;
+inline constexpr size_t kMostReducedInOneStep = 8 * kKiB;  // In scans, and over parts.
 inline constexpr size_t kMostReducedTwice = 32 * kKiB;
 
 // For all but the basic collectives.
@@ -119,7 +120,8 @@ bool shared_memory_serves(const Signature& signature, const Topology& topology);
   } else {
     const size_t input = info(collective).in == Extent::block_per_rank ? block * ranks : block;
     const bool reads_all = collective == Collective::all_reduce && input > kBytesInPost;
-    if (input < kOneStepInputLimit && (!reads_all || input * ranks <= kMostReducedInOneStep)) return Method::one_step;
+    if (input < kOneStepInputLimit && (!reads_all || input * ranks <= kMostAllReducedInOneStep))
+      return Method::one_step;
   }
   if (ranks == 1) return Method::alone;
   if (facts.kernel_reads_pay) return Method::kernel_reads;
