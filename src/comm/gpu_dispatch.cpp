@@ -214,13 +214,9 @@ Steps GpuDispatch::run(const Call& call, Route& taken) {
     co_await run_ahead(call, *ahead, false, taken);
     co_return;
   }
-  if (call.placement != Placement::host && route_without_asking(call)) {
-    bool is_done = false;
-    if (call.collective == Collective::scatterv && call.root != roster_.rank)
-      co_await follow_short_host_scatter(call, taken, is_done);
-    if (is_done) co_return;
-    co_await interrupt_host_ranks(call);
-  }
+  bool is_done = false;
+  if (call.placement != Placement::host && route_without_asking(call)) co_await meet_host_ranks(call, taken, is_done);
+  if (is_done) co_return;
   const bool has_turn = call.enqueueing != nullptr && call.enqueueing->levels && call.stream != nullptr;
   Poll poll{longest_block(call), 1, 1, has_turn ? 0U : 1U};
   if (!is_surely_staged(call)) {

@@ -78,6 +78,7 @@ class GpuDispatch final : public Path, public Launcher {
   [[nodiscard]] std::optional<Route> route_without_asking(const Call& call) const;
   Steps interrupt_host_ranks(const Call& call);
   Steps follow_short_host_scatter(const Call& call, Route& taken, bool& is_done);
+  Steps meet_host_ranks(const Call& call, Route& taken, bool& is_done);
   Steps run(const Call& call, Route& taken);
   Steps run_over_parts(const Call& call, Route& taken);
   Steps run_step_on_gpu(const Call& whole, Arguments arguments, void* stream, size_t longest);

@@ -62,4 +62,10 @@ Steps GpuDispatch::follow_short_host_scatter(const Call& call, Route& taken, boo
   co_await stage(call, call.count, std::nullopt);
 }
 
+Steps GpuDispatch::meet_host_ranks(const Call& call, Route& taken, bool& is_done) {
+  if (call.collective == Collective::scatterv && call.root != roster_.rank)
+    co_await follow_short_host_scatter(call, taken, is_done);
+  if (!is_done) co_await interrupt_host_ranks(call);
+}
+
 }  // namespace unisono::impl
