@@ -227,6 +227,7 @@ std::vector<float> scatter_to_both(Communicator& world, size_t sent, size_t expe
 }
 
 TEST_F(Gpu, MixedScattervReachesAGpuAfterItsRootHasReturned) {
+  const ScopedVariable through_pipes("UNISONO_KERNEL_COPY", "off");  // A root waits for those that read its buffer.
   constexpr size_t kMostUnasked = 64 * kKiB / 3 / sizeof(float);
   const Milestone has_returned;
   const auto body = [&](Communicator& world) {
