@@ -73,7 +73,7 @@ def build_program(folder: Path, name: str, program: str, *flags: str) -> Path:
         library = install(folder, name) / "lib"
         # Intel's package has no headers, and keeps to MPICH's ABI.
         headers = install(folder, "mpich" if name == "intel" else name) / "include"
-        mpi = [f"-I{headers}", f"-Wl,-rpath-link,{library}", str(min(library.glob("libmpi.so*")))]
+        mpi = [f"-I{headers}", "-DOMPI_SKIP_MPICXX", f"-Wl,-rpath-link,{library}", str(min(library.glob("libmpi.so*")))]
         subprocess.run(["g++", "-std=c++20", "-O2", "-DYARDSTICK_MPI", *flags, source, *mpi, "-o", result], check=True)
         stamp.write_text(digest)
     return result
