@@ -28,7 +28,8 @@ unisono_test_program(library_tests capi/alloc_test.cpp capi/arguments_test.cpp c
   membership/failure_test.cpp bootstrap/set_up_test.cpp paths/shared_memory_test.cpp transport/threads_test.cpp)
 
 unisono_test_program(network_tests membership/endurance_test.cpp membership/loss_test.cpp membership/mismatch_test.cpp
-  bootstrap/strangers_test.cpp paths/multicast_test.cpp paths/one_trip_test.cpp transport/conformance_test.cpp
+  bootstrap/strangers_test.cpp paths/boards_test.cpp paths/multicast_test.cpp paths/one_trip_test.cpp
+  transport/conformance_test.cpp
   transport/hosts_test.cpp)
 
 unisono_test_program(promise_tests promises/calls_test.cpp promises/creation_test.cpp promises/failures_test.cpp

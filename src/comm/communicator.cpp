@@ -69,7 +69,8 @@ struct Communicator::Layout {
         broadcasts(membership + round_up(Membership::bytes_for(local_ranks), kPage)),
         lockstep(broadcasts + round_up(ShortBroadcasts::bytes_for(local_ranks), kPage)),
         rings(lockstep + round_up(Lockstep::bytes_for(local_ranks), kPage)),
-        end(rings + Rings::bytes_for(local_ranks)) {}
+        boards(rings + round_up(Rings::bytes_for(local_ranks), kPage)),
+        end(boards + LockstepBoards::bytes_for(local_ranks)) {}
 
   static size_t bytes_for(int local_ranks) { return Layout(local_ranks).end; }
 
@@ -78,6 +79,7 @@ struct Communicator::Layout {
   size_t broadcasts;
   size_t lockstep;
   size_t rings;
+  size_t boards;
   size_t end;
 };
 
@@ -141,7 +143,8 @@ Communicator::Communicator(Assembly assembly, const Layout& layout, Settings set
       wiring_{membership_,           settings_, topology_, policy_, scheduler_.collective_links(), counters_,
               scheduler_.remainder()},
       lockstep_(membership_.memory->base() + layout.lockstep, wiring_),
-      host_(lockstep_, membership_.memory->base() + layout.broadcasts, wiring_),
+      host_(lockstep_, membership_.memory->base() + layout.broadcasts, membership_.memory->base() + layout.boards,
+            wiring_),
       gpu_joining_(scheduler_,
                    [this](void* context, HostGather gather) { return gpu_.join(context, std::move(gather)); }),
       gpu_(host_, wiring_,

@@ -5,6 +5,7 @@
 #include "paths/multicast/multicast_path.h"
 #include "paths/planned/planned_path.h"
 #include "paths/shared_memory/hosts/across_hosts.h"
+#include "paths/shared_memory/hosts/lockstep_boards.h"
 #include "paths/shared_memory/one_step.h"
 #include "paths/shared_memory/pipes.h"
 #include "paths/shared_memory/shared_memory_path.h"
@@ -15,14 +16,15 @@ namespace unisono::impl {
 // The ways to run a collective on host memory.
 class HostPaths {
  public:
-  HostPaths(Lockstep& lockstep, std::byte* broadcast_memory, const PathWiring& wiring)
+  HostPaths(Lockstep& lockstep, std::byte* broadcast_memory, std::byte* board_memory, const PathWiring& wiring)
       : wiring_(wiring),
         local_(lockstep, wiring),
         one_step_(local_),
         pipes_(local_),
         shared_memory_(local_, one_step_, wiring),
         short_broadcasts_(broadcast_memory, wiring),
-        planned_(wiring),
+        boards_(board_memory, local_),
+        planned_(wiring, &boards_),
         across_hosts_(local_, planned_, wiring),
         multicast_(planned_, wiring),
         parts_(*this, local_, wiring) {}
@@ -53,6 +55,7 @@ class HostPaths {
   Pipes pipes_;
   SharedMemoryPath shared_memory_;
   ShortBroadcasts short_broadcasts_;
+  LockstepBoards boards_;
   PlannedPath planned_;
   AcrossHosts across_hosts_;
   MulticastPath multicast_;

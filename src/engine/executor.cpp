@@ -22,8 +22,11 @@ void Executor::start(const Call& call, const Plan& plan, const std::vector<int>&
   geometry_.prepare(call, ranks, plan.blocks, combiner_.item_bytes(false));
   const CollectiveInfo& collective = info(call.collective);
   const bool has_blocks = collective.in == Extent::block_per_rank || collective.out == Extent::block_per_rank;
-  const size_t piece = piece_bytes(has_blocks ? ranks : plan.blocks, plan.hops, call.block_bytes(), bytes_per_tick_);
+  const int blocks = has_blocks ? ranks : plan.blocks;
+  const size_t piece = piece_bytes(blocks, plan.hops, boards_ != nullptr && !plan.board_rounds.empty(),
+                                   call.block_bytes() / plan.blocks, bytes_per_tick_);
   piece_items_ = std::max<size_t>(1, piece / combiner_.item_bytes(collective.reduces));
+  lay_out_boards(blocks);
   lay_out();
   // The flows point into these.
   headers_.reserve(plan.sends.size());
@@ -49,8 +52,15 @@ void Executor::lay_out() {
     scratch_bytes += stride * (items > piece_items_ ? (*depths_)[slice.slot] : 1);
   };
   for (const Transfer& send : plan_->sends) note(send.round, send.slice, false);
-  for (const Transfer& receive : plan_->receives) note(receive.round, receive.slice, true);
+  for (const Transfer& receive : plan_->receives) {
+    note(receive.round, receive.slice, !is_read_in_place(receive));
+    if (is_read_in_place(receive)) slots_[receive.slice.slot].board = receive.peer;
+  }
   for (const LocalStep& step : plan_->locals) note(step.round, step.target, true);
+  if (board_stride_ != 0) {
+    tick_ = std::min<size_t>(tick_, plan_->board_rounds.front());
+    ticks_ = std::max(ticks_, plan_->board_rounds.back() + board_pieces_);
+  }
   if (is_in_doubt()) scratch_bytes = std::max(scratch_bytes, piece_items_ * combiner_.item_bytes(true));
   scratch_ = aligned_room(storage_, scratch_bytes);
 }
@@ -66,7 +76,9 @@ std::optional<Executor::Piece> Executor::piece_of(const Slice& slice, int round)
   Piece piece{nullptr, items, items * combiner_.item_bytes(slice.form == Form::partial), place.items};
   if (items == 0) return piece;
   if (slice.buffer == Buffer::scratch) {
-    piece.data = scratch_ + slots_[slice.slot].offset + index % (*depths_)[slice.slot] * slots_[slice.slot].stride;
+    const Slot& slot = slots_[slice.slot];
+    piece.data = slot.board ? place_on_board(*slot.board, slice)
+                            : scratch_ + slot.offset + index % (*depths_)[slice.slot] * slot.stride;
   } else if (reducer_ != nullptr) {
     return piece_over_parts(slice, place.offset / combiner_.item_bytes(false) + first, piece);
   } else {
@@ -93,9 +105,10 @@ void Executor::begin_tick() {
   arrivals_.clear();
   outflows_.clear();
   inflows_.clear();
+  board_stage_ = is_board_tick() ? BoardStage::unfilled : BoardStage::done;
   const uint64_t doubt = is_in_doubt() ? kDoubt : 0;
   for (const Transfer& send : plan_->sends) {
-    const std::optional<Piece> piece = piece_of(send.slice, send.round);
+    const std::optional<Piece> piece = is_on_board(send) ? std::nullopt : piece_of(send.slice, send.round);
     if (!piece) continue;
     if (outflows_.empty() || outflows_.back().peer != send.peer) outflows_.push_back({send.peer, {parts_.end(), 0}});
     parts_.push_back({&headers_.emplace_back(FrameHeader{call_->stamp, call_->announced(), piece->block_items | doubt}),
@@ -104,7 +117,7 @@ void Executor::begin_tick() {
     outflows_.back().parts = {outflows_.back().parts.data(), parts_.data() + parts_.size()};
   }
   for (const Transfer& receive : plan_->receives) {
-    const std::optional<Piece> piece = piece_of(receive.slice, receive.round);
+    const std::optional<Piece> piece = is_on_board(receive) ? std::nullopt : piece_of(receive.slice, receive.round);
     if (!piece) continue;
     if (inflows_.empty() || inflows_.back().peer != receive.peer)
       inflows_.push_back({receive.peer, {arrivals_.end(), 0}, {}, {}});
@@ -210,6 +223,9 @@ Progress Executor::advance() {
     moved |= send(flow);
     complete &= flow.is_done;
   }
+  // Behind the sends, so that the network works meanwhile.
+  moved |= board_stage_ != BoardStage::done && advance_boards();
+  complete &= board_stage_ == BoardStage::done;
   for (Inflow& flow : inflows_) {
     moved |= receive(flow);
     complete &= flow.pieces.empty();
@@ -231,6 +247,7 @@ std::vector<int> Executor::awaited() const {
   for (const Inflow& flow : inflows_) {
     if (!flow.pieces.empty()) ranks.insert(flow.peer);
   }
+  if (board_stage_ == BoardStage::posted) std::ranges::copy(boards_->missing(), std::inserter(ranks, ranks.end()));
   return {ranks.begin(), ranks.end()};
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "engine/boards.h"
 #include "engine/geometry.h"
 #include "engine/links.h"
 #include "engine/path.h"
@@ -20,12 +21,14 @@ struct FrameHeader {
 void check_frame(const FrameHeader& header, const Membership& membership, const Call& call, int sender,
                  size_t expected);
 
-// Runs a plan over links, a tick at a time. Every transfer is a frame that begins with the call's signature. Scratch
-// holds only the pieces in flight, so it does not grow with the message, and a warm call allocates nothing.
+// Runs a plan over links and boards, a tick at a time. Every frame and every post begins with the call's signature.
+// Scratch holds only the pieces in flight, so it does not grow with the message, and a warm call allocates nothing.
 class Executor {
  public:
-  explicit Executor(const PathWiring& wiring)
+  // Without `boards`, links carry everything.
+  explicit Executor(const PathWiring& wiring, Boards* boards = nullptr)
       : links_(wiring.links),
+        boards_(boards),
         membership_(wiring.membership),
         bytes_per_tick_(wiring.topology.host_plans().machine().bytes_per_tick()) {}
 
@@ -59,7 +62,10 @@ class Executor {
   struct Slot {
     size_t offset;
     size_t stride;
+    std::optional<int> board{};  // Whose, if the piece is read there and needs no scratch.
   };
+
+  enum class BoardStage : uint8_t { unfilled, posted, done };
 
   void lay_out();
   // The piece of `slice` that a step of `round` handles in this tick, if any.
@@ -72,7 +78,22 @@ class Executor {
   bool receive(Inflow& flow);
   void run_local_steps();
 
+  void lay_out_boards(int blocks);
+  [[nodiscard]] bool is_on_board(const Transfer& transfer) const { return board_stride_ != 0 && transfer.on_board; }
+  // Boards last until the end of the tick.
+  [[nodiscard]] bool is_read_in_place(const Transfer& receive) const {
+    return is_on_board(receive) && receive.slice.buffer == Buffer::scratch && (*depths_)[receive.slice.slot] == 1;
+  }
+  [[nodiscard]] std::byte* place_on_board(int rank, const Slice& slice) const {
+    return boards_->of(rank) + slice.block * board_stride_;
+  }
+  [[nodiscard]] bool is_board_tick() const;
+  void fill_board();
+  void read_boards();
+  bool advance_boards();
+
   Links& links_;
+  Boards* boards_;
   const Membership& membership_;
   size_t bytes_per_tick_;
   Combiner combiner_;
@@ -85,6 +106,11 @@ class Executor {
   size_t piece_items_ = 0;
   size_t tick_ = 0;
   size_t ticks_ = 0;
+
+  size_t board_stride_ = 0;  // Zero in a call without boards.
+  size_t board_pieces_ = 0;  // Of the longest block.
+  BoardStage board_stage_ = BoardStage::done;
+  std::vector<char> is_shown_;  // By block, in this tick.
 
   std::vector<Slot> slots_;
   std::vector<std::byte> storage_;

@@ -25,19 +25,25 @@ int all_gather_two_level(Plan& plan, const Team& team, int round, Slice own);
 // These bring each other rank's `own` block to the root's output.
 int gather_direct(Plan& plan, const Team& team, int round, Slice own);
 int gather_tree(Plan& plan, const Team& team, int round, Slice own);
+int gather_two_level(Plan& plan, const Team& team, int round, Slice own);
 
 int scatter_direct(Plan& plan, const Team& team, int round);
 int scatter_tree(Plan& plan, const Team& team, int round);
 int all_to_all_direct(Plan& plan, const Team& team, int round);
 
 int all_reduce_doubling(Plan& plan, const Team& team, int round);
+// Each run of `run` ranks has `total`, its result for one block. That is a power of two.
+int all_reduce_doubling_from(Plan& plan, const Team& team, int round, int run, Slice total);
+int all_reduce_two_level_doubling(Plan& plan, const Team& team, int round);
 int all_reduce_parts_doubling(Plan& plan, const Team& team, int round);
 int scan_doubling(Plan& plan, const Team& team, int round);
 int exscan_doubling(Plan& plan, const Team& team, int round);
 int barrier_doubling(Plan& plan, const Team& team, int round);
+int barrier_two_level(Plan& plan, const Team& team, int round);
 
 int broadcast_tree(Plan& plan, const Team& team, int round);
 int broadcast_chain(Plan& plan, const Team& team, int round);
+int broadcast_two_level(Plan& plan, const Team& team, int round);
 int reduce_tree(Plan& plan, const Team& team, int round);
 int fan_in_tree(Plan& plan, const Team& team, int round);
 int fan_out_tree(Plan& plan, const Team& team, int round);

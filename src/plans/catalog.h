@@ -8,8 +8,12 @@
 namespace unisono::impl {
 
 struct PlannedAlgorithm {
+  // Without boards, the model does not choose one that `needs` them.
+  enum class BoardUse : uint8_t { none, gains, needs };
+
   std::string_view name;
   void (*build)(Plan& plan, const Team& team);
+  BoardUse board_use = BoardUse::none;
 };
 
 std::span<const PlannedAlgorithm> algorithms_for(Collective collective);

@@ -37,10 +37,8 @@ int scan(Plan& plan, const Team& team, int round, std::optional<Slice> prefix) {
 }  // namespace
 
 // The two runs trade their whole results. The members of a short right run serve several of the left.
-int all_reduce_doubling(Plan& plan, const Team& team, int round) {
-  if (team.size == 1) plan.finish(round, {operand(0)}, output(0), 1);
-  Slice total = operand(0);
-  for (int level = 0; level < doublings(team.size); ++level, ++round) {
+int all_reduce_doubling_from(Plan& plan, const Team& team, int round, int run, Slice total) {
+  for (int level = doublings(run); level < doublings(team.size); ++level, ++round) {
     const Merge merge(team, level);
     if (merge.right.length == 0) continue;
     const bool on_the_left = merge.left.has(team.rank);
@@ -48,16 +46,21 @@ int all_reduce_doubling(Plan& plan, const Team& team, int round) {
     const Run& other = on_the_left ? merge.right : merge.left;
     for (int index = team.rank - mine.first; index < other.length; index += mine.length)
       plan.send(round, other.first + index, total);
-    const Slice theirs =
-        plan.receive(round, other.first + (team.rank - mine.first) % other.length, plan.scratch(0, other.form()));
+    const Slice theirs = plan.receive(round, other.first + (team.rank - mine.first) % other.length,
+                                      plan.scratch(total.block, other.form()));
     std::vector halves = on_the_left ? std::vector{total, theirs} : std::vector{theirs, total};
     if (merge.last) {
-      plan.finish(round, std::move(halves), output(0), team.size);
+      plan.finish(round, std::move(halves), output(total.block), team.size);
     } else {
       total = plan.combine(round, std::move(halves));
     }
   }
   return round;
+}
+
+int all_reduce_doubling(Plan& plan, const Team& team, int round) {
+  if (team.size == 1) plan.finish(round, {operand(0)}, output(0), 1);
+  return all_reduce_doubling_from(plan, team, round, 1, operand(0));
 }
 
 // A run keeps each block's partial result on one of its members, so what a rank holds and sends halves in every round.

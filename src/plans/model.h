@@ -15,6 +15,7 @@ struct Machine {
   double link_rate = 1.25e9;  // Bytes per second into, and out of, each host.
   Seconds local_latency = 500ns;
   double copy_rate = 8e9;  // Bytes per second that one rank sends or receives.
+  bool offers_boards = true;
 
   // Below this, a measured latency is mostly noise, and the choice of algorithm must not follow that.
   [[nodiscard]] bool is_far() const { return latency >= 1ms; }
@@ -27,7 +28,12 @@ struct Machine {
 // What an algorithm asks of the busiest host and rank. It does not depend on the size of the message.
 class Load {
  public:
-  Load(const PlannedAlgorithm& algorithm, Collective collective, const Domains& domains);
+  struct Terms {
+    bool has_boards;  // And some plan of the collective uses them.
+    bool widens;      // Partial results are twice as long as the elements.
+  };
+
+  Load(const PlannedAlgorithm& algorithm, Collective collective, const Domains& domains, Terms terms);
 
   // `bytes` as from message_bytes.
   [[nodiscard]] Seconds predict(size_t bytes, const Machine& machine) const;
@@ -43,16 +49,18 @@ class Load {
     bool is_far = false;
 
     void include(const Work& other);
-    [[nodiscard]] Seconds time(size_t piece, const Machine& machine) const;
   };
 
   // By round, the pieces that a host receives and sends.
   using LinkUse = std::map<int, std::array<size_t, 2>>;
 
+  [[nodiscard]] Seconds time(const Work& work, size_t piece, const Machine& machine) const;
   void add_rank(const PlannedAlgorithm& algorithm, const Team& team, LinkUse& link_by_round);
   void add_host(const PlannedAlgorithm& algorithm, const Domains& domains, int host);
 
   bool has_data_;
+  Terms terms_;
+  bool has_board_rounds_ = false;
   int blocks_ = 1;
   int hops_ = 0;
   int connections_ = 0;
@@ -67,15 +75,19 @@ class Chooser {
 
   [[nodiscard]] const Domains& domains() const { return domains_; }
   [[nodiscard]] const Machine& machine() const { return machine_; }
-  const PlannedAlgorithm& choose(Collective collective, size_t bytes) const;
-  const Load& load_of(const PlannedAlgorithm& algorithm, Collective collective) const;
+  // Whether plans use them. One host has paths of its own, and the pieces for a far link would not fit.
+  [[nodiscard]] bool has_boards() const {
+    return machine_.offers_boards && domains_.has_two_levels() && !machine_.is_far();
+  }
+  const PlannedAlgorithm& choose(Collective collective, size_t bytes, bool widens = false) const;
+  const Load& load_of(const PlannedAlgorithm& algorithm, Collective collective, bool widens = false) const;
 
  private:
   Domains domains_;
   Machine machine_;
   mutable std::recursive_mutex mutex_;
-  mutable std::map<const PlannedAlgorithm*, Load> loads_;
-  mutable std::map<std::pair<Collective, size_t>, const PlannedAlgorithm*> choices_;  // By the size's bit width.
+  mutable std::map<std::pair<const PlannedAlgorithm*, bool>, Load> loads_;
+  mutable std::map<std::tuple<Collective, size_t, bool>, const PlannedAlgorithm*> choices_;  // By the size's bit width.
 };
 
 }  // namespace unisono::impl

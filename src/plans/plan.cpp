@@ -30,6 +30,16 @@ void Plan::finish(int round, std::vector<Slice> sources, Slice target, int ranks
   locals.push_back({round, LocalStep::Kind::reduce, std::move(sources), target, ranks});
 }
 
+void mark_board_transfers(Plan& plan, const Team& team) {
+  for (std::vector<Transfer>* const transfers : {&plan.sends, &plan.receives}) {
+    for (Transfer& transfer : *transfers) {
+      transfer.on_board = std::ranges::count(plan.board_rounds, transfer.round) != 0 &&
+                          transfer.slice.buffer != Buffer::none &&
+                          team.domains.of(transfer.peer) == team.domains.of(team.rank);
+    }
+  }
+}
+
 void scale_operands(Plan& plan) {
   std::map<int, Slice> scaled;
   for_each_slice(plan, [&](int /*round*/, Slice& slice) {
@@ -42,6 +52,7 @@ void scale_operands(Plan& plan) {
   for (Transfer& transfer : plan.sends) ++transfer.round;
   for (Transfer& transfer : plan.receives) ++transfer.round;
   for (LocalStep& step : plan.locals) ++step.round;
+  for (int& round : plan.board_rounds) ++round;
   for (const auto& [block, slice] : scaled) plan.locals.push_back({0, LocalStep::Kind::scale, {operand(block)}, slice});
 }
 

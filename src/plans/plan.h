@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "base/bytes.h"
+#include "plans/team.h"
 
 namespace unisono::impl {
 
@@ -37,6 +38,7 @@ struct Transfer {
   int round;
   int peer;
   Slice slice;
+  bool on_board = false;  // See Plan::board_rounds.
 };
 
 struct LocalStep {
@@ -68,18 +70,30 @@ struct Plan {
   // Over parts: the round in which the last rank has heard from all. None writes its output before it has.
   int informed = 0;
   int slots = 0;
+  // In these rounds, which ascend and are the same on all ranks of a host, data may pass inside a host over the ranks'
+  // boards (engine/boards.h). A board has one place for each block, so in all of them a rank may show a block only
+  // once.
+  std::vector<int> board_rounds;
   std::vector<Transfer> sends;
   std::vector<Transfer> receives;
   std::vector<LocalStep> locals;
 };
 
+inline constexpr size_t kBoardBytes = 2 * kMiB;
+
 // A piece of every block together should stay in a core's cache, unless a long link needs `bytes_per_tick`. Each hop
 // delays the message by a piece, and that should stay a small part of its time. All ranks must come to the same length.
-constexpr size_t piece_bytes(int blocks, int hops, size_t block_bytes, size_t bytes_per_tick) {
-  const size_t cached =
-      std::max(std::clamp(2 * kMiB / blocks, 4 * kKiB, 256 * kKiB), std::min(bytes_per_tick / blocks, 8 * kMiB));
-  return hops == 0 ? cached : std::min(cached, std::max(32 * kKiB, std::bit_floor(block_bytes / 4 / hops)));
+// Two boards take turns in that cache, so a plan with boards fills them by half.
+constexpr size_t piece_bytes(int blocks, int hops, bool has_boards, size_t block_bytes, size_t bytes_per_tick) {
+  constexpr size_t kWorthAMessage = 32 * kKiB;
+  size_t share = kBoardBytes / blocks;
+  if (has_boards) share = round_down(std::min(share, std::max(share / 2, kWorthAMessage)), kCacheLine);
+  const size_t cached = std::max(std::clamp(share, 4 * kKiB, 256 * kKiB), std::min(bytes_per_tick / blocks, 8 * kMiB));
+  return hops == 0 ? cached : std::min(cached, std::max(kWorthAMessage, std::bit_floor(block_bytes / 4 / hops)));
 }
+
+// Marks the transfers of the plan's board rounds that stay within the host.
+void mark_board_transfers(Plan& plan, const Team& team);
 
 // For a scaled sum: every operand is first multiplied into scratch, and travels as a partial result.
 void scale_operands(Plan& plan);

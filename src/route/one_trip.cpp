@@ -18,7 +18,12 @@ int agents_for_slices(const Signature& signature, const Topology& topology) {
   constexpr size_t kUsualSlice = 4 * kKiB;
   const auto type = unisono_type(signature.type);
   const size_t bytes = signature.count * (info(signature.collective).reduces ? partial_size(type) : kTypes[type].size);
-  if (bytes > std::min(2 * kUsualParcel * most_agents(topology), kLongestParcel / 2)) return 0;
+  // In two_level_doubling all ranks reduce and send, however many hosts there are.
+  const bool can_double =
+      signature.collective == Collective::all_reduce && topology.smallest_host() == topology.largest_host();
+  const size_t most = can_double ? kUsualParcel * std::min<size_t>(most_agents(topology), 2)
+                                 : std::min(2 * kUsualParcel * most_agents(topology), kLongestParcel / 2);
+  if (bytes > most) return 0;
   return int(std::clamp<size_t>(bytes / kUsualSlice, 1, most_agents(topology)));
 }
 
@@ -51,7 +56,17 @@ bool travels_in_slices(const Signature& signature, const Topology& topology) {
 
 size_t most_pairwise_bytes_for_host(Collective collective, const Topology& topology) {
   const size_t senders = has_one_sender(info(collective)) ? 1 : topology.largest_host();
-  return std::min(4 * kUsualParcel / senders, kLongestParcel / topology.hosts().count());
+  const size_t agents = senders == 1 ? 1 : most_agents(topology);
+  // One agent may have to carry all of it, and the lengths too.
+  const size_t parcel = std::min(2 * kUsualParcel * std::max<size_t>(2, agents), kLongestParcel * 5 / 8);
+  return std::min(parcel / senders, kLongestParcel / topology.hosts().count());
+}
+
+int agents_for_pairwise(Collective collective, size_t bytes_between_hosts, const Topology& topology) {
+  if (has_one_sender(info(collective))) return 1;
+  const size_t hosts = topology.hosts().count();
+  const size_t parcels = (hosts - 1) * (info(collective).root == Root::none ? hosts : 1);
+  return int(std::clamp<size_t>(bytes_between_hosts / parcels / kUsualParcel, 1, most_agents(topology)));
 }
 
 int agents_between_hosts(const Signature& signature, const Topology& topology) {

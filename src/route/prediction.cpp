@@ -80,13 +80,13 @@ double traffic_of(Collective collective, size_t bytes) {
 
 std::string list_plans(const unisono_scenario& scenario, Collective collective, const Route& chosen,
                        const Chooser& chooser, const Machine& machine) {
-  std::string text = fmt::format("Algorithm  {}{}\nPredicted  {}\n\n  {:<12}{:>12}{:>14}\n", chosen.plan->name,
+  std::string text = fmt::format("Algorithm  {}{}\nPredicted  {}\n\n  {:<18}{:>12}{:>14}\n", chosen.plan->name,
                                  chosen.is_tuned ? ", from UNISONO_TUNE" : "",
                                  show(chooser.load_of(*chosen.plan, collective).predict(scenario.bytes, machine)),
                                  "algorithm", "time", "connections");
   for (const PlannedAlgorithm& algorithm : algorithms_for(collective)) {
     const Load& load = chooser.load_of(algorithm, collective);
-    text += fmt::format("  {:<12}{:>12}{:>14}\n", algorithm.name, show(load.predict(scenario.bytes, machine)),
+    text += fmt::format("  {:<18}{:>12}{:>14}\n", algorithm.name, show(load.predict(scenario.bytes, machine)),
                         load.connections());
   }
   return text;

@@ -89,8 +89,10 @@ bool must_stage(const Signature& signature, const Topology& topology, const Poli
 Route route_by_plan(const Signature& signature, const Topology& topology, const Policy& policy) {
   if (const PlannedAlgorithm* const tuned = policy.tuning.find(signature, topology.size()))
     return {PathKind::planned, Method::plan, true, tuned};
+  const auto type = unisono_type(signature.type);
+  const bool widens = !is_function(signature.op) && partial_size(type) > kTypes[type].size;
   return {PathKind::planned, Method::plan, false,
-          &topology.host_plans().choose(signature.collective, message_bytes(signature, topology.size()))};
+          &topology.host_plans().choose(signature.collective, message_bytes(signature, topology.size()), widens)};
 }
 
 // A slot must hold an item. The work of a long scan grows with the ranks there, and in a plan with their logarithm.

@@ -81,6 +81,8 @@ int agents_between_hosts(const Signature& signature, const Topology& topology);
 bool travels_in_slices(const Signature& signature, const Topology& topology);
 // Where lengths are pairwise, what a rank may send to each host in such a call. With more, it goes on by a plan.
 size_t most_pairwise_bytes_for_host(Collective collective, const Topology& topology);
+// Nobody knows such a call's lengths ahead, so its agents go by what the last one of its kind sent.
+int agents_for_pairwise(Collective collective, size_t bytes_between_hosts, const Topology& topology);
 
 // Whether a GPU call goes through host memory. Unlike route(), it needs no GPUs in the topology.
 bool must_stage(const Signature& signature, const Topology& topology, const Policy& policy, const Facts& facts);

@@ -7,7 +7,8 @@ namespace unisono::impl {
 namespace {
 
 // A round costs a launch. The rate lies between those of NVLink and of a fast network.
-constexpr Machine kBetweenGpus{.latency = 10us, .link_rate = 100e9, .local_latency = 5us, .copy_rate = 1e12};
+constexpr Machine kBetweenGpus{
+    .latency = 10us, .link_rate = 100e9, .local_latency = 5us, .copy_rate = 1e12, .offers_boards = false};
 
 // Divides each of `above`, or else the whole, by one part of the ranks' places.
 Domains divide(const Domains* above, std::span<const Topology::Place> places, int Topology::Place::* part) {

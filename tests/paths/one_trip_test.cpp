@@ -54,7 +54,7 @@ TEST(OneTrip, LongestSlicesAndOneElementMoreConform) {
   Hosts::run(2, false, [](const Hosts& hosts) {
     hosts.run_ranks({0, 0, 0, 0, 1, 1, 1, 1}, [](Communicator& world) {
       for (const Kind kind : {Kind::all_reduce, Kind::reduce, Kind::broadcast}) {
-        for (const size_t count : {2049, 32767, 32768, 32769}) {
+        for (const size_t count : {2049, 8192, 8193, 32767, 32768, 32769}) {
           for (const unisono_type type : {UNISONO_FLOAT32, UNISONO_FLOAT16})
             expect_conforms(world, {kind, count, type, UNISONO_SUM, int(count % world.size()), count});
         }
@@ -63,16 +63,19 @@ TEST(OneTrip, LongestSlicesAndOneElementMoreConform) {
   });
 }
 
-// After a call that was too long, the next ones go by a plan without trying.
+// After a call that was too long, the next ones go by a plan without trying. The number of agents follows the lengths.
+void pairwise_calls_grow_and_shrink(Communicator& world) {
+  for (uint64_t call = 0; call < 60; ++call) {
+    const size_t count = call % 20 == 2 ? 40'000 : call * call % 3000;
+    for (const Kind kind : {Kind::gatherv, Kind::scatterv, Kind::all_to_allv})
+      expect_conforms(world, {kind, count, UNISONO_FLOAT32, UNISONO_SUM, int(call % world.size()), call});
+  }
+}
+
 TEST(OneTrip, PairwiseCallsConformWhileTheirLengthsGrowAndShrink) {
   Hosts::run(2, false, [](const Hosts& hosts) {
-    hosts.run_ranks({0, 1, 0, 1, 1}, [](Communicator& world) {
-      for (uint64_t call = 0; call < 60; ++call) {
-        const size_t count = call % 20 == 2 ? 40'000 : call * call % 3000;
-        for (const Kind kind : {Kind::gatherv, Kind::scatterv, Kind::all_to_allv})
-          expect_conforms(world, {kind, count, UNISONO_FLOAT32, UNISONO_SUM, int(call % world.size()), call});
-      }
-    });
+    hosts.run_ranks({0, 1, 0, 1, 1}, pairwise_calls_grow_and_shrink);
+    hosts.run_ranks({0, 0, 0, 0, 0, 1, 1, 1, 1}, pairwise_calls_grow_and_shrink);
   });
 }
 

@@ -42,7 +42,9 @@ TEST_P(Plans, AreProvenForOneTo64RanksAndEveryRoot) {
         if (is_over_parts(collective) && turn != size % 8) continue;
         const Claim claim{collective, std::max(0, turn - 7), turn / 4 % 2 == 1,
                           info(collective).reduces && !is_over_parts(collective) && turn % 3 == 1};
-        ASSERT_EQ(find_fault(claim, plans_of(claim, algorithm, topology_of(size, turn % 4))), "")
+        const Domains domains = topology_of(size, turn % 4);
+        const std::vector<Plan> plans = plans_of(claim, algorithm, domains);
+        ASSERT_EQ(find_fault(claim, plans) + find_fault_on_boards(domains, plans), "")
             << algorithm.name << ", " << size << " ranks, root " << claim.root << ", turn " << turn;
       }
     }
@@ -177,10 +179,22 @@ TEST(Verifier, RejectsAPlanThatIsUnsafeInPlace) {
   EXPECT_THAT(find_fault({.collective = Collective::all_to_all, .in_place = true}, plans), HasSubstr("in use"));
 }
 
+TEST(Verifier, RejectsMisuseOfBoards) {
+  const Domains domains = topology_of(8, 0);
+  const std::vector<Plan> plans = plans_of({Collective::reduce}, algorithms_for(Collective::reduce).back(), domains);
+  std::vector<Plan> skipping = plans;
+  skipping[5].board_rounds.pop_back();
+  EXPECT_THAT(find_fault_on_boards(domains, skipping), HasSubstr("out of step"));
+  std::vector<Plan> overwriting = plans;
+  overwriting[1].sends.push_back({plans[1].board_rounds.back(), 0, output(2), true});
+  EXPECT_THAT(find_fault_on_boards(domains, overwriting), HasSubstr("block 2 twice"));
+}
+
 TEST(TwoLevel, EachHostSendsEachBlockOnce) {
   const Domains domains = topology_of(16, 0);
+  const std::span all = algorithms_for(Collective::all_reduce);
   const std::vector<Plan> plans =
-      plans_of({Collective::all_reduce}, algorithms_for(Collective::all_reduce).back(), domains);
+      plans_of({Collective::all_reduce}, *std::ranges::find(all, "two_level", &PlannedAlgorithm::name), domains);
   int leaving_host_zero = 0;
   for (int rank = 0; rank < 4; ++rank) {
     for (const Transfer& send : plans[rank].sends) leaving_host_zero += send.peer >= 4 ? 1 : 0;

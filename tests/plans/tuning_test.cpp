@@ -42,8 +42,9 @@ TEST(Tuning, CaseSpacesAndUnitsDoNotMatter) {
 }
 
 TEST(Tuning, WrongEntriesAreRefusedWithTheChoices) {
-  EXPECT_THAT(complaint("all_reduce:ring"),
-              HasSubstr("\"ring\" is not one of doubling, direct, halving, two_level, shared_memory"));
+  EXPECT_THAT(
+      complaint("all_reduce:ring"),
+      HasSubstr("\"ring\" is not one of doubling, direct, halving, two_level, two_level_doubling, shared_memory"));
   EXPECT_THAT(complaint("gossip:tree"), HasSubstr("is not one of all_reduce, reduce_scatter"));
   EXPECT_THAT(complaint("broadcast:size=1:tree"), HasSubstr("is not one of bytes, memory, ranks"));
   EXPECT_THAT(complaint("broadcast:memory=rocm:tree"), HasSubstr("is not one of host, cuda"));

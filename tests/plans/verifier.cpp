@@ -229,6 +229,22 @@ class Simulation {
 
 }  // namespace
 
+std::string find_fault_on_boards(const Domains& hosts, std::span<const Plan> plans) {
+  for (int rank = 0; rank < hosts.size(); ++rank) {
+    const std::vector<int>& rounds = plans[rank].board_rounds;
+    if (rounds != plans[hosts.ranks_of(hosts.of(rank)).front()].board_rounds || !std::ranges::is_sorted(rounds) ||
+        rounds.empty() != plans[0].board_rounds.empty())
+      return fmt::format("rank {} is out of step", rank);
+    std::map<int, std::tuple<int, Buffer, int>> shown;
+    for (const auto& [round, peer, slice, on_board] : plans[rank].sends) {
+      const std::tuple source{round, slice.buffer, slice.slot};
+      if (on_board && shown.try_emplace(slice.block, source).first->second != source)
+        return fmt::format("rank {} shows block {} twice", rank, slice.block);
+    }
+  }
+  return {};
+}
+
 std::string find_fault(const Claim& claim, std::span<const Plan> plans) {
   try {
     Simulation(claim, plans).run();

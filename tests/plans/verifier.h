@@ -16,5 +16,7 @@ struct Claim {
 // Empty if the plans, one per rank, give the collective's result in the reduction order, cannot deadlock without
 // buffering, and let no rank finish before it has heard from all that it must. Otherwise the first fault.
 std::string find_fault(const Claim& claim, std::span<const Plan> plans);
+// The same for the rules of Plan::board_rounds.
+std::string find_fault_on_boards(const Domains& hosts, std::span<const Plan> plans);
 
 }  // namespace unisono::impl

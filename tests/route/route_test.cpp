@@ -62,8 +62,10 @@ TEST(Route, RootOfAReduceDoesMoreOfTheWorkIfItMoves) {
 TEST(Route, ShortCallsOnFewHostsWithSeveralRanksMakeOneTrip) {
   const Topology two = on_hosts({0, 0, 0, 0, 1, 1, 1, 1});
   const auto is_planned = ::testing::StartsWith("planned");
-  EXPECT_EQ(way(floats(Collective::all_reduce, 128 * kKiB), two), "across hosts: one_trip");
-  EXPECT_THAT(way(floats(Collective::all_reduce, 128 * kKiB + 4), two), is_planned);
+  EXPECT_EQ(way(floats(Collective::reduce, 128 * kKiB), two), "across hosts: one_trip");
+  EXPECT_THAT(way(floats(Collective::reduce, 128 * kKiB + 4), two), is_planned);
+  EXPECT_EQ(way(floats(Collective::all_reduce, 32 * kKiB), two), "across hosts: one_trip");
+  EXPECT_THAT(way(floats(Collective::all_reduce, 32 * kKiB + 4), two), is_planned);
   for (const Topology& no_subtrees : {on_hosts({0, 1, 0, 1, 0, 1, 0, 1}), on_hosts({0, 0, 0, 1, 1, 1, 1, 1})}) {
     EXPECT_EQ(way(floats(Collective::all_reduce, 4 * kKiB), no_subtrees), "across hosts: one_trip");
     EXPECT_THAT(way(floats(Collective::all_reduce, 4 * kKiB + 4), no_subtrees), is_planned);
@@ -78,6 +80,22 @@ TEST(Route, ShortCallsOnFewHostsWithSeveralRanksMakeOneTrip) {
   EXPECT_THAT(way(floats(Collective::all_reduce, 8), on_hosts({0, 0, 1})), is_planned);
   EXPECT_THAT(way(floats(Collective::all_reduce, 8), on_hosts({0, 0, 1, 1, 2, 2, 3, 3, 4, 4, 5, 5})), is_planned);
   EXPECT_EQ(way(floats(Collective::all_reduce, 8), two, {{"UNISONO_TUNE", "all_reduce:direct"}}), "planned: direct");
+}
+
+TEST(Route, LongCallsShareTheirWorkAmongTheRanksOfEachHost) {
+  const Topology two = on_hosts({0, 0, 0, 0, 1, 1, 1, 1});
+  const Topology four = on_hosts({0, 0, 0, 0, 1, 1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 3});
+  for (const Collective collective : {Collective::reduce, Collective::broadcast}) {
+    EXPECT_EQ(way(floats(collective, 4 * kMiB), two), "planned: two_level");
+    EXPECT_EQ(way(floats(collective, 4 * kMiB), four, {{"UNISONO_MULTICAST", "off"}}), "planned: two_level");
+  }
+  // Doubling is chosen only while its bytes on the link cost less than the messages that it saves.
+  Signature all_reduce = floats(Collective::all_reduce, 4 * kMiB);
+  EXPECT_EQ(way(all_reduce, two), "planned: two_level_doubling");
+  EXPECT_EQ(way(all_reduce, four), "planned: two_level");
+  EXPECT_EQ(way(floats(Collective::all_reduce, 64 * kKiB), four), "planned: two_level_doubling");
+  all_reduce.type = UNISONO_BFLOAT16;
+  EXPECT_EQ(way(all_reduce, two), "planned: two_level");
 }
 
 TEST(Topology, RanksServeTheNearestFirstAndBeginWithDifferentOnes) {

@@ -21,7 +21,8 @@ constexpr std::array kTunings{
     "reduce:direct; broadcast:chain; gather:direct; scatter:direct",
     "all_reduce:halving; reduce:halving",
     "all_reduce:two_level; reduce_scatter:two_level; reduce_scatterv:two_level; all_gather:two_level;"
-    "all_gatherv:two_level; reduce:two_level",
+    "all_gatherv:two_level; reduce:two_level; broadcast:two_level",
+    "all_reduce:two_level_doubling",
 };
 
 UNISONO_ON_EVERY_TRANSPORT(Transport);

@@ -156,8 +156,9 @@ const std::vector<PlanRunner::Round>& PlanRunner::rounds_for(std::span<const Par
     for (const LocalStep& step : plan.locals) round(step.round).steps.emplace_back(party, step);
     std::map<std::tuple<int, int, int>, int> sent;
     std::map<std::tuple<int, int, int>, int> received;
-    for (const auto& [index, to, slice] : plan.sends) next_move(sent, index, rank, to).from = {party, rank, slice};
-    for (const auto& [index, from, slice] : plan.receives)
+    for (const auto& [index, to, slice, on_board] : plan.sends)
+      next_move(sent, index, rank, to).from = {party, rank, slice};
+    for (const auto& [index, from, slice, on_board] : plan.receives)
       next_move(received, index, from, rank).to = {party, rank, slice};
   }
   for (const auto& [place, move] : moves) round(std::get<0>(place)).moves.push_back(move);

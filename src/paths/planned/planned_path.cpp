@@ -7,11 +7,11 @@ constexpr size_t kMostPlans = 256;
 
 }  // namespace
 
-PlannedPath::PlannedPath(const PathWiring& wiring)
+PlannedPath::PlannedPath(const PathWiring& wiring, Boards* boards)
     : counters_(wiring.counters),
       rank_(wiring.membership.roster.rank),
       hosts_(wiring.topology.hosts()),
-      executor_(wiring) {}
+      executor_(wiring, wiring.topology.host_plans().has_boards() ? boards : nullptr) {}
 
 void PlannedPath::start(const Call& call, Route& taken) {
   if (call.whole == nullptr) counters_.add(UNISONO_PLANNED_BYTES, payload_bytes(call, hosts_.size()));

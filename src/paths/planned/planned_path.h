@@ -10,7 +10,7 @@ namespace unisono::impl {
 // Any collective on host memory, between any ranks: runs the plan of its route.
 class PlannedPath final : public Path {
  public:
-  explicit PlannedPath(const PathWiring& wiring);
+  explicit PlannedPath(const PathWiring& wiring, Boards* boards = nullptr);
 
   void start(const Call& call, Route& taken) override;
   Progress advance() override { return executor_.advance(); }

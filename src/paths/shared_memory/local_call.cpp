@@ -32,9 +32,7 @@ void LocalCall::begin(const Call& next) {
   out.describe(next, next.out != nullptr ? collective.out : Extent::none, next.out_blocks, size);
   block = std::max(in.longest(), out.longest());
   received = 0;
-  // The windows of a staged call use the same few buffers over and over.
-  exceeds_cache = next.whole == nullptr && in.total() + out.total() >= cache_per_rank;
-  streaming = exceeds_cache && cache_habits().streams;
+  choose_copies(next, in.total() + out.total());
   if (next.whole == nullptr) counters.add(UNISONO_SHARED_MEMORY_BYTES, std::max(in.total(), out.total()));
   lockstep.begin(next);
   if (collective.lengths == Lengths::pairwise) lockstep.make_room_for_lengths();

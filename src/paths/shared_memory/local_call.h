@@ -28,6 +28,12 @@ struct LocalCall {
 
   // Takes up the next call.
   void begin(const Call& next);
+  // For a call whose buffers have so many bytes on this rank. The windows of a staged call use the same few buffers
+  // over and over.
+  void choose_copies(const Call& next, size_t bytes) {
+    exceeds_cache = next.whole == nullptr && bytes >= cache_per_rank;
+    streaming = exceeds_cache && cache_habits().streams;
+  }
 
   // Copies into the caller's output.
   void deliver(std::byte* to, const std::byte* from, size_t bytes) const {

@@ -24,7 +24,7 @@ void AcrossHosts::start(const Call& call, Route& taken) {
   parcels_->fill_outbox();
   lockstep_.post();
   stage_ = Stage::posting_inputs;
-  trip_.shares = agents_between_hosts(call.signature, wiring_.topology);
+  trip_.shares = parcels_ == &pairwise_ ? pairwise_.agents() : agents_between_hosts(call.signature, wiring_.topology);
 }
 
 void AcrossHosts::go_by_plan() {

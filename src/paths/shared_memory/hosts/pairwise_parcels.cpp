@@ -26,6 +26,7 @@ void PairwiseParcels::Summary::add(const std::byte* other) {
   const Summary& theirs = *reinterpret_cast<const Summary*>(other);
   balance += theirs.balance;
   ranks_with_too_much += theirs.ranks_with_too_much;
+  bytes_between_hosts += theirs.bytes_between_hosts;
 }
 
 size_t PairwiseParcels::bytes_for(int receiver) const {
@@ -44,6 +45,7 @@ PairwiseParcels::Summary PairwiseParcels::summarize() const {
         summary.balance -= out_[other].bytes * weight_of(other, trip_.rank);
     }
     summary.ranks_with_too_much |= uint64_t{bytes > most_for_host};
+    if (host != trip_.host) summary.bytes_between_hosts += bytes;
   }
   return summary;
 }
@@ -89,12 +91,12 @@ PairwiseParcels::Summary PairwiseParcels::summary_of_host() const {
   return summary;
 }
 
-std::span<const std::byte> PairwiseParcels::pack(int other_host, int /*share*/, std::byte* /*room*/,
+std::span<const std::byte> PairwiseParcels::pack(int other_host, int share, std::byte* /*room*/,
                                                  std::vector<std::byte>& spare) {
   const auto append = [&](std::span<const std::byte> bytes) { spare.insert(spare.end(), bytes.begin(), bytes.end()); };
   const Summary summary = summary_of_host();
   append(std::as_bytes(std::span(&summary, 1)));
-  for (int from = 0; from < lockstep_.size() && summary.ranks_with_too_much == 0; ++from) {
+  for (int from = share; from < lockstep_.size() && summary.ranks_with_too_much == 0; from += trip_.shares) {
     if (trip_.sends(trip_.neighbours()[from])) append(segment_of(from, other_host));
   }
   return spare;
@@ -125,11 +127,14 @@ void PairwiseParcels::keep_local_inputs() {
 }
 
 void PairwiseParcels::find_remote_blocks(int other_host) {
-  const std::byte* segment = trip_.parcel_from(other_host, 0) + sizeof(Summary);
-  for (const int sender : hosts_.ranks_of(other_host)) {
-    if (!trip_.sends(sender)) continue;
-    blocks_[sender] = own_block_in(segment);
-    segment += read_offset(segment, lockstep_.size() - 1);
+  const std::vector<int>& there = hosts_.ranks_of(other_host);
+  for (int share = 0; share < trip_.shares; ++share) {
+    const std::byte* segment = trip_.parcel_from(other_host, share) + sizeof(Summary);
+    for (size_t place = share; place < there.size(); place += trip_.shares) {
+      if (!trip_.sends(there[place])) continue;
+      blocks_[there[place]] = own_block_in(segment);
+      segment += read_offset(segment, lockstep_.size() - 1);
+    }
   }
 }
 
@@ -150,6 +155,7 @@ Parcels::Delivery PairwiseParcels::deliver() {
   for (int host = 0; host < hosts_.count(); ++host) {
     if (host != trip_.host) summary_.add(trip_.parcel_from(host, 0));
   }
+  last_bytes_between_hosts_[size_t(call.collective)] = summary_.bytes_between_hosts;
   if (summary_.ranks_with_too_much != 0) return Delivery::too_long;
   const bool receives = trip_.receives(trip_.rank);
   for (int host = 0; host < hosts_.count() && receives; ++host) {
