@@ -110,7 +110,7 @@ class Executor {
   size_t board_stride_ = 0;  // Zero in a call without boards.
   size_t board_pieces_ = 0;  // Of the longest block.
   BoardStage board_stage_ = BoardStage::done;
-  std::vector<char> is_shown_;  // By block, in this tick.
+  std::vector<bool> is_shown_;  // By block, in this tick.
 
   std::vector<Slot> slots_;
   std::vector<std::byte> storage_;

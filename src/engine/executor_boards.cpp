@@ -30,7 +30,7 @@ bool Executor::is_board_tick() const {
 }
 
 void Executor::fill_board() {
-  std::ranges::fill(is_shown_, false);
+  is_shown_.assign(is_shown_.size(), false);
   for (const Transfer& send : plan_->sends) {
     if (!is_on_board(send) || is_shown_[send.slice.block]) continue;
     is_shown_[send.slice.block] = true;

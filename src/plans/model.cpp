@@ -36,6 +36,13 @@ class NumberSet {
   int size_ = 0;
 };
 
+// A board is written once for all, and operands on it are reduced in place.
+bool needs_copy(const Transfer& transfer, bool sends, NumberSet& shown_blocks) {
+  if (transfer.slice.buffer == Buffer::none) return false;
+  if (!transfer.on_board) return true;
+  return sends ? shown_blocks.add(transfer.slice.block) : transfer.slice.buffer != Buffer::scratch;
+}
+
 }  // namespace
 
 void Load::Work::include(const Work& other) {
@@ -65,12 +72,11 @@ void Load::add_rank(const PlannedAlgorithm& algorithm, const Team& team, LinkUse
   for (const bool sends : {true, false}) {
     std::map<int, NumberSet> far_peers_by_round;
     NumberSet shown_blocks;
-    for (const auto& [round, peer, slice, on_board] : sends ? plan.sends : plan.receives) {
+    for (const Transfer& transfer : sends ? plan.sends : plan.receives) {
+      const auto& [round, peer, slice, on_board] = transfer;
       const bool is_far = team.domains.of(peer) != team.domains.of(team.rank);
-      // A board is written once for all, and operands are reduced in place.
-      const bool is_free = slice.buffer == Buffer::none ||
-                           (on_board && (sends ? !shown_blocks.add(slice.block) : slice.buffer == Buffer::scratch));
-      const int pieces = is_free ? 0 : 1 + int{terms_.widens && slice.form == Form::partial};
+      const int width = 1 + int{terms_.widens && slice.form == Form::partial};
+      const int pieces = width * int{needs_copy(transfer, sends, shown_blocks)};
       for (const int counted : {round, kAll}) {
         Work& work = own[counted];
         work.by_rank += pieces;
