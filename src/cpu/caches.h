@@ -10,13 +10,15 @@ namespace unisono::impl {
 // What has measured faster on this kind of processor.
 struct CacheHabits {
   // Intel's hardware prefetchers stop at each page, and fetch lines only for reading. On Zen 3 only copies gain.
+  // On Zen 5 nothing does, and memcpy moves lines between cores in little over half the time.
   bool prefetches_copies = false;
   bool prefetches_reductions = false;
   bool streams = true;      // Skylake servers write to memory faster through the cache than past it.
   bool overwrites = false;  // Their memcpy takes shared lines without fetching them, and so beats prefetching.
-  bool memcpy_crawls =
-      false;  // From Zen 3 on, long copies of glibc and the kernel can be many times slower at some alignments.
-  bool has_chiplets = false;  // Between AMD's, lines can travel faster through memory than from cache to cache.
+  // On Zen 3 and 4, long copies of glibc and the kernel can be many times slower at some alignments.
+  bool memcpy_crawls = false;
+  bool kernel_copies_gain = true;  // Over two copies side by side. From Zen 3 on they do not.
+  bool has_chiplets = false;       // Between AMD's, lines can travel faster through memory than from cache to cache.
   // Of one rank's buffers. A very large cache is shared with many other cores, and often with other machines' admitted.
   // Intel's is hardly faster than memory.
   size_t most_cached = 16 * kMiB;

@@ -15,7 +15,7 @@ class KernelCopies {
   [[nodiscard]] bool are_allowed() const { return usage_ != Usage::off; }
   // Whether one of them takes less time than our two.
   [[nodiscard]] bool are_quick() const {
-    return usage_ == Usage::force || (are_allowed() && !cache_habits().memcpy_crawls);
+    return usage_ == Usage::force || (are_allowed() && cache_habits().kernel_copies_gain);
   }
 
   // What others need in order to recognise this process.
