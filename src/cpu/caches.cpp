@@ -24,8 +24,9 @@ CacheHabits habits_of_this_processor() {
   const bool is_skylake_server =
       __builtin_cpu_is("skylake-avx512") || __builtin_cpu_is("cascadelake") || __builtin_cpu_is("cooperlake");
   constexpr unsigned kFamilyOfZen3And4 = 0x19;
-  const bool is_zen_3_or_4 = is_amd && processor_family() == kFamilyOfZen3And4;
-  const bool is_zen_3_or_later = is_amd && processor_family() >= kFamilyOfZen3And4;
+  const unsigned amd_family = is_amd ? processor_family() : 0;
+  const bool is_zen_3_or_4 = amd_family == kFamilyOfZen3And4;
+  const bool is_zen_3_or_later = amd_family >= kFamilyOfZen3And4;
   return {.prefetches_copies = is_intel || is_zen_3_or_4,
           .prefetches_reductions = is_intel,
           .streams = !is_skylake_server,
